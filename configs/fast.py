@@ -1,0 +1,21 @@
+"""Ours, for the least time to a good model: a light decoder on a frozen DINOv2."""
+
+from ml_collections import ConfigDict
+
+import jaxdepth
+
+
+def get_config() -> ConfigDict:
+    config = jaxdepth.recipe("monodepth2")
+    config.steps = 400
+    config.batch_size = 4
+    config.height, config.width = 96, 320
+    config.learning_rate = 5e-4
+    config.dtype = "bfloat16"
+    config.optimizer.update(schedule="cosine", warmup=0.05)
+    config.encoder.update(name="dinov2_small", frozen=True)
+    with config.unlocked():
+        config.decoder = ConfigDict({"name": "light", "width": 96, "horizon": 0.4, "bound": 1.5})
+    config.pose.update(downscale=2, translation_scale=0.03)
+    config.view_synthesis.update(levels=3, pose_only_steps=50)
+    return config

@@ -1,0 +1,25 @@
+"""Monocular depth estimation in JAX. Names load on first use, so the import itself is instant."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from jaxdepth.errors import InputError
+
+if TYPE_CHECKING:
+    from jaxdepth import geometry, losses, metrics
+    from jaxdepth.config.recipes import recipe
+    from jaxdepth.loading import load
+    from jaxdepth.training.loop import train
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "geometry", "load", "losses", "metrics", "recipe", "train"]
+
+_HOMES = {"load": "loading", "recipe": "config.recipes", "train": "training.loop"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"jaxdepth.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"jaxdepth.{name}")
+    raise AttributeError(f"module 'jaxdepth' has no attribute {name!r}")

@@ -1,0 +1,41 @@
+"""`jaxdepth demo`."""
+
+from argparse import Namespace
+
+import numpy as np
+
+import jaxdepth
+from jaxdepth.cli.output import print_scores, write_json
+from jaxdepth.data.sources import open_dataset
+from jaxdepth.evaluation.evaluator import evaluate, score_fixed
+from jaxdepth.report.comparison import compare_with_labels
+
+# The paper's method, with small frames and a schedule for minutes instead of days.
+_SETTINGS = (
+    *("steps=600", "batch_size=4", "height=64", "width=192", "eval_every=100"),
+    *("learning_rate=5e-4", "optimizer.schedule=cosine", "optimizer.warmup=0.05"),
+    *("pose.downscale=2", "view_synthesis.pose_only_steps=30"),
+)
+
+
+def run(arguments: Namespace) -> None:
+    workdir = arguments.workdir
+    config = jaxdepth.recipe("structure_resnet18", [*_SETTINGS, *arguments.overrides])
+    print(
+        "Learning depth from rendered drives. Training sees images only, never depth.", flush=True
+    )
+    jaxdepth.train(config, "synthetic", workdir)
+
+    dataset, predictor = open_dataset("synthetic"), jaxdepth.load(workdir)
+    frames = dataset.labelled("test")
+    result = evaluate(predictor.inverse_depths, frames, dataset.scoring)
+    constant = score_fixed(np.ones((1, 1), np.float32), frames, dataset.scoring)
+    print(f"\nScores on {result.count} streets that training never saw:")
+    print_scores(
+        {"model": result.scores, "blind control": result.blind, "constant guess": constant}
+    )
+    write_json(
+        workdir / "demo.json", {**result.scores, "blind": result.blind, "constant": constant}
+    )
+    compare_with_labels(predictor, frames.at_most(4)).save(workdir / "demo.png")
+    print(f"Picture: {workdir / 'demo.png'}")

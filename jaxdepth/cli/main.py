@@ -1,0 +1,83 @@
+"""The `jaxdepth` command."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import jaxdepth
+from jaxdepth.errors import InputError
+
+_SPEC = "kitti:PATH, or synthetic"
+_MODEL = "a work folder (its newest checkpoint), or one of its checkpoints"
+
+
+def _commands() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    parser = argparse.ArgumentParser(prog="jaxdepth", description="Train monocular depth models.")
+    parser.add_argument("--version", action="version", version=f"jaxdepth {jaxdepth.__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+
+    def overrides(to: argparse.ArgumentParser) -> None:
+        to.add_argument("overrides", nargs="*", default=[], metavar="key=value", help="settings")
+
+    demo = command("demo", "Watch a model learn depth from a rendered scene.")
+    demo.add_argument("--workdir", type=Path, default=Path("jaxdepth-demo"), metavar="DIR")
+    overrides(demo)
+
+    train = command("train", "Train a model, or resume the run in the work folder.")
+    train.add_argument("recipe", metavar="RECIPE", help="a built-in name, or a config file")
+    train.add_argument("--data", required=True, metavar="SPEC", help=_SPEC)
+    train.add_argument("--workdir", required=True, type=Path, metavar="DIR")
+    train.add_argument("--val-data", metavar="SPEC", help="validate on this data's val split")
+    overrides(train)
+
+    evaluate = command("evaluate", "Score a model, or another tool's predictions.")
+    evaluate.add_argument("model", nargs="?", type=Path, metavar="MODEL", help=_MODEL)
+    evaluate.add_argument(
+        "--disparities", type=Path, metavar="FILE.npy", help="inverse depth, N x h x w, to score"
+    )
+    evaluate.add_argument("--data", required=True, metavar="SPEC", help=_SPEC)
+    evaluate.add_argument("--split", default="test", metavar="NAME", help="a name or a list file")
+    evaluate.add_argument("--align", choices=["none", "median"], help="scaling of each image")
+    evaluate.add_argument("--max-depth", type=float, metavar="M", help="the cap, in metres")
+    evaluate.add_argument("--json", type=Path, metavar="FILE", help="also write the scores here")
+
+    predict = command("predict", "Write depth (.npy) and a preview (.png) for each image.")
+    predict.add_argument("model", type=Path, metavar="MODEL", help=_MODEL)
+    predict.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="images or folders")
+    predict.add_argument("--out", required=True, type=Path, metavar="DIR")
+
+    inspect = command("inspect", "Show what a data set holds and what is wrong with it.")
+    inspect.add_argument("data", metavar="SPEC", help=_SPEC)
+    inspect.add_argument("--json", type=Path, metavar="FILE", help="also write the findings here")
+
+    recipes = command("recipes", "List the built-in recipes, or print the settings of one.")
+    recipes.add_argument("recipe", nargs="?", metavar="RECIPE")
+    return parser, commands.choices
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one command and returns the exit status."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser, commands = _commands()
+    name = (
+        parser.parse_args(words[:1]).command if not words or words[0] not in commands else words[0]
+    )
+    # Intermixed parsing lets key=value stand before, between and after the flags.
+    arguments = commands[name].parse_intermixed_args(words[1:])
+    try:
+        if name not in ("inspect", "recipes"):
+            importlib.import_module("jaxdepth.runtime").tune_process()
+        importlib.import_module(f"jaxdepth.cli.{name}").run(arguments)
+    except (InputError, OSError) as error:
+        print(f"jaxdepth: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        resumes = " The same command resumes it." if name in ("train", "demo") else ""
+        print(f"jaxdepth: interrupted.{resumes}", file=sys.stderr)
+        return 130
+    return 0

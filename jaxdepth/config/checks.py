@@ -1,0 +1,65 @@
+"""Refuses impossible settings before anything is downloaded or compiled."""
+
+import fnmatch
+import math
+from collections.abc import Callable
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jaxdepth.config.recipes import built_in_recipes, flatten, recipe
+from jaxdepth.errors import InputError, unknown
+
+# (keys, test, what the test asks for). Every number must also be finite and not negative.
+_RULES: list[tuple[str, Callable[[Any], bool], str]] = [
+    ("height width", lambda v: v >= 64 and v % 32 == 0, "a multiple of 32, and at least 64"),
+    (
+        "steps batch_size accumulate log_every data.threads decoder.width decoder.*_depth",
+        lambda v: v > 0,
+        "above 0",
+    ),
+    ("seed steps", lambda v: v < 2**31, "below 2^31"),
+    ("augment.* optimizer.warmup decoder.horizon", lambda v: v <= 1, "between 0 and 1"),
+    ("dtype", lambda v: v in ("float32", "bfloat16"), "float32 or bfloat16"),
+    (
+        "optimizer.schedule",
+        lambda v: v in ("step", "cosine", "constant"),
+        "step, cosine or constant",
+    ),
+    ("pose.downscale", lambda v: v in (1, 2, 4), "1, 2 or 4"),
+    ("view_synthesis.levels", lambda v: 1 <= v <= 5, "between 1 and 5"),
+]
+
+
+def check_config(config: ConfigDict) -> None:
+    """Raises an InputError that names the first bad key."""
+    settings = flatten(config.to_dict())
+    _check_keys(settings)
+    for key, value in settings.items():
+        if isinstance(value, int | float) and not 0 <= value < math.inf:
+            raise InputError(f"{key} must be finite and not negative, not {value}.")
+        for patterns, holds, demand in _RULES:
+            if any(fnmatch.fnmatch(key, p) for p in patterns.split()) and not holds(value):
+                raise InputError(f"{key} must be {demand}, not {value}.")
+    decoder = config.decoder
+    if "min_depth" in decoder and not decoder.min_depth < decoder.initial_depth < decoder.max_depth:
+        raise InputError(
+            "decoder.initial_depth must lie between decoder.min_depth and decoder.max_depth."
+        )
+
+
+def _check_keys(settings: dict[str, Any]) -> None:
+    """The keys must be those of the built-in recipes that use the same decoder."""
+    models = [flatten(recipe(name).to_dict()) for name in built_in_recipes()]
+    by_decoder = {model["decoder.name"]: model for model in models}
+    decoder = settings.get("decoder.name", "monodepth2")
+    if decoder not in by_decoder:
+        raise unknown("decoder", decoder, by_decoder)
+    expected = by_decoder[decoder]
+    if missing := sorted(expected.keys() - settings.keys()):
+        raise InputError(
+            f"The recipe lacks {', '.join(missing)}. Start from a built-in one that has the "
+            f"{decoder} decoder: jaxdepth.recipe(NAME)."
+        )
+    if extra := sorted(settings.keys() - expected.keys()):
+        raise unknown("key", extra[0], expected)

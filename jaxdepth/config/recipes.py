@@ -1,0 +1,68 @@
+"""Finding a recipe and applying `key=value` overrides."""
+
+import ast
+import runpy
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jaxdepth.errors import InputError, unknown
+
+_PACKAGE = Path(__file__).parent.parent
+# A wheel carries the recipes inside the package; a checkout has them beside it.
+_BUILT_IN = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+_BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
+
+
+def built_in_recipes() -> dict[str, str]:
+    """The name and the one-line description of each."""
+    files = sorted(_BUILT_IN.glob("*.py"))
+    return {file.stem: ast.get_docstring(ast.parse(file.read_bytes())) or "" for file in files}
+
+
+def recipe(name: str | Path, overrides: Iterable[str] = ()) -> ConfigDict:
+    """The settings of a built-in recipe, or of a Python file that defines `get_config()`.
+
+    Each override has the form `key=value`, as on the command line. The result is locked: setting
+    a key that it lacks is an error.
+    """
+    file = _BUILT_IN / f"{name}.py" if str(name) in built_in_recipes() else Path(name)
+    if not file.is_file():
+        if file.suffix:
+            raise InputError(f"The recipe file {file} does not exist.")
+        raise unknown("recipe", str(name), built_in_recipes())
+    try:
+        config = runpy.run_path(str(file))["get_config"]()
+    except Exception as error:
+        raise InputError(f"Calling get_config() in {file} failed: {error!r}") from error
+    if not isinstance(config, ConfigDict):
+        raise InputError(f"get_config() in {file} must return an ml_collections.ConfigDict.")
+    for override in overrides:
+        _apply(config, override)
+    return config.lock()
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings by dotted key."""
+    flat = {}
+    for key, value in settings.items():
+        nested = isinstance(value, Mapping)
+        flat.update(flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value})
+    return flat
+
+
+def _apply(config: ConfigDict, override: str) -> None:
+    key, equals, text = override.partition("=")
+    if not equals:
+        raise InputError(f"'{override}' is not a setting. Write key=value, such as steps=1000.")
+    current = flatten(config.to_dict())
+    if key not in current:
+        raise unknown("key", key, current)
+    kind = type(current[key])
+    try:
+        config[key] = _BOOLEANS[text.lower()] if kind is bool else kind(text)
+    except (KeyError, TypeError, ValueError):
+        expected = {bool: "true or false", int: "a whole number", float: "a number"}
+        raise InputError(f"{key} must be {expected.get(kind, kind)}, not '{text}'.") from None

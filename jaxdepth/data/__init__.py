@@ -1,0 +1,1 @@
+"""Data sets and the input pipeline. Readers import no JAX."""

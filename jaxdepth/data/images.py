@@ -1,0 +1,63 @@
+"""Reading, checking and resizing images."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float, UInt8
+from PIL import Image, ImageOps
+
+from jaxdepth.data.samples import Size
+from jaxdepth.errors import InputError
+
+_END_MARKERS = (b"IEND\xaeB`\x82", b"\xff\xd9")  # PNG, JPEG
+
+
+def read_image(path: Path) -> UInt8[np.ndarray, "h w 3"]:
+    """The picture as a viewer shows it: upright, in 8-bit RGB."""
+    try:
+        with Image.open(path) as image:
+            ImageOps.exif_transpose(image, in_place=True)
+            if image.mode.startswith("I;16"):  # Pillow's own conversion clips at 255
+                grey = np.round(np.asarray(image) / 257).astype(np.uint8)
+                return np.repeat(grey[..., None], 3, axis=-1)
+            return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise InputError(f"Cannot read the image {path}: {error}") from error
+
+
+def check_image(path: Path) -> None:
+    """Raises if the file is cut short. Only a file without its end marker needs decoding."""
+    with path.open("rb") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - 8, 0))
+        if file.read().endswith(_END_MARKERS):
+            return
+    read_image(path)
+
+
+def resize_image(image: UInt8[np.ndarray, "H W 3"], size: Size) -> UInt8[np.ndarray, "h w 3"]:
+    """Resizes to a network's input. Training and prediction must share this filter."""
+    if image.shape[:2] == size:
+        return image
+    return np.asarray(Image.fromarray(image).resize(size[::-1], Image.Resampling.LANCZOS))
+
+
+def resize_camera(
+    camera: Float[np.ndarray, "3 3"], size: Size, new_size: Size
+) -> Float[np.ndarray, "3 3"]:
+    """The camera of the resized image. The image's edges stay put, at -0.5 and size - 0.5."""
+    y, x = np.divide(new_size, size)
+    scaling = np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]])
+    return (scaling @ camera).astype(np.float32)
+
+
+def resize_map(values: Float[np.ndarray, "H W"], size: Size) -> Float[np.ndarray, "h w"]:
+    """Bilinear resizing without antialiasing, as the published scoring protocols do it."""
+    for axis, new in enumerate(size):
+        old = values.shape[axis]
+        position = np.clip((np.arange(new) + 0.5) * old / new - 0.5, 0, old - 1)
+        low = position.astype(int)
+        weight = np.expand_dims(position - low, 1 - axis).astype(np.float32)
+        high = values.take(np.minimum(low + 1, old - 1), axis)
+        values = values.take(low, axis) * (1 - weight) + high * weight
+    return values

@@ -1,0 +1,1 @@
+"""KITTI raw (Geiger et al., IJRR 2013)."""

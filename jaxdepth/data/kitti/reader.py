@@ -1,0 +1,140 @@
+"""A KITTI raw folder as training triplets and lidar-labelled frames."""
+
+import functools
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxdepth.data.images import check_image, read_image, resize_image
+from jaxdepth.data.kitti.calibration import LidarProjection, camera_matrix, check_scan
+from jaxdepth.data.kitti.splits import Frame, read_split, split_file
+from jaxdepth.data.samples import Labelled, Samples, Scoring, Size, Triplet
+from jaxdepth.errors import InputError
+
+_SUFFIXES = (".png", ".jpg", ".jpeg")
+_GARG_CROP = (0.40810811, 0.99189189, 0.03594771, 0.96405229)
+
+
+class Kitti:
+    """Reads `ROOT/DAY/DRIVE/image_0N/data`, as PNG or JPEG, at the recorded size or resized."""
+
+    scoring = Scoring(max_depth=80.0, align="median", crop=_GARG_CROP)
+
+    def __init__(self, root: Path) -> None:
+        if not any(root.glob("*/*/image_0[23]")):
+            raise InputError(
+                f"{root} is not a KITTI raw folder. It must be the one that holds the days, as in "
+                f"{root / '2011_09_26/2011_09_26_drive_0001_sync/image_02/data'}."
+            )
+        self.root = root
+        self._files = functools.cache(self._list_files)
+        self._camera = functools.cache(camera_matrix)
+        self._projection = functools.cache(LidarProjection)
+        self._check_image = functools.cache(check_image)
+
+    def triplets(self, size: Size) -> Samples[Triplet]:
+        frames = self._checked("train", self._check_triplet)
+
+        def read(index: int) -> Triplet:
+            frame = frames[index]
+            images = [resize_image(read_image(self._image(frame, n)), size) for n in (-1, 0, 1)]
+            camera = self._camera(self.root / frame.day, frame.camera, size)
+            return {"frames": np.stack(images), "camera": camera}
+
+        return Samples([frame.name for frame in frames], read)
+
+    def labelled(self, split: str) -> Samples[Labelled]:
+        frames = self._checked(split, self._check_labelled)
+
+        def read(index: int) -> Labelled:
+            frame = frames[index]
+            depth = self._projection(self.root / frame.day, frame.camera)(self._scan(frame))
+            return Labelled(read_image(self._image(frame)), depth)
+
+        return Samples([frame.name for frame in frames], read)
+
+    def has_labels(self, split: str) -> bool:
+        listed = split_file(self.root, split).is_file()
+        return listed and any(self._scan(frame).exists() for frame in read_split(self.root, split))
+
+    def inspect(self) -> dict[str, Any]:
+        folders = list(self.root.glob("*/*/image_0[23]/data"))
+        splits: dict[str, dict[str, int]] = {}
+        problems: list[str] = []
+        for split in ("train", "val", "test"):
+            try:
+                frames = read_split(self.root, split)
+            except InputError as error:
+                problems.append(str(error))
+                continue
+            check = self._check_triplet if split == "train" else self._check_labelled
+            found = _problems(frames, check)
+            splits[split] = {"listed": len(frames), "usable": len(frames) - len(found)}
+            problems += dict.fromkeys(found)
+        return {
+            "frames": sum(len(self._files(folder)) for folder in folders),
+            "examples": splits.get("train", {}).get("usable", 0),
+            "drives": len({folder.parent.parent for folder in folders}),
+            "splits": splits,
+            "problems": list(dict.fromkeys(problems)),
+        }
+
+    def _checked(self, split: str, check: Callable[[Frame], None]) -> list[Frame]:
+        frames = read_split(self.root, split)
+        if problems := _problems(frames, check):
+            raise InputError(
+                f"{problems[0]}\n{len(problems)} of the {len(frames)} lines of the '{split}' split "
+                "cannot be used. `jaxdepth inspect` lists every problem."
+            )
+        return frames
+
+    def _check_triplet(self, frame: Frame) -> None:
+        if frame.number == 0:
+            raise InputError(
+                f"{frame.origin}: frame 0 has no previous frame to train with. Remove the line."
+            )
+        self._camera(self.root / frame.day, frame.camera, (1, 1))
+        for offset in (0, -1, 1):
+            self._check_image(self._image(frame, offset))
+
+    def _check_labelled(self, frame: Frame) -> None:
+        self._projection(self.root / frame.day, frame.camera)
+        self._check_image(self._image(frame))
+        check_scan(self._scan(frame))
+
+    @staticmethod
+    def _list_files(folder: Path) -> dict[str, str]:
+        """File names by stem. Where a frame has both, the lossless PNG sorts last and wins."""
+        files = sorted(folder.glob("[0-9]*"), key=lambda file: file.name.lower())
+        return {file.stem: file.name for file in files if file.suffix.lower() in _SUFFIXES}
+
+    def _image(self, frame: Frame, offset: int = 0) -> Path:
+        folder = self.root / frame.drive / f"image_0{frame.camera}" / "data"
+        stem = f"{frame.number + offset:010d}"
+        if stem not in self._files(folder):
+            role = {-1: "previous frame", 0: "frame", 1: "next frame"}[offset]
+            raise InputError(
+                f"{frame.origin}: the {role} {folder / stem}.png (or .jpg) is missing. "
+                "Restore the file, or remove the line."
+            )
+        return folder / self._files(folder)[stem]
+
+    def _scan(self, frame: Frame) -> Path:
+        return self.root / frame.drive / "velodyne_points" / "data" / f"{frame.number:010d}.bin"
+
+
+def _problems(frames: Sequence[Frame], check: Callable[[Frame], None]) -> list[str]:
+    """One message for each bad line. Threads hide the latency of a network disk."""
+
+    def problem(frame: Frame) -> str | None:
+        try:
+            check(frame)
+        except (InputError, OSError) as error:
+            return str(error)
+        return None
+
+    with ThreadPoolExecutor(16) as pool:
+        return [message for message in pool.map(problem, frames) if message]

@@ -1,0 +1,27 @@
+"""The Grain pipeline from examples to uint8 batches."""
+
+from typing import Any
+
+import grain
+import numpy as np
+
+from jaxdepth.data.samples import Samples
+
+
+def batches(
+    examples: Samples[Any], *, batch_size: int, seed: int, start: int, threads: int
+) -> grain.DatasetIterator[dict[str, np.ndarray]]:
+    """An endless stream, reshuffled each epoch, that begins at its `start`-th example.
+
+    Each example carries its place in the stream as `index`. Order and augmentation depend on that
+    and the seed alone, so one number is all that a checkpoint needs to resume the stream.
+    """
+    stream = (
+        grain.MapDataset.source(examples)
+        .shuffle(seed)
+        .repeat()
+        .map_with_index(lambda index, example: {**example, "index": np.uint32(index % 2**32)})
+    )
+    # Threads suffice, since Pillow decodes and resizes without the interpreter lock.
+    options = grain.ReadOptions(threads, prefetch_buffer_size=max(2 * batch_size, threads))
+    return iter(stream[start:].to_iter_dataset(options).batch(batch_size))

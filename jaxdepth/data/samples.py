@@ -1,0 +1,72 @@
+"""What every reader provides."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, Literal, NamedTuple, Protocol, TypedDict, TypeVar
+
+import numpy as np
+from jaxtyping import Float, UInt8
+
+T = TypeVar("T")
+Size = tuple[int, int]  # height, width
+
+
+class Triplet(TypedDict):
+    """A training example: the previous, the target and the next frame, and their camera."""
+
+    frames: UInt8[np.ndarray, "3 h w 3"]
+    camera: Float[np.ndarray, "3 3"]
+
+
+class Labelled(NamedTuple):
+    """A frame to score. The depth is in metres, 0 where unknown, and may have another size."""
+
+    image: UInt8[np.ndarray, "H W 3"]
+    depth: Float[np.ndarray, "h w"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Samples(Generic[T]):
+    """Named samples, read on demand."""
+
+    names: Sequence[str]
+    read: Callable[[int], T]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, index: int) -> T:
+        return self.read(range(len(self))[index])
+
+    def at_most(self, count: int) -> "Samples[T]":
+        """An evenly spaced subset."""
+        chosen = np.linspace(0, len(self) - 1, min(count, len(self))).round().astype(int)
+        return Samples([self.names[i] for i in chosen], lambda i: self[int(chosen[i])])
+
+
+@dataclasses.dataclass(frozen=True)
+class Scoring:
+    """A data set's scoring protocol."""
+
+    max_depth: float
+    align: Literal["none", "median"]
+    crop: tuple[float, float, float, float] = (0, 1, 0, 1)  # top, bottom, left, right, as shares
+    min_depth: float = 1e-3
+
+
+class Dataset(Protocol):
+    """A reader. Asking for a split checks its files, so that training fails before it compiles."""
+
+    scoring: Scoring
+
+    def triplets(self, size: Size) -> Samples[Triplet]:
+        """The training examples, resized."""
+
+    def labelled(self, split: str) -> Samples[Labelled]:
+        """The frames of a split, in order."""
+
+    def has_labels(self, split: str) -> bool:
+        """Whether the split exists and can be scored."""
+
+    def inspect(self) -> dict[str, Any]:
+        """`frames`, `examples`, a list of `problems`, and whatever else describes the data."""

@@ -1,0 +1,92 @@
+"""The one evaluator: inverse depth and labels in, the mean of each image's scores out."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, UInt8
+
+from jaxdepth import metrics
+from jaxdepth.data.images import resize_map
+from jaxdepth.data.samples import Labelled, Samples, Scoring
+from jaxdepth.errors import InputError
+
+Scores = dict[str, float]
+# From images to their inverse depths, in order and all of one size.
+Predict = Callable[[Iterable[UInt8[np.ndarray, "_ _ 3"]]], Iterable[Float[np.ndarray, "h w"]]]
+
+
+class Evaluation(NamedTuple):
+    scores: Scores
+    blind: Scores  # of the mean prediction, used for every frame: what is left without the image
+    count: int
+    skipped: list[str]  # frames with no label inside the crop and the depth range
+
+
+def evaluate(predict: Predict, frames: Samples[Labelled], scoring: Scoring) -> Evaluation:
+    """Scores every frame once. Memory does not grow with their number."""
+    for_model, for_labels = itertools.tee(frames[index] for index in range(len(frames)))
+    total, rows, skipped = np.zeros(()), [], []
+    predictions = predict(frame.image for frame in for_model)
+    for name, frame, prediction in zip(frames.names, for_labels, predictions, strict=True):
+        if not np.isfinite(prediction).all() or prediction.min() < 0 or prediction.max() == 0:
+            raise InputError(
+                f"The prediction for {name} is not inverse depth: it must be finite, not "
+                "negative, and not zero everywhere."
+            )
+        total = total + prediction
+        if row := score_frame(prediction, frame.depth, scoring):
+            rows.append(row)
+        else:
+            skipped.append(name)
+    if not rows:
+        raise InputError(
+            f"No frame has a label between {scoring.min_depth} and {scoring.max_depth} m."
+        )
+    blind = (total / len(frames)).astype(np.float32)
+    return Evaluation(_mean(rows), score_fixed(blind, frames, scoring), len(rows), skipped)
+
+
+def score_fixed(
+    inverse_depth: Float[np.ndarray, "h w"], frames: Samples[Labelled], scoring: Scoring
+) -> Scores:
+    """The scores of giving one answer for every frame."""
+    rows: Iterator[Scores | None] = (
+        score_frame(inverse_depth, frames[index].depth, scoring) for index in range(len(frames))
+    )
+    return _mean([row for row in rows if row])
+
+
+def score_frame(
+    inverse_depth: Float[np.ndarray, "h w"], label: Float[np.ndarray, "H W"], scoring: Scoring
+) -> Scores | None:
+    """Resizes to the label, inverts, aligns, clips and scores. None if nothing is labelled."""
+    height, width = label.shape
+    top, bottom, left, right = (np.array(scoring.crop) * (height, height, width, width)).astype(int)
+    crop = np.s_[top:bottom, left:right]
+    valid = (label[crop] > scoring.min_depth) & (label[crop] < scoring.max_depth)
+    if not (count := int(valid.sum())):
+        return None
+    resized = resize_map(inverse_depth.astype(np.float32), (height, width))
+    # Only labelled pixels are scored, padded to a power of two so that few shapes compile.
+    pixels = np.zeros((2, 1, 1 << (count - 1).bit_length()), np.float32)
+    pixels[:, 0, :count] = 1 / np.maximum(resized[crop][valid], 1e-20), label[crop][valid]
+    return {k: float(v) for k, v in jax.device_get(_score_pixels(*pixels, scoring)).items()}
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _score_pixels(
+    depth: Float[Array, "1 n"], label: Float[Array, "1 n"], scoring: Scoring
+) -> dict[str, Float[Array, ""]]:
+    mask = label > 0
+    if scoring.align == "median":
+        depth = depth * metrics.median_scale(depth, label, mask)
+    return metrics.depth_metrics(jnp.clip(depth, scoring.min_depth, scoring.max_depth), label, mask)
+
+
+def _mean(rows: list[Scores]) -> Scores:
+    return {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}

@@ -1,0 +1,69 @@
+"""Depth for image files."""
+
+import collections
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import UInt8
+from PIL import Image
+
+from jaxdepth.data.images import read_image, resize_map
+from jaxdepth.errors import InputError
+from jaxdepth.evaluation.predictor import BATCH, Predictor
+from jaxdepth.report.pictures import colour_inverse_depth
+
+_SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff"}
+
+
+def plan_outputs(inputs: Sequence[Path], out: Path) -> dict[Path, str]:
+    """The stem of the outputs for each image among `inputs`, which are files or folders."""
+    files: dict[Path, Path] = {}
+    for path in inputs:
+        if not path.exists():
+            raise InputError(f"The input {path} does not exist.")
+        found = sorted(filter(_is_image, path.iterdir())) if path.is_dir() else [path]
+        if not found:
+            raise InputError(f"{path} holds no images ({', '.join(sorted(_SUFFIXES))}).")
+        files.update({file.resolve(): file for file in found})
+    stems: dict[Path, str] = {}
+    taken, reserved = set(), {file.stem.casefold() for file in files.values()}
+    for file in files.values():
+        numbered = (f"{file.stem}_{n}" for n in itertools.count(2))
+        stem = file.stem
+        while stem.casefold() in (taken if stem == file.stem else taken | reserved):
+            stem = next(numbered)
+        if (out / f"{stem}.png").resolve() in files:
+            raise InputError(f"A preview would overwrite the input {stem}.png. Use another --out.")
+        taken.add(stem.casefold())
+        stems[file] = stem
+    return stems
+
+
+def _is_image(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES and not path.name.startswith(".") and path.is_file()
+
+
+def write_predictions(predictor: Predictor, stems: dict[Path, str], out: Path) -> list[str]:
+    """Writes `STEM.npy` and `STEM.png`. A bad file is passed over; returns a message for each."""
+    failures: list[str] = []
+    waiting: collections.deque[tuple[str, int, int]] = collections.deque()
+
+    def images() -> Iterator[UInt8[np.ndarray, "_ _ 3"]]:
+        for file, stem in stems.items():
+            try:
+                image = read_image(file)
+            except InputError as error:
+                failures.append(str(error))
+                continue
+            waiting.append((stem, image.shape[0], image.shape[1]))
+            yield image
+
+    out.mkdir(parents=True, exist_ok=True)
+    for inverse_depth in predictor.inverse_depths(images(), min(BATCH, len(stems))):
+        stem, height, width = waiting.popleft()
+        resized = resize_map(inverse_depth, (height, width))
+        np.save(out / f"{stem}.npy", 1 / resized)
+        Image.fromarray(colour_inverse_depth(resized)).save(out / f"{stem}.png", compress_level=1)
+    return failures

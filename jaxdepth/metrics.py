@@ -1,0 +1,48 @@
+"""Depth metrics, one value for each image. Masked pixels may hold anything, NaN included."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+__all__ = ["depth_metrics", "median_scale"]
+
+
+def depth_metrics(
+    prediction: Float[Array, "*b h w"], target: Float[Array, "*b h w"], mask: Bool[Array, "*b h w"]
+) -> dict[str, Float[Array, "*b"]]:
+    """The standard scores of positive depths (docs/evaluation.md). An empty mask scores 0."""
+    prediction = jnp.where(mask, prediction, 1.0).astype(jnp.float32)
+    target = jnp.where(mask, target, 1.0).astype(jnp.float32)
+    count = jnp.maximum(jnp.sum(mask, axis=(-2, -1)), 1)
+
+    def mean(x: Array) -> Float[Array, "*b"]:
+        return jnp.sum(jnp.where(mask, x, 0.0), axis=(-2, -1)) / count
+
+    def root_mean_square(x: Array) -> Float[Array, "*b"]:
+        square = mean(x * x)
+        return jnp.where(square == 0, 0.0, jnp.sqrt(jnp.where(square == 0, 1.0, square)))
+
+    error, log_error = prediction - target, jnp.log(prediction) - jnp.log(target)
+    ratio = jnp.maximum(prediction / target, target / prediction)
+    return {
+        "abs_rel": mean(jnp.abs(error) / target),
+        "sq_rel": mean(error**2 / target),
+        "rmse": root_mean_square(error),
+        "rmse_log": root_mean_square(log_error),
+        "rmse_log1p": root_mean_square(jnp.log1p(prediction) - jnp.log1p(target)),
+        "log10": mean(jnp.abs(log_error)) / jnp.log(10.0),
+        **{f"delta{n}": mean(ratio < 1.25**n) for n in (1, 2, 3)},
+    }
+
+
+def median_scale(
+    prediction: Float[Array, "*b h w"], target: Float[Array, "*b h w"], mask: Bool[Array, "*b h w"]
+) -> Float[Array, "*b"]:
+    """The factor that gives `prediction` the median of `target`; 1 for an empty mask."""
+    count = jnp.sum(mask, axis=(-2, -1))
+    middle = jnp.stack([jnp.maximum(count - 1, 0) // 2, count // 2], axis=-1)
+
+    def median(x: Array) -> Float[Array, "*b"]:
+        ordered = jnp.sort(jnp.where(mask, x, jnp.inf).reshape(*mask.shape[:-2], -1))
+        return jnp.where(count > 0, jnp.take_along_axis(ordered, middle, axis=-1).mean(-1), 1.0)
+
+    return median(target) / median(prediction)

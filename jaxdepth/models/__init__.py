@@ -1,0 +1,1 @@
+"""Networks, as Flax NNX modules. Each computes in the precision of its input."""

@@ -1,0 +1,121 @@
+"""Decoders from an encoder's features to dense maps."""
+
+import math
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from jaxdepth.errors import InputError
+from jaxdepth.kernels.resampling import double, resize
+from jaxdepth.models.encoders import Encoder
+from jaxdepth.models.layers import Conv, filled
+
+Features = Sequence[Float[Array, "b _ _ _"]]
+
+
+class Monodepth2Decoder(nnx.Module):
+    """The U-Net decoder of Godard et al. Its four outputs are sigmoids, from full size to 1/8."""
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        *,
+        min_depth: float,
+        max_depth: float,
+        initial_depth: float,
+        rngs: nnx.Rngs,
+    ) -> None:
+        if encoder.strides != (2, 4, 8, 16, 32):
+            raise InputError(
+                "The monodepth2 decoder needs an encoder with five scales, such as a ResNet. "
+                "For this encoder, start from the `fast` recipe."
+            )
+        self.farthest, self.span = 1 / max_depth, 1 / min_depth - 1 / max_depth
+        start = (1 / initial_depth - self.farthest) / self.span
+        self.offset = math.log(start / (1 - start))
+        widths, skips = (16, 32, 64, 128, 256, encoder.channels[-1]), (0, *encoder.channels)
+
+        def conv(inputs: int, outputs: int) -> Conv:
+            return Conv(inputs, outputs, 3, reflect=True, rngs=rngs)
+
+        self.reduce = nnx.List([conv(widths[i + 1], widths[i]) for i in range(5)])
+        self.merge = nnx.List([conv(widths[i] + skips[i], widths[i]) for i in range(5)])
+        self.heads = nnx.List([conv(widths[i], 1) for i in range(4)])
+
+    def __call__(self, features: Features) -> list[Float[Array, "b _ _"]]:
+        x, outputs = features[-1], []
+        for level in reversed(range(5)):
+            x = double(jax.nn.elu(self.reduce[level](x)))
+            if level > 0:
+                x = jnp.concatenate([x, features[level - 1]], axis=-1)
+            x = jax.nn.elu(self.merge[level](x))
+            if level < 4:
+                logit = self.heads[level](x, jnp.float32)[..., 0]
+                outputs.append(jax.nn.sigmoid(logit + self.offset))
+        return outputs[::-1]
+
+    def inverse_depth(self, output: Float[Array, "b h w"]) -> Float[Array, "b h w"]:
+        return self.farthest + self.span * output
+
+
+class FusionDecoder(nnx.Module):
+    """A light top-down decoder for any encoder: one 3 x 3 convolution at each scale.
+
+    It has `width` channels down to stride 16, then halves them with each scale, to at least 16.
+    """
+
+    def __init__(
+        self, encoder: Encoder, *, width: int, stride: int, outputs: int, rngs: nnx.Rngs
+    ) -> None:
+        def width_at(scale: int) -> int:
+            return min(width, max(16, width * scale // 16))
+
+        self.strides = encoder.strides
+        coarsest = max(self.strides)
+        self.scales = tuple(coarsest >> n for n in range((coarsest // stride).bit_length()))
+        used = [(c, s) for c, s in zip(encoder.channels, self.strides, strict=True) if s >= stride]
+        self.lateral = nnx.List([Conv(c, width_at(s), 1, rngs=rngs) for c, s in used])
+        self.convs = nnx.List(
+            [Conv(width_at(s), width_at(s // 2), 3, reflect=True, rngs=rngs) for s in self.scales]
+        )
+        self.head = Conv(width_at(stride // 2), outputs, 3, reflect=True, rngs=rngs)
+
+    def __call__(self, features: Features) -> Float[Array, "b h w o"]:
+        used = list(zip(self.strides, features, strict=True))[-len(self.lateral) :]
+        x = None
+        for scale, conv in zip(self.scales, self.convs, strict=True):
+            inputs = [
+                side(f) for side, (s, f) in zip(self.lateral, used, strict=True) if s == scale
+            ]
+            inputs += [] if x is None else [double(x)]
+            x = jax.nn.elu(conv(sum(inputs[1:], inputs[0])))
+        assert x is not None
+        return self.head(x, jnp.float32)
+
+
+class LightDecoder(nnx.Module):
+    """Predicts inverse depth of mean one at half size, as a bounded change to a ground plane.
+
+    Starting from a plausible road saves hundreds of steps, and the bound keeps that start stable.
+    """
+
+    def __init__(
+        self, encoder: Encoder, *, width: int, horizon: float, bound: float, rngs: nnx.Rngs
+    ) -> None:
+        self.horizon, self.bound = horizon, bound
+        self.fusion = FusionDecoder(encoder, width=width, stride=4, outputs=1, rngs=rngs)
+        self.fusion.head.kernel.set_value(filled(self.fusion.head.kernel.shape, 0))
+
+    def __call__(self, features: Features) -> list[Float[Array, "b _ _"]]:
+        residual = self.fusion(features)[..., 0]
+        height, width = 2 * residual.shape[1], 2 * residual.shape[2]
+        rows = (jnp.arange(height)[:, None] + 0.5) / height
+        ground = jnp.maximum(rows - self.horizon, 0) + 0.1
+        output = ground * jnp.exp(self.bound * jnp.tanh(resize(residual, height, width)))
+        return [output / jnp.mean(output, axis=(1, 2), keepdims=True)]
+
+    def inverse_depth(self, output: Float[Array, "b h w"]) -> Float[Array, "b h w"]:
+        return output

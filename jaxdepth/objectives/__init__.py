@@ -1,0 +1,1 @@
+"""Training methods: the networks of each, and its loss as a pure function."""

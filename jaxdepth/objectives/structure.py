@@ -1,0 +1,137 @@
+"""Structure-centric self-supervised depth (docs/method.md).
+
+With the four structure weights at zero this is Monodepth2, and the unused networks are not built.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+from ml_collections import ConfigDict
+
+from jaxdepth import losses
+from jaxdepth.kernels.resampling import resize
+from jaxdepth.models.decoders import Features
+from jaxdepth.models.depth import DepthNetwork
+from jaxdepth.models.encoders import build_encoder
+from jaxdepth.models.graph import GraphNetwork
+from jaxdepth.models.pose import PoseNetwork
+from jaxdepth.models.retinex import IlluminationDecoder, ReflectanceDecoder, TextureEncoder
+from jaxdepth.objectives.augmentation import augment
+from jaxdepth.objectives.view_synthesis import estimate_motion, photometric_term, smoothness_term
+
+
+class Outcome(NamedTuple):
+    """What an objective returns for a batch."""
+
+    terms: dict[str, Float[Array, " b"]]  # unweighted; `config.loss` has a weight of the same name
+    pictures: dict[str, Float[Array, "b ..."]]
+
+
+class StructureModel(nnx.Module):
+    """Every network that the configured terms need."""
+
+    def __init__(self, config: ConfigDict, rngs: nnx.Rngs) -> None:
+        weights = config.loss
+        self.depth = DepthNetwork(config, rngs)
+        self.pose = PoseNetwork(**config.pose.to_dict(), rngs=rngs)
+        encoder = self.depth.encoder
+        if weights.illumination or weights.reconstruction:
+            self.illumination = IlluminationDecoder(encoder, rngs=rngs)
+        if weights.reconstruction or weights.orthogonality:
+            self.texture = TextureEncoder(rngs=rngs)
+        if weights.reconstruction:
+            self.reflectance = ReflectanceDecoder(self.texture, rngs=rngs)
+        if weights.distillation:
+            self.teacher = build_encoder(config.teacher.name, config.teacher.weights, rngs)
+            width = encoder.channels[_level(encoder.strides, 16)]
+            teacher_width = self.teacher.channels[_level(self.teacher.strides, 16)]
+            self.graph = GraphNetwork(width, teacher_width, rngs=rngs)
+
+
+def frozen_parts(config: ConfigDict) -> tuple[str, ...]:
+    """The prefixes of the arrays that training leaves alone."""
+    return ("teacher.", "depth.encoder.") if config.encoder.frozen else ("teacher.",)
+
+
+def _level(strides: tuple[int, ...], stride: int) -> int:
+    """The deepest of the feature maps that are nearest to `stride`."""
+    return min(reversed(range(len(strides))), key=lambda level: abs(strides[level] - stride))
+
+
+def _retinex(
+    model: StructureModel,
+    features: Features,
+    image: Float[Array, "b h w 3"],
+    output: Float[Array, "b _ _"],
+) -> Outcome:
+    """L_v, L_r and L_o, or those of them that have networks."""
+    terms, pictures = {}, {}
+    half = resize(image, image.shape[1] // 2, image.shape[2] // 2)
+    if hasattr(model, "illumination"):
+        light = pictures["illumination"] = model.illumination(features)
+        terms["illumination"] = losses.illumination_loss(
+            light, half, resize(output, *half.shape[1:3])
+        )
+    if hasattr(model, "texture"):
+        texture = model.texture(half.astype(features[0].dtype))
+        structure = features[_level(model.depth.encoder.strides, 8)]
+        structure = resize(structure, *texture[-1].shape[1:3])
+        terms["orthogonality"] = losses.orthogonality_loss(structure, texture[-1])
+    if hasattr(model, "reflectance"):
+        reflectance = pictures["reflectance"] = model.reflectance(texture)
+        terms["reconstruction"] = losses.reconstruction_loss(light, reflectance, half)
+    return Outcome(terms, pictures)
+
+
+def _distillation(
+    model: StructureModel, features: Features, image: Float[Array, "b h w 3"]
+) -> Float[Array, " b"]:
+    """L_d, between the cells at 1/16 size on both sides."""
+    cells = features[_level(model.depth.encoder.strides, 16)]
+    tokens = model.teacher(image.astype(cells.dtype))[_level(model.teacher.strides, 16)]
+    student, teacher = losses.feature_graph(cells), losses.feature_graph(tokens)
+    embeddings = model.graph(student.nodes.astype(cells.dtype), student.adjacency)
+    return losses.distillation_loss(
+        embeddings, losses.propagate(teacher), student.cosine, teacher.cosine
+    )
+
+
+def objective(
+    model: StructureModel, batch: dict[str, Array], keys: Array, step: Array, config: ConfigDict
+) -> Outcome:
+    """The loss terms of a batch of triplets. `keys` holds one random key for each example."""
+    augment_keys, noise_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
+    frames, jittered, camera = augment(
+        batch["frames"],
+        batch["camera"],
+        augment_keys,
+        flip_chance=config.augment.flip,
+        jitter_chance=config.augment.jitter,
+    )
+    inputs, target = jittered.astype(config.dtype), frames[:, 1].astype(jnp.float32) / 255
+
+    features = model.depth.encoder(inputs[:, 1], not config.encoder.frozen)
+    outputs = model.depth.decoder(features)
+    # While the motion is random, depth would learn from noise and the automask would hide it all.
+    started = step > config.view_synthesis.pose_only_steps
+    outputs = [jnp.where(started, output, jax.lax.stop_gradient(output)) for output in outputs]
+    inverse_depths = [model.depth.decoder.inverse_depth(output) for output in outputs]
+
+    terms, pictures = _retinex(model, features, jittered[:, 1], outputs[0])
+    terms["photometric"] = photometric_term(
+        frames,
+        inverse_depths,
+        camera,
+        estimate_motion(model.pose, inputs),
+        noise_keys,
+        levels=config.view_synthesis.levels,
+        automask=started & config.view_synthesis.automask,
+    )
+    guide = pictures["illumination"][..., None] if "illumination" in pictures else target
+    terms["smoothness"] = smoothness_term(outputs, jax.lax.stop_gradient(guide))
+    if hasattr(model, "teacher"):
+        terms["distillation"] = _distillation(model, features, target)
+    return Outcome(terms, {"image": target, "inverse_depth": inverse_depths[0], **pictures})

@@ -1,0 +1,43 @@
+"""What training changes, what it leaves alone, and where both live."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from flax import nnx
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, Int32
+
+from jaxdepth.models.arrays import Arrays, variables
+
+
+class TrainState(NamedTuple):
+    """Plain dictionaries by name, so that a checkpoint outlives Flax's and Optax's own types."""
+
+    step: Int32[Array, ""]  # updates made so far
+    params: Arrays
+    stats: Arrays  # batch statistics
+    mu: Arrays  # Adam's moments
+    nu: Arrays
+
+
+def initial_state(model: nnx.Module, frozen_parts: tuple[str, ...]) -> tuple[TrainState, Arrays]:
+    """Sorts a model's arrays into the state and the frozen rest."""
+    params: Arrays = {}
+    stats: Arrays = {}
+    frozen: Arrays = {}
+    for name, variable in variables(model).items():
+        learned = params if isinstance(variable, nnx.Param) else stats
+        (frozen if name.startswith(frozen_parts) else learned)[name] = variable.get_value()
+
+    def zeros() -> Arrays:
+        return jax.device_put({k: np.zeros(p.shape, p.dtype) for k, p in params.items()})
+
+    return TrainState(jax.device_put(np.int32(0)), params, stats, zeros(), zeros()), frozen
+
+
+def shardings(devices: Sequence[jax.Device]) -> tuple[NamedSharding, NamedSharding]:
+    """Data parallelism: a copy on every device, and a batch split between them."""
+    mesh = Mesh(np.array(devices), ("data",))
+    return NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("data"))

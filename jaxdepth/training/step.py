@@ -1,0 +1,121 @@
+"""The one train step: augment, run teacher and student, take the losses, update."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float
+from ml_collections import ConfigDict
+
+from jaxdepth.kernels import choice
+from jaxdepth.models.arrays import Arrays, Skeleton, arrays_of
+from jaxdepth.objectives.structure import Outcome
+from jaxdepth.training.optimizer import schedule, update
+from jaxdepth.training.state import TrainState, shardings
+
+
+class Constants(NamedTuple):
+    """Settings that are arguments of the compiled step, so that changing them compiles nothing."""
+
+    learning_rate: ArrayLike
+    steps: ArrayLike
+    seed: ArrayLike
+    weights: dict[str, ArrayLike]
+
+    @classmethod
+    def of(cls, config: ConfigDict) -> "Constants":
+        return cls(
+            np.float32(config.learning_rate),
+            np.int32(config.steps),
+            np.int32(config.seed),
+            {name: np.float32(weight) for name, weight in config.loss.items()},
+        )
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TrainStep:
+    """A pure function: (state, frozen, batch, constants) -> state, scalars, pictures."""
+
+    skeleton: Skeleton[Any]
+    objective: Callable[[Any, Arrays, Array, Array, ConfigDict], Outcome]
+    config: ConfigDict
+
+    def __call__(
+        self, state: TrainState, frozen: Arrays, batch: Arrays, constants: Constants
+    ) -> tuple[TrainState, Arrays, Arrays]:
+        gradients, (stats, scalars, pictures) = self.gradients(state, frozen, batch, constants)
+        settings = self.config.optimizer
+        rate = constants.learning_rate * schedule(
+            state.step, jnp.asarray(constants.steps), settings
+        )
+        state = update(state._replace(stats=stats), gradients, rate, settings)
+        return state, {**scalars, "learning_rate": rate}, pictures
+
+    def gradients(
+        self, state: TrainState, frozen: Arrays, batch: Arrays, constants: Constants
+    ) -> tuple[Arrays, tuple[Arrays, Arrays, Arrays]]:
+        """The batch's mean gradient, then the new statistics, the loss terms and the pictures."""
+        differentiate = jax.grad(self._loss, has_aux=True)
+        parts = self.config.accumulate
+        if parts == 1:
+            return differentiate(state.params, state.stats, frozen, batch, state.step, constants)
+
+        def add(carry: tuple[Arrays, Arrays], part: Arrays) -> Any:
+            total, stats = carry
+            gradients, (stats, *rest) = differentiate(
+                state.params, stats, frozen, part, state.step, constants
+            )
+            return (jax.tree.map(lambda t, g: t + g / parts, total, gradients), stats), rest
+
+        # Strided parts take an equal share from every device, so no example has to move.
+        split = jax.tree.map(lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), batch)
+        start = (jax.tree.map(jnp.zeros_like, state.params), state.stats)
+        (gradients, stats), (scalars, pictures) = jax.lax.scan(add, start, split)
+        first = {name: picture[0] for name, picture in pictures.items()}
+        return gradients, (stats, jax.tree.map(jnp.mean, scalars), first)
+
+    def encoder_gradient_norm(
+        self, state: TrainState, frozen: Arrays, batch: Arrays, constants: Constants
+    ) -> Float[Array, ""]:
+        """How hard the terms, weighted as in `constants`, pull on the encoder that they share."""
+        gradients, _ = self.gradients(state, frozen, batch, constants)
+        shared = [g for name, g in gradients.items() if name.startswith("depth.encoder.")]
+        return jnp.sqrt(sum(jnp.sum(g * g) for g in shared))
+
+    def _loss(
+        self,
+        params: Arrays,
+        stats: Arrays,
+        frozen: Arrays,
+        batch: Arrays,
+        done: Array,
+        constants: Constants,
+    ) -> tuple[Float[Array, ""], tuple[Arrays, Arrays, Arrays]]:
+        model = self.skeleton.build(params | stats | frozen)
+        seed = jax.random.key(constants.seed)
+        keys = jax.vmap(lambda index: jax.random.fold_in(seed, index))(batch["index"])
+        outcome = self.objective(model, batch, keys, done + 1, self.config)
+        terms = {name: jnp.mean(value) for name, value in outcome.terms.items()}
+        loss = jnp.sum(jnp.stack([constants.weights[name] * term for name, term in terms.items()]))
+        after = arrays_of(model)
+        return loss, (
+            {name: after[name] for name in stats},
+            {"loss": loss, **terms},
+            outcome.pictures,
+        )
+
+
+def jit_step(step: TrainStep, devices: Sequence[jax.Device]) -> jax.stages.Wrapped:
+    """The step, data-parallel over `devices`. It consumes the state that it is given."""
+    everywhere, split = shardings(devices)
+    return choice.jit(
+        step.__call__,
+        devices,
+        in_shardings=(everywhere, everywhere, split, everywhere),
+        out_shardings=(everywhere, everywhere, split),
+        donate_argnums=0,
+    )

@@ -1,0 +1,77 @@
+"""A work folder's `config.json`, and whether a command may resume from it."""
+
+import hashlib
+import json
+import platform
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+import jaxdepth
+from jaxdepth.config.recipes import flatten
+from jaxdepth.errors import InputError
+from jaxdepth.formats import FORMAT_VERSION, read_record
+from jaxdepth.training.checkpoints import saved_steps
+
+# These leave the steps already taken valid. New `steps` stretch the rest of the schedule.
+_MAY_CHANGE = (
+    *("steps", "log_every", "eval_every", "checkpoint_every", "term_gradients_every"),
+    *("profile_steps", "remat", "data.threads"),
+)
+_PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy", "pillow")
+
+
+def describe_run(
+    config: ConfigDict, data: str, val_data: str | None, examples: Sequence[str]
+) -> dict[str, Any]:
+    """The record of a run. It knows the examples by name, so the data folder is free to move."""
+    digest = hashlib.sha256("\n".join(examples).encode()).hexdigest()
+    versions = {"jaxdepth": jaxdepth.__version__, "python": platform.python_version()}
+    return {
+        "format_version": FORMAT_VERSION,
+        "settings": config.to_dict(),
+        "metric": False,  # view synthesis gives depth up to an unknown scale
+        "data": {"train": data, "val": val_data, "examples": len(examples), "digest": digest},
+        "versions": versions | {name: metadata.version(name) for name in _PACKAGES},
+    }
+
+
+def resume_step(workdir: Path, record: dict[str, Any]) -> int:
+    """The step to continue after, or 0. Raises if the folder holds something else."""
+    file = workdir / "config.json"
+    if not file.exists():
+        for name in ("checkpoints", "metrics.jsonl"):
+            if (workdir / name).exists():
+                raise InputError(f"{workdir} has {name} but no config.json. Use another --workdir.")
+        return 0
+    stored, steps = read_record(file), saved_steps(workdir)
+    if not steps:
+        return 0
+    old, new = flatten(stored["settings"]), flatten(record["settings"])
+    conflicts = [
+        f"{key} was {old.get(key)} and is now {new.get(key)}"
+        for key in sorted(old.keys() | new.keys())
+        if key not in _MAY_CHANGE and old.get(key) != new.get(key)
+    ]
+    if new["steps"] < steps[-1]:
+        conflicts.append(f"steps is {new['steps']}, but it has reached step {steps[-1]}")
+    if stored["data"]["digest"] != record["data"]["digest"]:
+        was, now = ("{examples} examples of {train}".format(**r["data"]) for r in (stored, record))
+        conflicts.append(f"the training data was {was} and is now another list, {now}")
+    if conflicts:
+        raise InputError(
+            f"Cannot resume {workdir}: {'; '.join(conflicts)}. "
+            "Repeat the settings in its config.json, or use another --workdir."
+        )
+    return steps[-1]
+
+
+def write_record(workdir: Path, record: dict[str, Any]) -> None:
+    """Replaces `config.json` in one move, so that a kill cannot tear it."""
+    workdir.mkdir(parents=True, exist_ok=True)
+    draft = workdir / "config.json.tmp"
+    draft.write_text(json.dumps(record, indent=2) + "\n")
+    draft.replace(workdir / "config.json")
