@@ -11,7 +11,7 @@ def get_config() -> ConfigDict:
     config.batch_size = 4
     config.height, config.width = 96, 320
     config.learning_rate = 5e-4
-    config.dtype = "bfloat16"
+    config.dtype = "auto"
     config.optimizer.update(schedule="cosine", warmup=0.05)
     config.encoder.update(name="dinov2_small", frozen=True)
     with config.unlocked():

@@ -20,7 +20,7 @@ _RULES: list[tuple[str, Callable[[Any], bool], str]] = [
     ),
     ("seed steps", lambda v: v < 2**31, "below 2^31"),
     ("augment.* optimizer.warmup decoder.horizon", lambda v: v <= 1, "between 0 and 1"),
-    ("dtype", lambda v: v in ("float32", "bfloat16"), "float32 or bfloat16"),
+    ("dtype", lambda v: v in ("float32", "bfloat16", "auto"), "float32, bfloat16 or auto"),
     (
         "optimizer.schedule",
         lambda v: v in ("step", "cosine", "constant"),

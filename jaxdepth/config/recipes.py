@@ -62,7 +62,8 @@ def _apply(config: ConfigDict, override: str) -> None:
         raise unknown("key", key, current)
     kind = type(current[key])
     try:
-        config[key] = _BOOLEANS[text.lower()] if kind is bool else kind(text)
+        value = _BOOLEANS[text.lower()] if kind is bool else kind(text)
     except (KeyError, TypeError, ValueError):
         expected = {bool: "true or false", int: "a whole number", float: "a number"}
         raise InputError(f"{key} must be {expected.get(kind, kind)}, not '{text}'.") from None
+    config.update_from_flattened_dict({key: value})

@@ -1,6 +1,6 @@
 """The one place that decides which form of an operation runs on which hardware.
 
-Outside this module's `jit`, every operation is plain JAX, so it can be batched, sharded and exported.
+Outside this module's `jit`, every operation is plain JAX, and can be batched, sharded and exported.
 The train step and the predictor know their devices, and use it.
 """
 
@@ -44,9 +44,22 @@ def jit(
     return jax.jit(tuned, **options)
 
 
-def native() -> bool:
-    """Whether the code being traced should call the C++ kernels."""
-    return _native.get()
+def native(*channels: int) -> bool:
+    """Whether traced code should call a C++ kernel. Some need `channels` in whole vectors."""
+    return _native.get() and all(count % 16 == 0 for count in channels)
+
+
+def precision(dtype: str, devices: Sequence[jax.Device]) -> str:
+    """The `dtype` setting, with "auto" as bfloat16 where that is faster and float32 elsewhere."""
+    if dtype != "auto":
+        return dtype
+    if devices[0].platform == "cpu":
+        capable = native_library.compiler() and "avx512_bf16" in native_library.instructions()
+        return "bfloat16" if capable and _wants_native(devices) else "float32"
+    before_ampere = str(getattr(devices[0], "compute_capability", "")).startswith(
+        ("5.", "6.", "7.")
+    )
+    return "float32" if before_ampere else "bfloat16"
 
 
 def prepare(devices: Sequence[jax.Device]) -> None:

@@ -1,19 +1,17 @@
 """Two-dimensional convolution: the plain formula, and the same through the CPU kernels."""
 
 import functools
-import math
-import os
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Int32, UInt32
+from jaxtyping import Array, Float, Int32
 
-from jaxdepth.kernels import choice
+from jaxdepth.kernels import choice, native
 
-MAX_SLOTS = 16  # kMaxSlots in convolution.cc
+MAX_SLOTS = 16  # kMaxSlots in convolution.h
 
 
 def convolve(
@@ -31,7 +29,7 @@ def convolve(
     dtype = jnp.dtype(dtype or x.dtype)
     pad = (kernel.shape[0] - 1) // 2
     fits = kernel.shape[0] + 2 * pad * reflect <= MAX_SLOTS
-    if choice.native() and fits and x.dtype in (jnp.float32, jnp.bfloat16):
+    if choice.native() and fits:
         return _native(x, kernel.astype(jnp.float32), stride, reflect, dtype)
     if reflect:
         x, pad = jnp.pad(x, ((0, 0), (pad, pad), (pad, pad), (0, 0)), mode="reflect"), 0
@@ -45,7 +43,7 @@ def convolve(
 
 
 def _forward_table(size: int, taps: int, stride: int, reflect: bool) -> Int32[np.ndarray, "s n"]:
-    """Which input each tap reads for each output, in the layout of `Axis` in convolution.cc."""
+    """Which input each tap reads for each output, in the layout of `Axis` in convolution.h."""
     inputs, pad = np.arange(size), (taps - 1) // 2
     padded = np.pad(inputs, pad, "reflect") if reflect else np.pad(inputs, pad, constant_values=-1)
     reads = np.lib.stride_tricks.sliding_window_view(padded, taps)[::stride].T
@@ -78,7 +76,7 @@ def _apply(
         x = jnp.pad(x, ((0, 0), (0, 0), (0, 0), (0, 1)))
     sizes = [table.shape[1] - 1 for table in tables]
     result = jax.ShapeDtypeStruct((len(x), *sizes, kernel.shape[2 if transposed else 3]), dtype)
-    return jax.ffi.ffi_call("jaxdepth_convolve", result)(x, kernel, *tables, transposed=transposed)
+    return native.call("convolve", result, x, kernel, *tables, transposed=transposed)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3, 4))
@@ -93,12 +91,6 @@ def _native(
     return _apply(x, kernel, tables, dtype, transposed=False)
 
 
-def _pair_images(x: Float[Array, "b h w c"]) -> UInt32[Array, "b//2 h w c"]:
-    """Packs the two halves of a bfloat16 batch into the two halves of 32-bit words."""
-    low, high = jnp.split(lax.bitcast_convert_type(x, jnp.uint16), 2)
-    return low.astype(jnp.uint32) | (high.astype(jnp.uint32) << 16)
-
-
 def _native_backward(
     stride: int,
     reflect: bool,
@@ -110,15 +102,8 @@ def _native_backward(
     dy = dy.astype(x.dtype)
     axes = [(size, len(kernel), stride, reflect) for size in x.shape[1:3]]
     dx = _apply(dy, kernel, [_backward_table(*axis) for axis in axes], x.dtype, transposed=True)
-    if x.dtype == jnp.bfloat16:
-        even = ((0, len(x) % 2), (0, 0), (0, 0), (0, 0))
-        x, dy = _pair_images(jnp.pad(x, even)), jnp.pad(dy, even)
-    parts = math.ceil(max(8, os.cpu_count() or 1) / math.ceil(kernel.shape[-1] / 64))
-    result = jax.ShapeDtypeStruct((parts, *kernel.shape), jnp.float32)
-    partial_sums = jax.ffi.ffi_call("jaxdepth_convolve_kernel_gradient", result)(
-        x, dy, *(_forward_table(*axis) for axis in axes)
-    )
-    return dx, partial_sums.sum(0)
+    tables = [_forward_table(*axis) for axis in axes]
+    return dx, native.call("convolve_gradient", kernel, x, dy, *tables)
 
 
 _native.defvjp(lambda x, kernel, *rest: (_native(x, kernel, *rest), (x, kernel)), _native_backward)
@@ -128,5 +113,7 @@ def dense(x: Float[Array, "*b i"], kernel: Float[Array, "i o"]) -> Float[Array, 
     """A matrix product in the precision of `x`."""
     if not choice.native():
         return jnp.matmul(x, kernel.astype(x.dtype))
-    rows = x.reshape(2 - x[..., 0].size % 2, 1, -1, x.shape[-1])  # even, for `_pair_images`
+    rows = x.reshape(
+        2 - x[..., 0].size % 2, 1, -1, x.shape[-1]
+    )  # the gradient takes images in pairs
     return convolve(rows, kernel[None, None]).reshape(*x.shape[:-1], -1)

@@ -10,26 +10,30 @@ import tempfile
 import warnings
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import jax
 import jaxlib
+from jax.typing import ArrayLike
 
 from jaxdepth.cache import cache_folder
 
 _SOURCES = Path(__file__).parent / "src"
-_TARGETS = ("jaxdepth_convolve", "jaxdepth_convolve_kernel_gradient")
-_INSTRUCTIONS = {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512_bf16", "fma"}
-_FLAGS = (
-    *("-std=c++17", "-O2", "-shared", "-fPIC", "-w", "-DNDEBUG", "-fno-strict-aliasing"),
-    *(f"-m{name.replace('_', '')}" for name in sorted(_INSTRUCTIONS)),
-)
+_libraries: list[ctypes.CDLL] = []
+_REQUIRED = {"avx512f", "avx512bw", "avx512dq", "avx512vl", "fma"}
+_FLAGS = ("-std=c++17", "-O2", "-shared", "-fPIC", "-w", "-DNDEBUG", "-fno-strict-aliasing")
+
+
+@functools.cache
+def instructions() -> set[str]:
+    """The extensions of this CPU that the kernels can use, as Linux names them."""
+    cpu = Path("/proc/cpuinfo")
+    return (_REQUIRED | {"avx512_bf16"}) & set(cpu.read_text().split() if cpu.exists() else ())
 
 
 def compiler() -> str | None:
     """The C++ compiler, if there is one and this is Linux on a CPU that can run the kernels."""
-    cpu = Path("/proc/cpuinfo")
-    capable = cpu.exists() and set(cpu.read_text().split()) >= _INSTRUCTIONS
-    return shutil.which(os.environ.get("CXX", "c++")) if capable else None
+    return shutil.which(os.environ.get("CXX", "c++")) if instructions() >= _REQUIRED else None
 
 
 @functools.cache
@@ -41,23 +45,33 @@ def start() -> Future[Path] | None:
 
 @functools.cache
 def load() -> bool:
-    """Makes the kernels callable through `jax.ffi`, or returns False if this machine cannot."""
+    """Makes the kernels ready to `call`, or returns False if this machine cannot."""
     build = start()
     if build is None:
         return False
     try:
-        library = ctypes.CDLL(str(build.result()))
+        _libraries.append(ctypes.CDLL(str(build.result())))
     except (OSError, subprocess.CalledProcessError) as error:
         reason = getattr(error, "stderr", error)
         warnings.warn(f"Using XLA's slower CPU code; the kernels failed: {reason}", stacklevel=2)
         return False
-    for target in _TARGETS:
-        jax.ffi.register_ffi_target(target, jax.ffi.pycapsule(library[target]), platform="cpu")
     return True
 
 
+def call(name: str, results: Any, *arguments: ArrayLike, **attributes: Any) -> Any:
+    """Calls the kernel `name`. `results` gives the shape and type of what it returns."""
+    return jax.ffi.ffi_call(_register(f"jaxdepth_{name}"), results)(*arguments, **attributes)
+
+
+@functools.cache
+def _register(target: str) -> str:
+    jax.ffi.register_ffi_target(target, jax.ffi.pycapsule(_libraries[0][target]), platform="cpu")
+    return target
+
+
 def _build(program: str) -> Path:
-    digest = hashlib.sha256(repr((jaxlib.__version__, program, _FLAGS)).encode())
+    flags = [*_FLAGS, *(f"-m{name.replace('_', '')}" for name in sorted(instructions()))]
+    digest = hashlib.sha256(repr((jaxlib.__version__, program, flags)).encode())
     for source in sorted(_SOURCES.iterdir()):
         digest.update(source.read_bytes())
     library = cache_folder("kernels") / f"{digest.hexdigest()[:20]}.so"
@@ -67,7 +81,7 @@ def _build(program: str) -> Path:
             # One translation unit, since XLA's header takes longer to parse than our code.
             unit = "".join(f'#include "{path.name}"\n' for path in sorted(_SOURCES.glob("*.cc")))
             folders = ["-I", jax.ffi.include_dir(), "-I", str(_SOURCES)]
-            command = [program, *_FLAGS, *folders, "-o", str(built), "-x", "c++", "-"]
+            command = [program, *flags, *folders, "-o", str(built), "-x", "c++", "-"]
             subprocess.run(command, input=unit, check=True, capture_output=True, text=True)
             built.replace(library)
     return library

@@ -1,10 +1,19 @@
-"""Batch normalisation while training."""
+"""What follows a convolution: batch normalisation, or a bias and an ELU."""
 
+import functools
+from typing import Any
+
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxdepth.kernels import choice, native
+
 EPSILON = 1e-5
+_NONE, _RELU, _ELU = np.arange(3, dtype=np.int32)  # Activation in channels.cc
+_PARTS = 16  # partial sums; a fixed number, so that the total does not depend on the threads
 
 
 def normalise(
@@ -19,7 +28,7 @@ def normalise(
     """Normalises by given statistics in float32, then adds the shortcut and applies the ReLU."""
     y = (x.astype(jnp.float32) - mean) * (scale * lax.rsqrt(variance + EPSILON)) + bias
     y = y if shortcut is None else y + shortcut
-    return (jnp.where(y > 0, y, 0) if relu else y).astype(x.dtype)
+    return (jax.nn.relu(y) if relu else y).astype(x.dtype)
 
 
 def batch_norm(
@@ -30,8 +39,85 @@ def batch_norm(
     relu: bool,
 ) -> tuple[Float[Array, "b h w c"], Float[Array, " c"], Float[Array, " c"]]:
     """Normalises by the batch's own mean and variance, and returns those without a gradient."""
+    if choice.native(x.shape[-1]):
+        y, mean, variance = _native_batch_norm(x, scale, bias, shortcut, relu)
+        return y, lax.stop_gradient(mean), lax.stop_gradient(variance)
     wide = x.astype(jnp.float32)
     mean = jnp.mean(wide, axis=(0, 1, 2))
     variance = jnp.maximum(jnp.mean(wide * wide, axis=(0, 1, 2)) - mean * mean, 0)
     y = normalise(x, mean, variance, scale, bias, shortcut, relu)
     return y, lax.stop_gradient(mean), lax.stop_gradient(variance)
+
+
+def biased_elu(x: Float[Array, "b h w c"], bias: Float[Array, " c"]) -> Float[Array, "b h w c"]:
+    """elu(x + bias)."""
+    if choice.native(x.shape[-1]):
+        return _native_elu(x, bias)
+    return jax.nn.elu(x + bias).astype(x.dtype)
+
+
+def _activate(x: Array, factors: list[Array], other: Array | None, activation: np.int32) -> Array:
+    """activation(x * factors[0] + factors[1] + other * factors[2])."""
+    k, other = (jnp.stack(factors[:2]), x) if other is None else (jnp.stack(factors), other)
+    return native.call("activate", x, x, other, k, activation=activation)
+
+
+def _sums(x: Array) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct((_PARTS, 2, x.shape[-1]), jnp.float32)
+
+
+def _activate_gradient(
+    dy: Array, y: Array, x: Array, centre: Array, activation: np.int32
+) -> tuple[Array, Array, Array]:
+    """The gradient g before the activation, and each channel's sums of g and g (x - centre)."""
+    results = (dy, _sums(x))
+    g, sums = native.call("activate_gradient", results, dy, y, x, centre, activation=activation)
+    return g, *sums.sum(0)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(4,))
+def _native_batch_norm(
+    x: Array, scale: Array, bias: Array, shortcut: Array | None, relu: bool
+) -> tuple[Array, Array, Array]:
+    mean, square = native.call("moments", _sums(x), x).sum(0) / (x.size // len(scale))
+    variance = jnp.maximum(square - mean * mean, 0)
+    gain = scale * lax.rsqrt(variance + EPSILON)
+    factors = [gain, bias - mean * gain, jnp.ones_like(gain)]
+    return _activate(x, factors, shortcut, _RELU if relu else _NONE), mean, variance
+
+
+def _batch_norm_forward(
+    x: Array, scale: Array, bias: Array, shortcut: Array | None, relu: bool
+) -> tuple[Any, Any]:
+    outputs = _native_batch_norm(x, scale, bias, shortcut, relu)
+    return outputs, (x, scale, shortcut, *outputs)
+
+
+def _batch_norm_backward(relu: bool, saved: Any, cotangents: Any) -> tuple[Any, ...]:
+    x, scale, shortcut, y, mean, variance = saved
+    g, d_bias, moment = _activate_gradient(cotangents[0], y, x, mean, _RELU if relu else _NONE)
+    inverse, count = lax.rsqrt(variance + EPSILON), x.size // len(scale)
+    gain, d_scale = scale * inverse, moment * inverse
+    slope = -gain * inverse * d_scale / count
+    dx = _activate(x, [slope, -gain * d_bias / count - slope * mean, gain], g, _NONE)
+    return dx, d_scale, d_bias, None if shortcut is None else g
+
+
+_native_batch_norm.defvjp(_batch_norm_forward, _batch_norm_backward)
+
+
+@jax.custom_vjp
+def _native_elu(x: Array, bias: Array) -> Array:
+    return _activate(x, [jnp.ones_like(bias), bias], None, _ELU)
+
+
+def _elu_forward(x: Array, bias: Array) -> tuple[Array, Array]:
+    y = _native_elu(x, bias)
+    return y, y
+
+
+def _elu_backward(y: Array, dy: Array) -> tuple[Array, Array]:
+    return _activate_gradient(dy, y, y, jnp.zeros(y.shape[-1], jnp.float32), _ELU)[:2]
+
+
+_native_elu.defvjp(_elu_forward, _elu_backward)

@@ -1,14 +1,23 @@
 """The photometric error of a triplet's two sources against its target, the middle frame."""
 
+from typing import Any
+
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array, Float, UInt8, UInt32
 
 from jaxdepth.geometry import warp
+from jaxdepth.kernels import choice, native
 from jaxdepth.losses import photometric_error
+
+BAND = 16  # kBand in reprojection.cc
 
 
 def unwarped_errors(frames: UInt8[Array, "b 3 h w 3"]) -> Float[Array, "b 2 h w"]:
     """The error of each source as it is."""
+    if choice.native():
+        still = jnp.broadcast_to(jnp.eye(3, 4), (len(frames), 2, 3, 4))
+        return _native_errors(_pack(frames), jnp.ones(frames[:, 0, ..., 0].shape), still)
     images = frames.astype(jnp.float32) / 255
     return photometric_error(images[:, ::2], images[:, 1:2])
 
@@ -20,5 +29,40 @@ def warped_errors(
     source_from_target: Float[Array, "b 2 4 4"],
 ) -> Float[Array, "b 2 h w"]:
     """The error of each source once it is warped into the target view."""
+    if choice.native():
+        return _native_errors(_pack(frames), inverse_depth, _projection(camera, source_from_target))
     warped = warp(frames[:, ::2], 1 / inverse_depth[:, None], camera[:, None], source_from_target)
     return photometric_error(warped, frames[:, 1:2].astype(jnp.float32) / 255)
+
+
+def _pack(frames: UInt8[Array, "b 3 h w 3"]) -> UInt32[Array, "b 3 h w"]:
+    red, green, blue = (frames[..., c].astype(jnp.uint32) for c in range(3))
+    return red | (green << 8) | (blue << 16)
+
+
+def _projection(
+    camera: Float[Array, "b 3 3"], source_from_target: Float[Array, "b 2 4 4"]
+) -> Float[Array, "b 2 3 4"]:
+    """[K R K^-1 | K t], which takes (column, row, 1, inverse depth) to a source's pixel."""
+    camera = jnp.triu(camera).at[:, 2, 2].set(1)  # like `geometry`, ignore the fixed entries
+    # The columns of a matrix's inverse are cross products of its rows, over the determinant.
+    adjugate = jnp.cross(jnp.roll(camera, -1, axis=1), jnp.roll(camera, -2, axis=1)).swapaxes(1, 2)
+    inverse = adjugate / (camera[:, :1, :1] * camera[:, 1:2, 1:2])
+    moved = camera[:, None] @ source_from_target[:, :, :3]
+    return jnp.concatenate([moved[..., :3] @ inverse[:, None], moved[..., 3:]], axis=-1)
+
+
+@jax.custom_vjp
+def _native_errors(frames: Array, inverse_depth: Array, projection: Array) -> Array:
+    result = jax.ShapeDtypeStruct((len(frames), 2, *frames.shape[2:]), jnp.float32)
+    return native.call("reproject", result, frames, inverse_depth, projection)
+
+
+def _errors_backward(saved: Any, d_errors: Array) -> tuple[None, Array, Array]:
+    batch, _, height, _ = d_errors.shape
+    sums = jax.ShapeDtypeStruct((batch, -(-height // BAND), 2, 3, 4), jnp.float32)
+    d_depth, d_projection = native.call("reproject_gradient", (saved[1], sums), *saved, d_errors)
+    return None, d_depth, d_projection.sum(1)
+
+
+_native_errors.defvjp(lambda *arguments: (_native_errors(*arguments), arguments), _errors_backward)

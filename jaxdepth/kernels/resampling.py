@@ -1,21 +1,68 @@
 """Pooling and resizing of channels-last images."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxdepth.kernels import choice, native
+
 
 def max_pool(x: Float[Array, "b h w c"]) -> Float[Array, "b oh ow c"]:
     """ResNet's 3 x 3 maximum, with stride 2 and one pixel of padding."""
+    if choice.native(x.shape[-1]):
+        return _native_max_pool(x, x.shape)
     padding = ((0, 0), (1, 1), (1, 1), (0, 0))
     return lax.reduce_window(x, -jnp.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), padding)
 
 
-def double(x: Float[Array, "b h w c"]) -> Float[Array, "b 2*h 2*w c"]:
-    """Repeats each pixel 2 x 2 times."""
+def _max_pool_forward(x: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    pooled = (shape[0], (shape[1] + 1) // 2, (shape[2] + 1) // 2, shape[3])
+    results = [jax.ShapeDtypeStruct(pooled, dtype) for dtype in (x.dtype, jnp.uint8)]
+    y, winners = native.call("max_pool", results, x)
+    return y, winners
+
+
+def _max_pool_backward(shape: tuple[int, ...], winners: Array, dy: Array) -> tuple[Array]:
+    return (native.call("max_pool_gradient", jax.ShapeDtypeStruct(shape, dy.dtype), dy, winners),)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
+def _native_max_pool(x: Array, shape: tuple[int, ...]) -> Array:
+    return _max_pool_forward(x, shape)[0]
+
+
+_native_max_pool.defvjp(_max_pool_forward, _max_pool_backward)
+
+
+def double(
+    x: Float[Array, "b h w c"], skip: Float[Array, "b 2*h 2*w s"] | None = None
+) -> Float[Array, "b 2*h 2*w _"]:
+    """Repeats each pixel 2 x 2 times, and appends the channels of `skip`."""
     b, h, w, c = x.shape
-    return jnp.broadcast_to(x[:, :, None, :, None], (b, h, 2, w, 2, c)).reshape(b, 2 * h, 2 * w, c)
+    if choice.native(c, 0 if skip is None else skip.shape[-1]):
+        return _native_double(x, skip, c)
+    x = jnp.broadcast_to(x[:, :, None, :, None], (b, h, 2, w, 2, c)).reshape(b, 2 * h, 2 * w, c)
+    return x if skip is None else jnp.concatenate([x, skip], axis=-1)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _native_double(x: Array, skip: Array | None, channels: int) -> Array:
+    width = channels + (0 if skip is None else skip.shape[-1])
+    result = jax.ShapeDtypeStruct((len(x), 2 * x.shape[1], 2 * x.shape[2], width), x.dtype)
+    return native.call("double", result, x, x if skip is None else skip)
+
+
+def _double_backward(channels: int, _: None, dy: Array) -> tuple[Array, Array | None]:
+    b, h, w, width = dy.shape
+    result = jax.ShapeDtypeStruct((b, h // 2, w // 2, channels), dy.dtype)
+    d_skip = dy[..., channels:] if width > channels else None
+    return native.call("double_gradient", result, dy), d_skip
+
+
+_native_double.defvjp(lambda *arguments: (_native_double(*arguments), None), _double_backward)
 
 
 def resize(x: Float[Array, "b h w *c"], height: int, width: int) -> Float[Array, "b oh ow *c"]:

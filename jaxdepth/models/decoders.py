@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from jaxdepth.errors import InputError
 from jaxdepth.kernels.resampling import double, resize
 from jaxdepth.models.encoders import Encoder
-from jaxdepth.models.layers import Conv, filled
+from jaxdepth.models.layers import Conv, ConvElu, filled
 
 Features = Sequence[Float[Array, "b _ _ _"]]
 
@@ -37,21 +37,16 @@ class Monodepth2Decoder(nnx.Module):
         start = (1 / initial_depth - self.farthest) / self.span
         self.offset = math.log(start / (1 - start))
         widths, skips = (16, 32, 64, 128, 256, encoder.channels[-1]), (0, *encoder.channels)
-
-        def conv(inputs: int, outputs: int) -> Conv:
-            return Conv(inputs, outputs, 3, reflect=True, rngs=rngs)
-
-        self.reduce = nnx.List([conv(widths[i + 1], widths[i]) for i in range(5)])
-        self.merge = nnx.List([conv(widths[i] + skips[i], widths[i]) for i in range(5)])
-        self.heads = nnx.List([conv(widths[i], 1) for i in range(4)])
+        levels = range(5)
+        self.reduce = nnx.List([ConvElu(widths[i + 1], widths[i], rngs=rngs) for i in levels])
+        self.merge = nnx.List([ConvElu(widths[i] + skips[i], widths[i], rngs=rngs) for i in levels])
+        self.heads = nnx.List([Conv(width, 1, 3, reflect=True, rngs=rngs) for width in widths[:4]])
 
     def __call__(self, features: Features) -> list[Float[Array, "b _ _"]]:
         x, outputs = features[-1], []
         for level in reversed(range(5)):
-            x = double(jax.nn.elu(self.reduce[level](x)))
-            if level > 0:
-                x = jnp.concatenate([x, features[level - 1]], axis=-1)
-            x = jax.nn.elu(self.merge[level](x))
+            skip = features[level - 1] if level > 0 else None
+            x = self.merge[level](double(self.reduce[level](x), skip))
             if level < 4:
                 logit = self.heads[level](x, jnp.float32)[..., 0]
                 outputs.append(jax.nn.sigmoid(logit + self.offset))
@@ -79,7 +74,7 @@ class FusionDecoder(nnx.Module):
         used = [(c, s) for c, s in zip(encoder.channels, self.strides, strict=True) if s >= stride]
         self.lateral = nnx.List([Conv(c, width_at(s), 1, rngs=rngs) for c, s in used])
         self.convs = nnx.List(
-            [Conv(width_at(s), width_at(s // 2), 3, reflect=True, rngs=rngs) for s in self.scales]
+            [ConvElu(width_at(s), width_at(s // 2), rngs=rngs) for s in self.scales]
         )
         self.head = Conv(width_at(stride // 2), outputs, 3, reflect=True, rngs=rngs)
 
@@ -91,7 +86,7 @@ class FusionDecoder(nnx.Module):
                 side(f) for side, (s, f) in zip(self.lateral, used, strict=True) if s == scale
             ]
             inputs += [] if x is None else [double(x)]
-            x = jax.nn.elu(conv(sum(inputs[1:], inputs[0])))
+            x = conv(sum(inputs[1:], inputs[0]))
         assert x is not None
         return self.head(x, jnp.float32)
 

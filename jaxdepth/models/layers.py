@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from jaxdepth.kernels.convolution import convolve, dense
-from jaxdepth.kernels.normalisation import batch_norm, normalise
+from jaxdepth.kernels.normalisation import batch_norm, biased_elu, normalise
 
 
 def uniform(rngs: nnx.Rngs, shape: tuple[int, ...], fan_in: int) -> nnx.Param:
@@ -51,6 +51,19 @@ class Conv(nnx.Module):
     ) -> Float[Array, "b oh ow o"]:
         y = convolve(x, self.kernel[...], stride=self.stride, reflect=self.reflect, dtype=dtype)
         return y if self.bias is None else (y + self.bias[...]).astype(y.dtype)
+
+
+class ConvElu(nnx.Module):
+    """The decoders' unit: mirrored padding, a 3 x 3 convolution with a bias, and an ELU."""
+
+    def __init__(self, inputs: int, outputs: int, *, stride: int = 1, rngs: nnx.Rngs) -> None:
+        self.stride = stride
+        self.kernel = uniform(rngs, (3, 3, inputs, outputs), 9 * inputs)
+        self.bias = uniform(rngs, (outputs,), 9 * inputs)
+
+    def __call__(self, x: Float[Array, "b h w i"]) -> Float[Array, "b oh ow o"]:
+        y = convolve(x, self.kernel[...], stride=self.stride, reflect=True)
+        return biased_elu(y, self.bias[...])
 
 
 class Linear(nnx.Module):

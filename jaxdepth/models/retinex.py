@@ -6,7 +6,7 @@ from jaxtyping import Array, Float
 
 from jaxdepth.models.decoders import Features, FusionDecoder
 from jaxdepth.models.encoders import Encoder
-from jaxdepth.models.layers import Conv
+from jaxdepth.models.layers import ConvElu
 
 
 class TextureEncoder(nnx.Module):
@@ -17,16 +17,14 @@ class TextureEncoder(nnx.Module):
 
     def __init__(self, *, rngs: nnx.Rngs) -> None:
         plan = zip((3, *self.channels[:-1]), self.channels, (1, 2, 2), strict=True)
-        self.convs = nnx.List(
-            [Conv(i, o, 3, stride=s, reflect=True, rngs=rngs) for i, o, s in plan]
-        )
+        self.convs = nnx.List([ConvElu(i, o, stride=s, rngs=rngs) for i, o, s in plan])
 
     def __call__(
         self, image: Float[Array, "b h w 3"], train: bool = False
     ) -> list[Float[Array, "b _ _ _"]]:
         x, features = (image - 0.45) / 0.225, []
         for conv in self.convs:
-            x = jax.nn.elu(conv(x))
+            x = conv(x)
             features.append(x)
         return features
 

@@ -3,7 +3,9 @@
 With the four structure weights at zero this is Monodepth2, and the unused networks are not built.
 """
 
-from typing import NamedTuple
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -113,23 +115,26 @@ def objective(
     )
     inputs, target = jittered.astype(config.dtype), frames[:, 1].astype(jnp.float32) / 255
 
-    features = model.depth.encoder(inputs[:, 1], not config.encoder.frozen)
-    outputs = model.depth.decoder(features)
+    def run(part: Callable[..., Any], *arguments: Any) -> Any:
+        """With `remat`, the backward pass recomputes each part and holds only one at a time."""
+        return (nnx.remat(part) if config.remat else part)(*arguments)
+
+    learns = not config.encoder.frozen
+    features = run(lambda encoder, x: encoder(x, learns), model.depth.encoder, inputs[:, 1])
+    outputs = run(lambda decoder, x: decoder(x), model.depth.decoder, features)
     # While the motion is random, depth would learn from noise and the automask would hide it all.
     started = step > config.view_synthesis.pose_only_steps
     outputs = [jnp.where(started, output, jax.lax.stop_gradient(output)) for output in outputs]
     inverse_depths = [model.depth.decoder.inverse_depth(output) for output in outputs]
 
     terms, pictures = _retinex(model, features, jittered[:, 1], outputs[0])
-    terms["photometric"] = photometric_term(
-        frames,
-        inverse_depths,
-        camera,
-        estimate_motion(model.pose, inputs),
-        noise_keys,
+    photometric = functools.partial(
+        photometric_term,
         levels=config.view_synthesis.levels,
         automask=started & config.view_synthesis.automask,
     )
+    motion = run(estimate_motion, model.pose, inputs)
+    terms["photometric"] = run(photometric, frames, inverse_depths, camera, motion, noise_keys)
     guide = pictures["illumination"][..., None] if "illumination" in pictures else target
     terms["smoothness"] = smoothness_term(outputs, jax.lax.stop_gradient(guide))
     if hasattr(model, "teacher"):

@@ -51,7 +51,7 @@ def train(
     choice.prepare(devices)
     console.print(
         f"{f'Resuming after step {done}' if done else 'Training'} on {len(examples)} examples, "
-        f"with {choice.describe(devices)}, in {config.dtype}."
+        f"with {choice.describe(devices)}, in {choice.precision(config.dtype, devices)}."
     )
     if validation is None:
         console.print("No validation: only the newest checkpoints are kept.")

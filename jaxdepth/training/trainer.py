@@ -1,5 +1,6 @@
 """A model on its devices, with the compiled functions that advance and examine it."""
 
+import copy
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -23,6 +24,8 @@ class Trainer:
     def __init__(
         self, config: ConfigDict, devices: Sequence[jax.Device], checkpoint: Path | None = None
     ) -> None:
+        config = copy.deepcopy(config)
+        config.dtype = choice.precision(config.dtype, devices)
         model = structure.StructureModel(config, nnx.Rngs(config.seed))
         state, frozen = initial_state(model, structure.frozen_parts(config))
         if checkpoint:

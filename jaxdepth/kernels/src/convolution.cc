@@ -1,73 +1,49 @@
-// Channels-last convolution for AVX-512, in float32 or bfloat16, with float32 sums.
-//
-// Strides and padding never appear here. convolution.py turns them into one table for each image
-// axis (see Axis), so one routine serves the forward pass and the input gradient.
-//
-// Both precisions work on 32-bit words. A word holds one float, or the two bfloat16 values that
-// one lane of vdpbf16ps multiplies and adds. Every sum has a fixed order, so results repeat.
-#include <immintrin.h>
-
-#include <cstdint>
-#include <cstring>
-#include <vector>
-
-#include "tasks.h"
+// The forward pass and the input gradient of a convolution.
+#include "convolution.h"
 
 namespace {
 
-using Word = uint32_t;
-using Table = ffi::BufferR2<ffi::S32>;
-struct alignas(64) Lanes { Word word[16]; };
+constexpr int64_t kAbsent = -(1LL << 60);  // stays negative when offsets are added
 
-// Row 0 of the table lists the output positions in the order of work. Each later row is a slot:
-// a kernel tap, then the input position that it reads for each output position, or -1 for none.
-struct Axis {
-  explicit Axis(const Table& table)
-      : data(table.typed_data()), slots(table.dimensions()[0] - 1), size(table.dimensions()[1] - 1) {}
-  int output(int i) const { return data[1 + i]; }
-  int tap(int slot) const { return data[(slot + 1) * (size + 1)]; }
-  int input(int slot, int i) const { return data[(slot + 1) * (size + 1) + 1 + i]; }
-  const int32_t* data;
-  int slots, size;
+// Neighbouring taps that read neighbouring input columns, and so form one longer dot product.
+struct Run { int input, tap, length; };
+
+// A tile of output columns is regular if each reads what the one before does, `step` further on.
+struct Tile {
+  int step = -1, runs = 0;
+  Run run[kMaxSlots];
 };
-constexpr int kMaxSlots = 16;               // MAX_SLOTS in convolution.py
-constexpr int64_t kAbsent = -(1LL << 60);   // stays negative when offsets are added
 
-// Walks over the output pixels of a batch, columns fastest.
-struct Pixel {
-  Pixel(int64_t index, int rows, int cols)
-      : n(index / cols / rows), i(index / cols % rows), j(index % cols), rows(rows), cols(cols) {}
-  void Next() {
-    if (++j < cols) return;
-    j = 0;
-    if (++i == rows) i = 0, ++n;
+std::vector<Tile> FindRegularTiles(const Axis& cols, int pixels) {
+  std::vector<Tile> tiles(cols.size);
+  for (int j = 0; j + pixels <= cols.size; ++j) {
+    Tile tile;
+    bool regular = true;
+    for (int b = 0; b < cols.slots; ++b) {
+      const int at = cols.input(b, j);
+      if (at >= 0 && tile.runs == 0) tile.step = cols.input(b, j + 1) - at;
+      for (int m = 1; m < pixels; ++m)
+        regular &= cols.input(b, j + m) == (at < 0 ? -1 : at + m * tile.step);
+      if (at < 0) continue;
+      Run& last = tile.run[std::max(tile.runs - 1, 0)];
+      if (tile.runs && at == last.input + last.length && cols.tap(b) == last.tap + last.length)
+        ++last.length;
+      else
+        tile.run[tile.runs++] = {at, cols.tap(b), 1};
+    }
+    if (regular) tiles[j] = tile;
   }
-  int64_t n;
-  int i, j, rows, cols;
-};
-
-template <bool kHalf>
-inline __m512 MultiplyAdd(__m512 sum, __m512i a, __m512i b) {
-  if constexpr (kHalf) return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
-  else return _mm512_fmadd_ps((__m512)a, (__m512)b, sum);
+  return tiles;
 }
-
-inline __mmask16 First(int64_t n) { return (1u << std::clamp<int64_t>(n, 0, 16)) - 1; }
-inline __m256i Narrow(__m512 v) { return (__m256i)_mm512_cvtneps_pbh(v); }
-inline __m512i Pair(__m256i low, __m256i high) {
-  return _mm512_cvtepu16_epi32(low) | _mm512_slli_epi32(_mm512_cvtepu16_epi32(high), 16);
-}
-
-// Output channels are handled in blocks of this many vectors.
-inline int BlockVectors(int64_t channels) { return channels > 32 ? 4 : channels > 16 ? 2 : 1; }
 
 struct Convolution {
   const Word* x;
   const float* kernel;
-  void* y;
+  Tensor y;
   Axis rows, cols;
   int64_t batch, height, width, words, in, out, kernel_rows, kernel_cols;
-  bool transposed, half_output;
+  bool transposed;
+  std::vector<Tile> tiles;
 };
 
 // Lays out one block of output channels as [tap][input word][vector].
@@ -84,8 +60,8 @@ void PackKernel(const Convolution& c, int64_t first, Lanes* packed) {
           const float* row = w + k * kPerWord * c.out + first + 16 * v;
           __m512i word = _mm512_maskz_loadu_epi32(mask, row);
           if constexpr (kHalf) {
-            const __m512 next = _mm512_maskz_loadu_ps(2 * k + 1 < c.in ? mask : 0, row + c.out);
-            word = Pair(Narrow((__m512)word), Narrow(next));
+            const Floats next = _mm512_maskz_loadu_ps(2 * k + 1 < c.in ? mask : 0, row + c.out);
+            word = Pair(Narrow((Floats)word), Narrow(next));
           }
           _mm512_store_si512(packed + k * NR + v, word);
         }
@@ -97,8 +73,8 @@ void PackKernel(const Convolution& c, int64_t first, Lanes* packed) {
         const int64_t left = first + o < c.out ? c.in - k * kPerWord : 0;
         __m512i word = _mm512_maskz_loadu_epi32(First(left), row);
         if constexpr (kHalf)
-          word = (__m512i)_mm512_cvtne2ps_pbh(_mm512_maskz_loadu_ps(First(left - 16), row + 16),
-                                              (__m512)word);
+          word = _mm512_inserti64x4(_mm512_castsi256_si512(Narrow((Floats)word)),
+                                    Narrow(_mm512_maskz_loadu_ps(First(left - 16), row + 16)), 1);
         Lanes line;
         _mm512_store_si512(&line, word);
         for (int64_t l = 0, n = std::min<int64_t>(16, c.words - k); l < n; ++l)
@@ -107,213 +83,119 @@ void PackKernel(const Convolution& c, int64_t first, Lanes* packed) {
   }
 }
 
+template <bool kHalf, int MR, int NR>
+[[gnu::always_inline]] inline void Accumulate(Floats (&sum)[MR][NR], const Word* const (&x)[MR],
+                                              const Lanes* w, int64_t words) {
+  int64_t k = 0;
+  do {
+#pragma GCC unroll 32
+    for (int e = 0; e < MR * NR; ++e)
+      sum[e / NR][e % NR] = MultiplyAdd<kHalf>(
+          sum[e / NR][e % NR], _mm512_set1_epi32(x[e / NR][k]), _mm512_load_si512(w + e % NR));
+    w += NR;
+  } while (++k < words);
+}
+
 // Computes one block of channels for pixels [begin, end), MR pixels at a time, in registers.
 template <bool kHalf, int MR, int NR>
 void ConvolveBlock(const Convolution& c, int64_t first, int64_t begin, int64_t end) {
   const int64_t words = c.words;
+  const Axis rows = c.rows, cols = c.cols;
+  const Tensor y = c.y;
   std::unique_ptr<Lanes[]> packed(new Lanes[c.kernel_rows * c.kernel_cols * words * NR]);
   PackKernel<kHalf, NR>(c, first, packed.get());
+  const auto weights = [&](int slot, int tap) {
+    return &packed[(rows.tap(slot) * c.kernel_cols + tap) * words * NR];
+  };
   const std::vector<Word> zeros(words);
-  Pixel pixel(begin, c.rows.size, c.cols.size);
+  __mmask16 masks[NR];
+  for (int v = 0; v < NR; ++v) masks[v] = First(c.out - first - 16 * v);
+
+  Pixel pixel(begin, rows.size, cols.size);
   for (int64_t p = begin; p < end; p += MR) {
     const int count = std::min<int64_t>(MR, end - p);
-    int64_t row_at[kMaxSlots][MR], col_at[kMaxSlots][MR], output_at[MR];
-    unsigned rows_used = 0, cols_used = 0;
-    for (int m = 0; m < MR; ++m) {
-      for (int a = 0; a < c.rows.slots; ++a) {
-        const int at = m < count ? c.rows.input(a, pixel.i) : -1;
-        row_at[a][m] = at < 0 ? kAbsent : (pixel.n * c.height + at) * c.width * words;
-        rows_used |= unsigned(at >= 0) << a;
-      }
-      for (int b = 0; b < c.cols.slots; ++b) {
-        const int at = m < count ? c.cols.input(b, pixel.j) : -1;
-        col_at[b][m] = at < 0 ? kAbsent : at * words;
-        cols_used |= unsigned(at >= 0) << b;
-      }
-      const int64_t row = pixel.n * c.rows.size + c.rows.output(pixel.i);
-      output_at[m] = (row * c.cols.size + c.cols.output(pixel.j)) * c.out + first;
-      pixel.Next();
-    }
-    __m512 sum[MR][NR];
+    const Tile& tile = c.tiles[pixel.j];
+    const Word* x[MR];
+    Floats sum[MR][NR];
 #pragma GCC unroll 32
-    for (int e = 0; e < MR * NR; ++e) sum[e / NR][e % NR] = _mm512_setzero_ps();
-    for (unsigned rows = rows_used; rows; rows &= rows - 1)
-      for (unsigned cols = cols_used; cols; cols &= cols - 1) {
-        const int a = __builtin_ctz(rows), b = __builtin_ctz(cols);
-        const Word* x[MR];
+    for (int e = 0; e < MR * NR; ++e) sum[e / NR][e % NR] = All(0);
+
+    if (tile.step >= 0) {
+      for (int a = 0; a < rows.slots; ++a) {
+        const int at = rows.input(a, pixel.i);
+        for (int r = 0; at >= 0 && r < tile.runs; ++r) {
+          const Word* start = c.x + ((pixel.n * c.height + at) * c.width + tile.run[r].input) * words;
 #pragma GCC unroll 32
-        for (int m = 0; m < MR; ++m) {
-          const int64_t at = row_at[a][m] + col_at[b][m];
-          x[m] = at < 0 ? zeros.data() : c.x + at;
+          for (int m = 0; m < MR; ++m) x[m] = start + m * tile.step * words;
+          Accumulate<kHalf>(sum, x, weights(a, tile.run[r].tap), tile.run[r].length * words);
         }
-        const Lanes* w = &packed[(c.rows.tap(a) * c.kernel_cols + c.cols.tap(b)) * words * NR];
-        int64_t k = 0;
-        do {
-#pragma GCC unroll 32
-          for (int e = 0; e < MR * NR; ++e)
-            sum[e / NR][e % NR] = MultiplyAdd<kHalf>(
-                sum[e / NR][e % NR], _mm512_set1_epi32(x[e / NR][k]), _mm512_load_si512(w + e % NR));
-          w += NR;
-        } while (++k < words);
       }
+    } else {  // at a border, or across the end of a row
+      int64_t row_at[kMaxSlots][MR], col_at[kMaxSlots][MR];
+      unsigned rows_used = 0, cols_used = 0;
+      Pixel each = pixel;
+      for (int m = 0; m < MR; ++m, each.Next()) {
+        for (int a = 0; a < rows.slots; ++a) {
+          const int at = m < count ? rows.input(a, each.i) : -1;
+          row_at[a][m] = at < 0 ? kAbsent : (each.n * c.height + at) * c.width * words;
+          rows_used |= unsigned(at >= 0) << a;
+        }
+        for (int b = 0; b < cols.slots; ++b) {
+          const int at = m < count ? cols.input(b, each.j) : -1;
+          col_at[b][m] = at < 0 ? kAbsent : at * words;
+          cols_used |= unsigned(at >= 0) << b;
+        }
+      }
+      for (; rows_used; rows_used &= rows_used - 1)
+        for (unsigned left = cols_used; left; left &= left - 1) {
+          const int a = __builtin_ctz(rows_used), b = __builtin_ctz(left);
 #pragma GCC unroll 32
-    for (int e = 0; e < MR * NR; ++e) {
-      const int m = e / NR, v = e % NR;
+          for (int m = 0; m < MR; ++m) {
+            const int64_t at = row_at[a][m] + col_at[b][m];
+            x[m] = at < 0 ? zeros.data() : c.x + at;
+          }
+          Accumulate<kHalf>(sum, x, weights(a, cols.tap(b)), words);
+        }
+    }
+
+#pragma GCC unroll 32
+    for (int m = 0; m < MR; ++m) {
       if (m >= count) continue;
-      const __mmask16 mask = First(c.out - first - 16 * v);
-      const int64_t at = output_at[m] + 16 * v;
-      if (c.half_output) _mm256_mask_storeu_epi16((uint16_t*)c.y + at, mask, Narrow(sum[m][v]));
-      else _mm512_mask_storeu_ps((float*)c.y + at, mask, sum[m][v]);
+      const int64_t row = pixel.n * rows.size + rows.output(pixel.i);
+      const int64_t at = (row * cols.size + cols.output(pixel.j)) * c.out + first;
+#pragma GCC unroll 4
+      for (int v = 0; v < NR; ++v) y.Store(at + 16 * v, sum[m][v], masks[v]);
+      pixel.Next();
     }
   }
 }
 
 // x: (n, h, w, in), with `in` made even for bfloat16. kernel: float32 (kh, kw, in, out), or
 // (kh, kw, out, in) if transposed. y: (n, rows.size, cols.size, out).
-ffi::Future Convolve(ffi::ThreadPool pool, ffi::AnyBuffer x, ffi::BufferR4<ffi::F32> kernel,
-                     Table rows, Table cols, ffi::Result<ffi::AnyBuffer> y, bool transposed) {
-  const bool half = x.element_type() == ffi::BF16;
+ffi::Future Convolve(ffi::ThreadPool pool, In x, In kernel, In rows, In cols, Out y,
+                     bool transposed) {
+  const bool half = View(x).half;
   const auto xs = x.dimensions(), ks = kernel.dimensions();
-  const Convolution c{(const Word*)x.untyped_data(), kernel.typed_data(), y->untyped_data(),
-                      Axis(rows), Axis(cols), xs[0], xs[1], xs[2], xs[3] / (half ? 2 : 1),
-                      ks[transposed ? 3 : 2], ks[transposed ? 2 : 3], ks[0], ks[1],
-                      transposed, y->element_type() == ffi::BF16};
-  const int vectors = BlockVectors(c.out);
-  const int64_t blocks = CeilDiv(c.out, 16 * vectors), pixels = c.batch * c.rows.size * c.cols.size;
-  // Each task packs its own copy of the kernel, so it needs enough pixels to repay that.
-  const int64_t parts = std::min(CeilDiv(pixels, 1024), CeilDiv(8 * pool.num_threads(), blocks));
+  const int64_t in = ks[transposed ? 3 : 2], out = ks[transposed ? 2 : 3];
+  const int vectors = BlockVectors(out);
+  const auto c = std::make_shared<Convolution>(Convolution{
+      Data<Word>(x), Data(kernel), View(*y), Axis(rows), Axis(cols), xs[0], xs[1], xs[2],
+      xs[3] / (half ? 2 : 1), in, out, ks[0], ks[1], transposed,
+      FindRegularTiles(Axis(cols), vectors == 4 ? 6 : 10)});
   const auto run =
       vectors == 4   ? (half ? ConvolveBlock<true, 6, 4> : ConvolveBlock<false, 6, 4>)
-      : vectors == 2 ? (half ? ConvolveBlock<true, 8, 2> : ConvolveBlock<false, 8, 2>)
+      : vectors == 2 ? (half ? ConvolveBlock<true, 10, 2> : ConvolveBlock<false, 10, 2>)
                      : (half ? ConvolveBlock<true, 10, 1> : ConvolveBlock<false, 10, 1>);
+  const int64_t blocks = CeilDiv(out, 16 * vectors), pixels = xs[0] * c->rows.size * c->cols.size;
+  // Each task packs its own copy of the kernel, so it needs enough pixels to repay that.
+  const int64_t parts = std::min(CeilDiv(pixels, 1024), CeilDiv(8 * pool.num_threads(), blocks));
   return ForEachTask(pool, blocks * parts, [=](int64_t task) {
     const int64_t part = task / blocks;
-    run(c, task % blocks * 16 * vectors, pixels * part / parts, pixels * (part + 1) / parts);
-  });
-}
-
-struct KernelGradient {
-  const Word* x;
-  const void* dy;
-  Axis rows, cols;
-  int64_t batch, height, width, in, out;
-};
-
-// Adds MR input channels x NR vectors of output channels, summed over `count` pixels, to dw.
-template <bool kHalf, int MR, int NR>
-inline void AddOuterProducts(const Word* const* x, int64_t channel, const Lanes* dy, int count,
-                             Lanes* dw) {
-  __m512 sum[MR][NR];
-#pragma GCC unroll 32
-  for (int e = 0; e < MR * NR; ++e) sum[e / NR][e % NR] = _mm512_load_ps(dw + e);
-  int p = 0;
-  do {
-    const Word* pixel = x[p] + channel;
-#pragma GCC unroll 32
-    for (int e = 0; e < MR * NR; ++e)
-      sum[e / NR][e % NR] = MultiplyAdd<kHalf>(
-          sum[e / NR][e % NR], _mm512_set1_epi32(pixel[e / NR]), _mm512_load_si512(dy + e % NR));
-    dy += NR;
-  } while (++p < count);
-#pragma GCC unroll 32
-  for (int e = 0; e < MR * NR; ++e) _mm512_store_ps(dw + e, sum[e / NR][e % NR]);
-}
-
-// Sums one block of output channels over pixels [begin, end). In bfloat16 the sum runs over
-// pairs of images: word n of x holds images n and n + batch, and dy is paired the same way here.
-template <bool kHalf, int NR>
-void KernelGradientBlock(const KernelGradient& c, int64_t first, int64_t begin, int64_t end,
-                         float* dw) {
-  constexpr int kChunk = 96, kWide = 16 / NR;  // a chunk of dy stays in the L1 cache
-  const int64_t lines = c.rows.slots * c.cols.slots * c.in;
-  const int64_t partner = c.batch * c.rows.size * c.cols.size * c.out;
-  std::vector<Lanes> sums(lines * NR);
-  const std::vector<Word> zeros(c.in);
-  Pixel pixel(begin, c.rows.size, c.cols.size);
-  for (int64_t start = begin; start < end; start += kChunk) {
-    const int count = std::min<int64_t>(kChunk, end - start);
-    Lanes dy[kChunk * NR];
-    int64_t row_at[kMaxSlots][kChunk], col_at[kMaxSlots][kChunk];
-    for (int p = 0; p < count; ++p, pixel.Next()) {
-      for (int v = 0; v < NR; ++v) {
-        const __mmask16 mask = First(c.out - first - 16 * v);
-        const int64_t at = (start + p) * c.out + first + 16 * v;
-        const uint16_t* half = (const uint16_t*)c.dy + at;
-        _mm512_store_si512(dy + p * NR + v,
-                           kHalf ? Pair(_mm256_maskz_loadu_epi16(mask, half),
-                                        _mm256_maskz_loadu_epi16(mask, half + partner))
-                                 : _mm512_maskz_loadu_epi32(mask, (const Word*)c.dy + at));
-      }
-      for (int a = 0; a < c.rows.slots; ++a) {
-        const int at = c.rows.input(a, pixel.i);
-        row_at[a][p] = at < 0 ? kAbsent : (pixel.n * c.height + at) * c.width * c.in;
-      }
-      for (int b = 0; b < c.cols.slots; ++b) {
-        const int at = c.cols.input(b, pixel.j);
-        col_at[b][p] = at < 0 ? kAbsent : at * c.in;
-      }
-    }
-    for (int a = 0; a < c.rows.slots; ++a)
-      for (int b = 0; b < c.cols.slots; ++b) {
-        const Word* x[kChunk];
-        for (int p = 0; p < count; ++p) {
-          const int64_t at = row_at[a][p] + col_at[b][p];
-          x[p] = at < 0 ? zeros.data() : c.x + at;
-        }
-        Lanes* tap = &sums[(a * c.cols.slots + b) * c.in * NR];
-        int64_t k = 0;
-        if (c.in % kWide == 0 || c.in > 16)
-          for (; k + kWide <= c.in; k += kWide)
-            AddOuterProducts<kHalf, kWide, NR>(x, k, dy, count, tap + k * NR);
-        for (; k + 3 <= c.in; k += 3) AddOuterProducts<kHalf, 3, NR>(x, k, dy, count, tap + k * NR);
-        for (; k < c.in; ++k) AddOuterProducts<kHalf, 1, NR>(x, k, dy, count, tap + k * NR);
-      }
-  }
-  const int64_t channels = std::min<int64_t>(16 * NR, c.out - first);
-  for (int64_t line = 0; line < lines; ++line)
-    std::memcpy(dw + line * c.out + first, &sums[line * NR], channels * sizeof(float));
-}
-
-// x: words (n, h, w, in). dy: (n or 2n, rows.size, cols.size, out). The tables are those of the
-// forward pass. dw: (parts, kh, kw, in, out), partial sums for the caller to add.
-ffi::Future ConvolveKernelGradient(ffi::ThreadPool pool, ffi::AnyBuffer x, ffi::AnyBuffer dy,
-                                   Table rows, Table cols, ffi::ResultBuffer<ffi::F32> dw) {
-  const bool half = dy.element_type() == ffi::BF16;
-  const auto xs = x.dimensions();
-  const KernelGradient c{(const Word*)x.untyped_data(), dy.untyped_data(), Axis(rows), Axis(cols),
-                         xs[0], xs[1], xs[2], xs[3], dy.dimensions()[3]};
-  const int vectors = BlockVectors(c.out);
-  const int64_t blocks = CeilDiv(c.out, 16 * vectors), pixels = c.batch * c.rows.size * c.cols.size;
-  const int64_t parts = dw->dimensions()[0], part_size = dw->element_count() / parts;
-  float* result = dw->typed_data();
-  const auto run =
-      vectors == 4   ? (half ? KernelGradientBlock<true, 4> : KernelGradientBlock<false, 4>)
-      : vectors == 2 ? (half ? KernelGradientBlock<true, 2> : KernelGradientBlock<false, 2>)
-                     : (half ? KernelGradientBlock<true, 1> : KernelGradientBlock<false, 1>);
-  return ForEachTask(pool, blocks * parts, [=](int64_t task) {
-    const int64_t part = task / blocks;
-    run(c, task % blocks * 16 * vectors, pixels * part / parts, pixels * (part + 1) / parts,
-        result + part * part_size);
+    run(*c, task % blocks * 16 * vectors, pixels * part / parts, pixels * (part + 1) / parts);
   });
 }
 
 }  // namespace
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxdepth_convolve, Convolve,
-                              ffi::Ffi::Bind()
-                                  .Ctx<ffi::ThreadPool>()
-                                  .Arg<ffi::AnyBuffer>()
-                                  .Arg<ffi::BufferR4<ffi::F32>>()
-                                  .Arg<Table>()
-                                  .Arg<Table>()
-                                  .Ret<ffi::AnyBuffer>()
-                                  .Attr<bool>("transposed"));
-
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxdepth_convolve_kernel_gradient, ConvolveKernelGradient,
-                              ffi::Ffi::Bind()
-                                  .Ctx<ffi::ThreadPool>()
-                                  .Arg<ffi::AnyBuffer>()
-                                  .Arg<ffi::AnyBuffer>()
-                                  .Arg<Table>()
-                                  .Arg<Table>()
-                                  .Ret<ffi::Buffer<ffi::F32>>());
+KERNEL(convolve, Convolve,
+       .Arg<In>().Arg<In>().Arg<In>().Arg<In>().Ret<In>().Attr<bool>("transposed"));

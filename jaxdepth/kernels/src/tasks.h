@@ -1,13 +1,29 @@
-// Runs numbered tasks on XLA's own thread pool.
+// The link to XLA: its buffers, and numbered tasks on its own thread pool.
 #pragma once
 
 #include <algorithm>
 #include <atomic>
 #include <memory>
 
+#include "vectors.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace ffi = xla::ffi;
+
+using In = ffi::AnyBuffer;
+using Out = ffi::Result<ffi::AnyBuffer>;
+
+inline Tensor View(const In& buffer) {
+  return {buffer.untyped_data(), buffer.element_type() == ffi::BF16};
+}
+
+template <class T = float>
+T* Data(const In& buffer) { return static_cast<T*>(buffer.untyped_data()); }
+
+// Exports `function`, whose first parameter is the thread pool, under the name jaxdepth_NAME.
+#define KERNEL(name, function, signature) \
+  XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxdepth_##name, function, \
+                                ffi::Ffi::Bind().Ctx<ffi::ThreadPool>() signature)
 
 // Calls task(0) .. task(count - 1) in any order. The caller may itself be a pool thread, so it
 // works through tasks and returns a future instead of waiting, which could deadlock.

@@ -1,0 +1,85 @@
+// Max pooling and nearest-neighbour doubling of (n, h, w, c) arrays; c is a multiple of 16.
+#include <cmath>
+
+#include "tasks.h"
+
+namespace {
+
+struct Shape {
+  explicit Shape(const In& x)
+      : n(x.dimensions()[0]), h(x.dimensions()[1]), w(x.dimensions()[2]), c(x.dimensions()[3]) {}
+  int64_t At(int64_t image, int64_t i, int64_t j) const { return ((image * h + i) * w + j) * c; }
+  int64_t n, h, w, c;
+};
+
+// Calls body(image, row, column, channel) for every vector, with one task for each row.
+template <class Body>
+ffi::Future EachVector(ffi::ThreadPool pool, Shape s, Body body) {
+  return ForEachTask(pool, s.n * s.h, [=](int64_t task) {
+    const Body local = body;  // a copy that no store can alias
+    for (int64_t j = 0, n = task / s.h, i = task % s.h; j < s.w; ++j)
+      for (int64_t c = 0; c < s.c; c += 16) local(n, i, j, c);
+  });
+}
+
+// 3 x 3, stride 2, padding 1. `winners` gets the first place in its window of each maximum.
+ffi::Future MaxPool(ffi::ThreadPool pool, In input, Out output, Out winners) {
+  const Shape from(input), to(*output);
+  return EachVector(pool, to, [=, x = View(input), y = View(*output), won = Data<uint8_t>(*winners)](
+                                  int64_t n, int64_t i, int64_t j, int64_t c) {
+    Floats best = All(-INFINITY);
+    __m128i place = _mm_set1_epi8(4);
+    for (int a = i == 0; a < 3 && 2 * i + a - 1 < from.h; ++a)
+      for (int b = j == 0; b < 3 && 2 * j + b - 1 < from.w; ++b) {
+        const Floats v = x.Load(from.At(n, 2 * i + a - 1, 2 * j + b - 1) + c);
+        const __mmask16 better = _mm512_cmp_ps_mask(v, best, _CMP_GT_OQ);
+        best = _mm512_mask_mov_ps(best, better, v);
+        place = _mm_mask_set1_epi8(place, better, 3 * a + b);
+      }
+    y.Store(to.At(n, i, j) + c, best);
+    _mm_storeu_si128((__m128i*)(won + to.At(n, i, j) + c), place);
+  });
+}
+
+ffi::Future MaxPoolGradient(ffi::ThreadPool pool, In dy_in, In winners, Out dx_out) {
+  const Shape from(*dx_out), to(dy_in);
+  return EachVector(pool, from, [=, dy = View(dy_in), dx = View(*dx_out), won = Data<uint8_t>(winners)](
+                                    int64_t n, int64_t i, int64_t j, int64_t c) {
+    Floats sum = All(0);
+    for (int64_t p = i / 2; p <= (i + 1) / 2 && p < to.h; ++p)
+      for (int64_t q = j / 2; q <= (j + 1) / 2 && q < to.w; ++q) {
+        const int64_t at = to.At(n, p, q) + c;
+        const __m128i place = _mm_set1_epi8(3 * (i - 2 * p + 1) + j - 2 * q + 1);
+        sum += dy.Load(at, _mm_cmpeq_epi8_mask(_mm_loadu_si128((__m128i*)(won + at)), place));
+      }
+    dx.Store(from.At(n, i, j) + c, sum);
+  });
+}
+
+// y is x doubled, followed by the channels of `skip` if y is wider than x.
+ffi::Future Double(ffi::ThreadPool pool, In input, In skip_in, Out output) {
+  const Shape from(input), beside(skip_in), to(*output);
+  return EachVector(pool, to, [=, x = View(input), skip = View(skip_in), y = View(*output)](
+                                  int64_t n, int64_t i, int64_t j, int64_t c) {
+    y.Store(to.At(n, i, j) + c, c < from.c ? x.Load(from.At(n, i / 2, j / 2) + c)
+                                           : skip.Load(beside.At(n, i, j) + c - from.c));
+  });
+}
+
+// Sums the leading channels of dy over 2 x 2 cells.
+ffi::Future DoubleGradient(ffi::ThreadPool pool, In dy_in, Out dx_out) {
+  const Shape from(*dx_out), to(dy_in);
+  return EachVector(pool, from, [=, dy = View(dy_in), dx = View(*dx_out)](
+                                    int64_t n, int64_t i, int64_t j, int64_t c) {
+    const int64_t top = to.At(n, 2 * i, 2 * j) + c, bottom = top + to.w * to.c;
+    dx.Store(from.At(n, i, j) + c,
+             dy.Load(top) + dy.Load(top + to.c) + dy.Load(bottom) + dy.Load(bottom + to.c));
+  });
+}
+
+}  // namespace
+
+KERNEL(max_pool, MaxPool, .Arg<In>().Ret<In>().Ret<In>());
+KERNEL(max_pool_gradient, MaxPoolGradient, .Arg<In>().Arg<In>().Ret<In>());
+KERNEL(double, Double, .Arg<In>().Arg<In>().Ret<In>());
+KERNEL(double_gradient, DoubleGradient, .Arg<In>().Ret<In>());

@@ -1,0 +1,71 @@
+// Sixteen floats at a time, loaded from and stored as float32 or bfloat16.
+#pragma once
+
+#include <immintrin.h>
+
+#include <algorithm>
+#include <cstdint>
+
+using Floats = __m512;
+using Word = uint32_t;  // one float, or the two bfloat16 values that a lane of vdpbf16ps takes
+struct alignas(64) Lanes { Word word[16]; };
+
+inline Floats All(float value) { return _mm512_set1_ps(value); }
+inline Floats Min(Floats a, Floats b) { return _mm512_min_ps(a, b); }  // b if either is NaN
+inline Floats Max(Floats a, Floats b) { return _mm512_max_ps(a, b); }
+inline Floats Abs(Floats a) { return _mm512_abs_ps(a); }
+inline __mmask16 First(int64_t n) { return (1u << std::clamp<int64_t>(n, 0, 16)) - 1; }
+
+// Rounds to the nearest bfloat16, ties to even.
+inline __m256i Narrow(Floats v) {
+#ifdef __AVX512BF16__
+  return (__m256i)_mm512_cvtneps_pbh(v);
+#else
+  const __v16su bits = (__v16su)v, rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  return _mm512_cvtepi32_epi16((__m512i)(v == v ? rounded : bits >> 16 | 0x40));
+#endif
+}
+
+inline __m512i Pair(__m256i low, __m256i high) {
+  return _mm512_cvtepu16_epi32(low) | _mm512_slli_epi32(_mm512_cvtepu16_epi32(high), 16);
+}
+
+inline Floats Load(const float* at) { return _mm512_loadu_ps(at); }
+inline void Store(float* at, Floats v) { _mm512_storeu_ps(at, v); }
+
+// exp(x) to within two units in the last place, for x <= 0.
+inline Floats Exp(Floats x) {
+  x = Max(All(-87.f), x);
+  const Floats n = _mm512_roundscale_ps(x * 1.44269504f, 0);
+  const Floats r = x - n * 0.693359375f + n * 2.12194440e-4f;
+  Floats series = All(1.f / 720);
+  for (float c : {1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f}) series = series * r + c;
+  return _mm512_scalef_ps(series, n);
+}
+
+// An array of either precision. The branch on it always goes one way, so it costs nothing.
+struct Tensor {
+  Floats Load(int64_t at, __mmask16 mask = 0xffff) const {
+    if (!half) return _mm512_maskz_loadu_ps(mask, (const float*)data + at);
+    const __m256i bits = _mm256_maskz_loadu_epi16(mask, (const uint16_t*)data + at);
+    return (Floats)_mm512_slli_epi32(_mm512_cvtepu16_epi32(bits), 16);
+  }
+  void Store(int64_t at, Floats v, __mmask16 mask = 0xffff) const {
+    if (half) _mm256_mask_storeu_epi16((uint16_t*)data + at, mask, Narrow(v));
+    else _mm512_mask_storeu_ps((float*)data + at, mask, v);
+  }
+  void* data;
+  bool half;
+};
+
+template <bool kHalf>
+inline Floats MultiplyAdd(Floats sum, __m512i a, __m512i b) {
+  if constexpr (!kHalf) return _mm512_fmadd_ps((Floats)a, (Floats)b, sum);
+#ifdef __AVX512BF16__
+  return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
+#else
+  const __v16su x = (__v16su)a, y = (__v16su)b;
+  sum = _mm512_fmadd_ps((Floats)(x & 0xffff0000), (Floats)(y & 0xffff0000), sum);
+  return _mm512_fmadd_ps((Floats)(x << 16), (Floats)(y << 16), sum);
+#endif
+}
