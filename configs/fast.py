@@ -16,6 +16,6 @@ def get_config() -> ConfigDict:
     config.encoder.update(name="dinov2_small", frozen=True)
     with config.unlocked():
         config.decoder = ConfigDict({"name": "light", "width": 96, "horizon": 0.4, "bound": 1.5})
-    config.pose.update(downscale=2, translation_scale=0.03)
-    config.view_synthesis.update(levels=3, pose_only_steps=50)
+    config.pose.update(method="alignment", downscale=2)
+    config.view_synthesis.levels = 3
     return config

@@ -29,6 +29,7 @@ def get_config() -> ConfigDict:
                 "initial_depth": 1 / 5.005,  # a sigmoid output of one half
             },
             "pose": {
+                "method": "network",
                 "weights": "pretrained",
                 "downscale": 1,
                 "rotation_scale": 0.01,

@@ -26,6 +26,7 @@ _RULES: list[tuple[str, Callable[[Any], bool], str]] = [
         lambda v: v in ("step", "cosine", "constant"),
         "step, cosine or constant",
     ),
+    ("pose.method", lambda v: v in ("network", "alignment"), "network or alignment"),
     ("pose.downscale", lambda v: v in (1, 2, 4), "1, 2 or 4"),
     ("view_synthesis.levels", lambda v: 1 <= v <= 5, "between 1 and 5"),
 ]

@@ -11,7 +11,7 @@ from jaxdepth.errors import InputError
 def read_disparities(file: Path, count: int) -> Float[np.ndarray, "n h w"]:
     """Maps an .npy file of inverse depth for `count` frames. A channel axis of one is dropped."""
     try:
-        maps = np.lib.format.open_memmap(file, mode="r")
+        maps: np.ndarray = np.lib.format.open_memmap(file, mode="r")
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {file} as one array saved by numpy.save: {error}") from error
     if maps.ndim == 4 and 1 in (maps.shape[1], maps.shape[3]):

@@ -1,9 +1,9 @@
 """The one evaluator: inverse depth and labels in, the mean of each image's scores out."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,8 @@ Scores = dict[str, float]
 Predict = Callable[[Iterable[UInt8[np.ndarray, "_ _ 3"]]], Iterable[Float[np.ndarray, "h w"]]]
 
 
-class Evaluation(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
     scores: Scores
     blind: Scores  # of the mean prediction, used for every frame: what is left without the image
     count: int

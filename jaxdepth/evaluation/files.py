@@ -28,7 +28,8 @@ def plan_outputs(inputs: Sequence[Path], out: Path) -> dict[Path, str]:
             raise InputError(f"{path} holds no images ({', '.join(sorted(_SUFFIXES))}).")
         files.update({file.resolve(): file for file in found})
     stems: dict[Path, str] = {}
-    taken, reserved = set(), {file.stem.casefold() for file in files.values()}
+    taken: set[str] = set()
+    reserved = {file.stem.casefold() for file in files.values()}
     for file in files.values():
         numbered = (f"{file.stem}_{n}" for n in itertools.count(2))
         stem = file.stem

@@ -20,7 +20,7 @@ def pixel_rays(
 
 
 def back_project(
-    depth: Float[Array, "*b h w"], camera: Float[Array, "*b 3 3"]
+    depth: Float[Array, "*#b h w"], camera: Float[Array, "*#b 3 3"]
 ) -> Float[Array, "*b h w 3"]:
     """The point that each pixel sees, in the camera's frame."""
     x, y = pixel_rays(camera, *depth.shape[-2:])
@@ -28,7 +28,7 @@ def back_project(
 
 
 def project(
-    points: Float[Array, "*b h w 3"], camera: Float[Array, "*b 3 3"]
+    points: Float[Array, "*#b h w 3"], camera: Float[Array, "*#b 3 3"]
 ) -> Float[Array, "*b h w 2"]:
     """The (column, row) at which each point appears."""
     k = camera[..., None, None, :, :].astype(jnp.float32)
@@ -42,3 +42,8 @@ def flip_camera(camera: Float[Array, "*b 3 3"], width: int) -> Float[Array, "*b 
     """The camera of the same image mirrored left to right."""
     camera = jnp.asarray(camera)
     return camera.at[..., 0, 2].set(width - 1 - camera[..., 0, 2]).at[..., 0, 1].multiply(-1)
+
+
+def halve_camera(camera: Float[Array, "*b 3 3"]) -> Float[Array, "*b 3 3"]:
+    """The camera of the same image at half the size."""
+    return jnp.asarray(camera).at[..., :2, 2].add(-0.5).at[..., :2, :].multiply(0.5)

@@ -36,7 +36,7 @@ def invert_transform(a_from_b: Float[Array, "*b 4 4"]) -> Float[Array, "*b 4 4"]
 
 
 def transform_points(
-    points: Float[Array, "*b h w 3"], a_from_b: Float[Array, "*b 4 4"]
+    points: Float[Array, "*#b h w 3"], a_from_b: Float[Array, "*#b 4 4"]
 ) -> Float[Array, "*b h w 3"]:
     """Moves points from frame b to frame a."""
     m = a_from_b[..., None, None, :3, :]

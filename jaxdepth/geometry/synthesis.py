@@ -9,9 +9,9 @@ from jaxdepth.geometry.motion import transform_points
 
 
 def reproject(
-    depth: Float[Array, "*b h w"],
-    camera: Float[Array, "*b 3 3"],
-    source_from_target: Float[Array, "*b 4 4"],
+    depth: Float[Array, "*#b h w"],
+    camera: Float[Array, "*#b 3 3"],
+    source_from_target: Float[Array, "*#b 4 4"],
 ) -> Float[Array, "*b h w 2"]:
     """The (column, row) in the source view of the point that each target pixel sees."""
     return project(transform_points(back_project(depth, camera), source_from_target), camera)
@@ -49,10 +49,10 @@ def sample_bilinear(
 
 
 def warp(
-    source: Real[Array, "*b h w c"],
-    depth: Float[Array, "*b h w"],
-    camera: Float[Array, "*b 3 3"],
-    source_from_target: Float[Array, "*b 4 4"],
+    source: Real[Array, "*#b h w c"],
+    depth: Float[Array, "*#b h w"],
+    camera: Float[Array, "*#b 3 3"],
+    source_from_target: Float[Array, "*#b 4 4"],
 ) -> Float[Array, "*b h w c"]:
     """Synthesises the target view from `source`, the target's depth and the motion between them."""
     return sample_bilinear(source, reproject(depth, camera, source_from_target))

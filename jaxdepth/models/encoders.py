@@ -47,6 +47,8 @@ def build_encoder(name: str, weights: str, rngs: nnx.Rngs, **options: int) -> En
     if weights != "random":
         source = default if weights == "pretrained" else weights
         assign(encoder, encoder.convert(_read_weights(source)), f"'{source}'")
+        if isinstance(encoder, ResNet):
+            encoder.standardise()
     return encoder
 
 

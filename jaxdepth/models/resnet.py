@@ -2,11 +2,13 @@
 
 import re
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
+from jaxdepth.kernels.normalisation import EPSILON
 from jaxdepth.kernels.resampling import max_pool
 from jaxdepth.models.layers import BatchNorm, Conv
 
@@ -33,6 +35,16 @@ class ConvNorm(nnx.Module):
         relu: bool = True,
     ) -> Float[Array, "b oh ow o"]:
         return self.norm(self.conv(x), train, shortcut, relu)
+
+    def standardise(self) -> None:
+        """Scales the kernel to He's initial size, and the normalisation so that outputs stay."""
+        stored = (self.conv.kernel, self.norm.mean, self.norm.variance, self.norm.scale)
+        kernel, mean, variance, scale = (np.asarray(v.get_value()) for v in stored)
+        factor = float(np.sqrt(2 * kernel.shape[-1] / np.sum(kernel**2)))
+        gain = np.sqrt((variance + EPSILON / factor**2) / (variance + EPSILON))
+        values = (factor * kernel, factor * mean, factor**2 * variance, gain * scale)
+        for variable, value in zip(stored, values, strict=True):
+            variable.set_value(jax.device_put(value))
 
 
 class Block(nnx.Module):
@@ -89,6 +101,16 @@ class ResNet(nnx.Module):
                 x = block(x, train)
             features.append(x)
         return features
+
+    def standardise(self) -> None:
+        """Makes a learning rate mean the same for any pretrained weights. Features do not change.
+
+        Batch normalisation hides a kernel's size from the output, but Adam's steps have a fixed
+        size. timm's kernels are up to ten times He's, and would learn that much more slowly.
+        """
+        for _, module in nnx.iter_modules(self):
+            if isinstance(module, ConvNorm):
+                module.standardise()
 
     def convert(self, tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Renames and transposes a timm or torchvision state dictionary."""

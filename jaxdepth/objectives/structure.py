@@ -22,7 +22,12 @@ from jaxdepth.models.graph import GraphNetwork
 from jaxdepth.models.pose import PoseNetwork
 from jaxdepth.models.retinex import IlluminationDecoder, ReflectanceDecoder, TextureEncoder
 from jaxdepth.objectives.augmentation import augment
-from jaxdepth.objectives.view_synthesis import estimate_motion, photometric_term, smoothness_term
+from jaxdepth.objectives.view_synthesis import (
+    estimate_motion,
+    photometric_term,
+    smoothness_term,
+    solve_motion,
+)
 
 
 class Outcome(NamedTuple):
@@ -38,7 +43,9 @@ class StructureModel(nnx.Module):
     def __init__(self, config: ConfigDict, rngs: nnx.Rngs) -> None:
         weights = config.loss
         self.depth = DepthNetwork(config, rngs)
-        self.pose = PoseNetwork(**config.pose.to_dict(), rngs=rngs)
+        pose = config.pose.to_dict()
+        if pose.pop("method") == "network":
+            self.pose = PoseNetwork(**pose, rngs=rngs)
         encoder = self.depth.encoder
         if weights.illumination or weights.reconstruction:
             self.illumination = IlluminationDecoder(encoder, rngs=rngs)
@@ -133,7 +140,10 @@ def objective(
         levels=config.view_synthesis.levels,
         automask=started & config.view_synthesis.automask,
     )
-    motion = run(estimate_motion, model.pose, inputs)
+    if hasattr(model, "pose"):
+        motion = run(estimate_motion, model.pose, inputs)
+    else:
+        motion = solve_motion(frames, inverse_depths[0], camera, config.pose.downscale)
     terms["photometric"] = run(photometric, frames, inverse_depths, camera, motion, noise_keys)
     guide = pictures["illumination"][..., None] if "illumination" in pictures else target
     terms["smoothness"] = smoothness_term(outputs, jax.lax.stop_gradient(guide))

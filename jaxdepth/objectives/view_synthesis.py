@@ -8,6 +8,8 @@ from jaxtyping import Array, Float, UInt8
 
 from jaxdepth import losses
 from jaxdepth.geometry import invert_transform
+from jaxdepth.geometry.alignment import align
+from jaxdepth.geometry.camera import halve_camera
 from jaxdepth.kernels.reprojection import unwarped_errors, warped_errors
 from jaxdepth.kernels.resampling import resize
 from jaxdepth.models.pose import PoseNetwork
@@ -27,8 +29,20 @@ def _halve(
     frames: UInt8[Array, "b n h w 3"], camera: Float[Array, "b 3 3"]
 ) -> tuple[UInt8[Array, "b n h//2 w//2 3"], Float[Array, "b 3 3"]]:
     corners = [frames[:, :, i::2, j::2].astype(jnp.int32) for i in (0, 1) for j in (0, 1)]
-    camera = camera.at[:, :2, 2].add(-0.5).at[:, :2].multiply(0.5)
-    return ((sum(corners, jnp.int32(2))) // 4).astype(jnp.uint8), camera
+    return (sum(corners, jnp.int32(2)) // 4).astype(jnp.uint8), halve_camera(camera)
+
+
+def solve_motion(
+    frames: UInt8[Array, "b 3 h w 3"],
+    inverse_depth: Float[Array, "b _ _"],
+    camera: Float[Array, "b 3 3"],
+    downscale: int,
+) -> Float[Array, "b 2 4 4"]:
+    """What `estimate_motion` learns, found by aligning the frames under the predicted depth."""
+    for _ in range(downscale.bit_length() - 1):
+        frames, camera = _halve(frames, camera)
+    grey = jnp.mean(frames.astype(jnp.float32), axis=-1) / 255
+    return jax.vmap(align)(grey, resize(inverse_depth, *grey.shape[2:]), camera)
 
 
 def photometric_term(

@@ -1,5 +1,6 @@
-"""Orbax checkpoints. Each holds the run's `record`, the depth `model`, and the rest of `training`."""
+"""Orbax checkpoints: the run's `record`, the depth `model`, and the rest of `training`."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -80,7 +81,7 @@ class CheckpointWriter:
 
     def __init__(self, workdir: Path, record: dict[str, Any]) -> None:
         def abs_rel(metrics: dict[str, float]) -> float:
-            return metrics["abs_rel"]
+            return metrics.get("abs_rel", math.inf)
 
         policies = ocp.checkpoint_managers
         best = policies.BestN(
@@ -98,10 +99,14 @@ class CheckpointWriter:
     def save(self, step: int, state: TrainState, frozen: Arrays, abs_rel: float | None) -> None:
         items = {name: ocp.args.StandardSave(tree) for name, tree in _items(state, frozen).items()}
         record = ocp.args.JsonSave({**self._record, "step": step})
-        metrics = None if abs_rel is None else {"abs_rel": abs_rel}
+        metrics = {} if abs_rel is None else {"abs_rel": abs_rel}
         self._manager.save(
             step, args=ocp.args.Composite(record=record, **items), metrics=metrics, force=True
         )
+
+    def best_step(self) -> int | None:
+        """The checkpoint with the least validation AbsRel. Among equals, the newest."""
+        return self._manager.best_step()
 
     def close(self) -> None:
         """Waits for the last save."""

@@ -96,7 +96,10 @@ def train(
             if last or scores or _due(step, config.checkpoint_every):
                 reporter.flush(scores)  # first, so that no checkpoint is ahead of the log
                 checkpoints.save(step, trainer.state, trainer.frozen, scores.get("val_abs_rel"))
+        best = checkpoints.best_step()
     console.print(f"Saved {workdir / 'checkpoints' / str(config.steps)}")
+    if best != config.steps:
+        console.print(f"Best on validation: {workdir / 'checkpoints' / str(best)}")
 
 
 def _due(step: int, every: int) -> bool:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Key, UInt32
 from ml_collections import ConfigDict
 
 from jaxdepth.kernels import choice
@@ -36,6 +36,11 @@ class Constants(NamedTuple):
         )
 
 
+def example_keys(seed: ArrayLike, indices: UInt32[Array, " b"]) -> Key[Array, " b"]:
+    """A random key for each place in the stream of examples, the same on any number of devices."""
+    return jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(seed), indices)
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class TrainStep:
     """A pure function: (state, frozen, batch, constants) -> state, scalars, pictures."""
@@ -49,9 +54,8 @@ class TrainStep:
     ) -> tuple[TrainState, Arrays, Arrays]:
         gradients, (stats, scalars, pictures) = self.gradients(state, frozen, batch, constants)
         settings = self.config.optimizer
-        rate = constants.learning_rate * schedule(
-            state.step, jnp.asarray(constants.steps), settings
-        )
+        factor = schedule(state.step, jnp.asarray(constants.steps), settings)
+        rate = factor * constants.learning_rate
         state = update(state._replace(stats=stats), gradients, rate, settings)
         return state, {**scalars, "learning_rate": rate}, pictures
 
@@ -96,8 +100,7 @@ class TrainStep:
         constants: Constants,
     ) -> tuple[Float[Array, ""], tuple[Arrays, Arrays, Arrays]]:
         model = self.skeleton.build(params | stats | frozen)
-        seed = jax.random.key(constants.seed)
-        keys = jax.vmap(lambda index: jax.random.fold_in(seed, index))(batch["index"])
+        keys = example_keys(constants.seed, batch["index"])
         outcome = self.objective(model, batch, keys, done + 1, self.config)
         terms = {name: jnp.mean(value) for name, value in outcome.terms.items()}
         loss = jnp.sum(jnp.stack([constants.weights[name] * term for name, term in terms.items()]))

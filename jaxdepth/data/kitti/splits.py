@@ -48,7 +48,7 @@ def read_split(root: Path, split: str) -> list[Frame]:
         origin, match = f"{file}, line {number}", _LINE.fullmatch(line.strip().replace("\\", "/"))
         if not match:
             raise InputError(
-                f"{origin}: expected UTF-8 text of the form 'DAY/DRIVE FRAME l|r', not {line[:80]!r}."
+                f"{origin}: expected 'DAY/DRIVE FRAME l|r' in UTF-8, not {line[:80]!r}."
             )
         camera = 2 if match["side"] in "l2" else 3
         frames.append(Frame(match["drive"], int(match["number"]), camera, origin))

@@ -1,0 +1,69 @@
+"""jaxdepth's side of `train_step.py`: the step that `jaxdepth train` runs."""
+
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors.numpy
+
+import jaxdepth
+from jaxdepth.data.pipeline import batches
+from jaxdepth.data.sources import open_dataset
+from jaxdepth.kernels import choice
+from jaxdepth.objectives.augmentation import augment
+from jaxdepth.training.step import example_keys
+from jaxdepth.training.trainer import Trainer
+
+_RANDOM = ("encoder.weights=random", "pose.weights=random", "teacher.weights=random")
+
+
+class Side:
+    """A recipe on one device, with random weights and one rendered batch."""
+
+    def __init__(self, folder: Path, recipe: str, settings: list[str]) -> None:
+        os.environ["XDG_CACHE_HOME"] = str(folder / f"cache-{os.getpid()}")  # a cold compile
+        self.folder, self.devices = folder, jax.devices()[:1]
+        self.config = config = jaxdepth.recipe(recipe, [*_RANDOM, *settings])
+        self.trainer = Trainer(config, self.devices)
+        examples = open_dataset("synthetic").triplets((config.height, config.width))
+        self.batch = next(
+            batches(examples, batch_size=config.batch_size, seed=0, start=0, threads=1)
+        )
+
+    def _write(self, name: str, arrays: dict[str, Any]) -> None:
+        safetensors.numpy.save_file({k: np.array(v) for k, v in arrays.items()}, self.folder / name)
+
+    def share_start(self) -> None:
+        """Writes the weights, and the batch as the step will augment it."""
+        self._write("weights", self.trainer.state.params | self.trainer.state.stats)
+        keys = jax.vmap(jax.random.split)(example_keys(self.config.seed, self.batch["index"]))[:, 0]
+        chances = {f"{name}_chance": value for name, value in self.config.augment.items()}
+        augmented = augment(self.batch["frames"], self.batch["camera"], keys, **chances)
+        self._write("batch", dict(zip(("frames", "jittered", "camera"), augmented, strict=True)))
+
+    def first_step(self) -> dict[str, Any]:
+        started = time.perf_counter()
+        loss = float(self.trainer.advance(self.batch)[0]["loss"])
+        return {"loss": loss, "first_step_seconds": time.perf_counter() - started}
+
+    def share_gradients(self) -> None:
+        """After one step, Adam's first moment is a tenth of the gradient."""
+        self._write("gradients", {k: 10 * np.asarray(v) for k, v in self.trainer.state.mu.items()})
+
+    def steps(self, count: int) -> None:
+        for _ in range(count):
+            self.trainer.advance(self.batch)
+        jax.block_until_ready(self.trainer.state)
+
+    def device_memory(self) -> int:
+        return self.devices[0].memory_stats()["peak_bytes_in_use"]
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "device": choice.describe(self.devices),
+            "best_precision": choice.precision("auto", self.devices),
+            "jax": jax.__version__,
+        }

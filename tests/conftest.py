@@ -1,0 +1,62 @@
+"""Fixtures. Compiling takes most of the time, so tests share one cache and one small run."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from commands import run, train_words
+from fake_kitti import write_kitti
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Compiled code goes to a fresh folder. Downloaded weights stay where the user keeps them."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(home / "huggingface")))
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("JAXDEPTH_DATA"):
+        pytest.skip("JAXDEPTH_DATA is not set")
+    return Path(os.environ["JAXDEPTH_DATA"])
+
+
+@pytest.fixture(scope="session")
+def clean_kitti(tmp_path_factory):
+    return write_kitti(tmp_path_factory.mktemp("data") / "kitti raw")
+
+
+@pytest.fixture
+def kitti(clean_kitti, tmp_path):
+    """A copy that a test may damage."""
+    return shutil.copytree(clean_kitti, tmp_path / "kitti")
+
+
+@pytest.fixture(scope="session")
+def trained(clean_kitti, tmp_path_factory):
+    """The work folder of a finished, unbroken run."""
+    workdir = tmp_path_factory.mktemp("runs") / "a run"
+    finished = run(*train_words(clean_kitti, workdir))
+    assert "WARNING" not in finished.stderr
+    return workdir
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Runs a command in this process, checks its exit status, and returns what it printed."""
+    from jaxdepth.cli.main import main
+
+    monkeypatch.setattr("jaxdepth.runtime.keep_freed_memory", lambda: None)
+
+    def call(*words, status=0):
+        found = main([str(word) for word in words])
+        printed = "".join(capsys.readouterr())
+        assert found == status, printed
+        return printed
+
+    return call

@@ -1,0 +1,122 @@
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import safetensors.numpy
+from commands import RANDOM
+from flax import nnx
+
+import jaxdepth
+from jaxdepth.models.arrays import variables
+from jaxdepth.models.encoders import build_encoder
+from jaxdepth.models.graph import IsomorphismLayer
+from jaxdepth.models.layers import BatchNorm
+from jaxdepth.objectives.structure import StructureModel, objective
+
+
+def abstract_model(config):
+    return nnx.eval_shape(lambda: StructureModel(config, nnx.Rngs(0)))
+
+
+def parameters(module):
+    learned = (v for v in variables(module).values() if isinstance(v, nnx.Param))
+    return sum(math.prod(v.shape) for v in learned)
+
+
+def test_the_baseline_has_monodepth2s_networks_and_no_others():
+    model = abstract_model(jaxdepth.recipe("monodepth2", RANDOM))
+    assert {name.partition(".")[0] for name in variables(model)} == {"depth", "pose"}
+    assert parameters(model.depth.encoder) == 11_176_512
+    assert parameters(model.depth.decoder) == 3_152_724
+
+
+@pytest.mark.parametrize(
+    ("recipe", "settings", "terms"),
+    [
+        ("structure_resnet18", ["encoder.name=resnet50", "dtype=bfloat16"], 6),
+        ("monodepth2", ["loss.distillation=1", "teacher.name=resnet18"], 3),
+        ("fast", ["dtype=float32", "loss.reconstruction=1", "loss.distillation=1"], 6),
+    ],
+)
+def test_every_term_is_one_float32_for_each_example(recipe, settings, terms):
+    config = jaxdepth.recipe(recipe, [*RANDOM, *settings])
+
+    def outcome():
+        batch = {"frames": jnp.zeros((5, 3, 64, 160, 3), jnp.uint8), "camera": jnp.zeros((5, 3, 3))}
+        keys = jax.random.split(jax.random.key(0), 5)
+        return objective(StructureModel(config, nnx.Rngs(0)), batch, keys, jnp.int32(1), config)
+
+    found = jax.eval_shape(outcome)
+    assert [(t.shape, t.dtype) for t in found.terms.values()] == [((5,), jnp.float32)] * terms
+    assert found.pictures["inverse_depth"].dtype == jnp.float32
+
+
+def test_running_statistics_move_a_tenth_of_the_way_to_the_unbiased_ones():
+    x, norm = np.random.default_rng(0).normal(3, 2, (2, 2, 2, 4)).astype(np.float32), BatchNorm(4)
+    norm(jnp.array(x), train=True)
+    norm(jnp.array(5 * x), train=False)
+    np.testing.assert_allclose(norm.mean[...], 0.1 * x.mean((0, 1, 2)), rtol=1e-5)
+    np.testing.assert_allclose(norm.variance[...], 0.9 + 0.1 * x.var((0, 1, 2), ddof=1), rtol=1e-5)
+
+
+def test_a_graph_layer_mixes_each_node_with_its_neighbours():
+    layer = IsomorphismLayer(3, 4, 5, rngs=nnx.Rngs(0))
+    layer.epsilon[...] = 0.5
+    nodes, swap = jnp.arange(6.0).reshape(1, 2, 3), jnp.array([[[0.0, 1], [1, 0]]])
+    expected = layer.second(jax.nn.relu(layer.first(1.5 * nodes + nodes[:, ::-1])))
+    np.testing.assert_allclose(layer(nodes, swap), expected, rtol=1e-6)
+
+
+@pytest.fixture(scope="module")
+def timm_tensors():
+    """Random ResNet-18 weights in timm's layout."""
+    rng, tensors = np.random.default_rng(0), {"fc.bias": np.zeros(1000, np.float32)}
+
+    def unit(conv, norm, *shape):
+        tensors[f"{conv}.weight"] = rng.random(shape, np.float32)
+        for leaf in ("weight", "bias", "running_mean", "running_var"):
+            tensors[f"{norm}.{leaf}"] = rng.random(shape[0], np.float32)
+
+    unit("conv1", "bn1", 64, 3, 7, 7)
+    for stage, width in enumerate((64, 128, 256, 512), start=1):
+        before, at = max(width // 2, 64), f"layer{stage}"
+        for block, n in ((0, 1), (0, 2), (1, 1), (1, 2)):
+            inputs = before if (block, n) == (0, 1) else width
+            unit(f"{at}.{block}.conv{n}", f"{at}.{block}.bn{n}", width, inputs, 3, 3)
+        if stage > 1:
+            unit(f"{at}.0.downsample.0", f"{at}.0.downsample.1", width, before, 1, 1)
+    return tensors
+
+
+def load_folder(folder, tensors, **options):
+    safetensors.numpy.save_file(tensors, folder / "model.safetensors")
+    return build_encoder("resnet18", str(folder), nnx.Rngs(0), **options)
+
+
+def test_weights_load_from_a_folder_and_a_pair_of_frames_shares_the_stem(timm_tensors, tmp_path):
+    kernel = load_folder(tmp_path, timm_tensors, frames=2).stem.conv.kernel[...]
+    stored = np.tile(timm_tensors["conv1.weight"].transpose(2, 3, 1, 0), (2, 1))
+    he_sized = stored * np.sqrt(2 / (7 * 7 * 6) / np.mean(stored**2))
+    np.testing.assert_allclose(kernel, he_sized, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"bn1.bias": None}, "lacks the tensor 'stem.norm.bias'"),
+        ({"head.bias": np.zeros(3, np.float32)}, "extra tensor 'head"),
+        ({"bn1.bias": np.zeros(3, np.float32)}, r"stem.norm.bias.*shape \(3,\)"),
+    ],
+)
+def test_a_wrong_tensor_is_named(timm_tensors, tmp_path, change, message):
+    tensors = {name: t for name, t in (timm_tensors | change).items() if t is not None}
+    with pytest.raises(jaxdepth.InputError, match=message):
+        load_folder(tmp_path, tensors)
+
+
+@pytest.mark.parametrize("name", ["", "no/such/folder"])
+def test_missing_weights_never_become_random_ones(tmp_path, name):
+    with pytest.raises(jaxdepth.InputError, match="weights"):
+        build_encoder("resnet18", str(tmp_path / name), nnx.Rngs(0))

@@ -1,0 +1,37 @@
+import contextlib
+import itertools
+
+import numpy as np
+
+from jaxdepth.data.pipeline import batches
+from jaxdepth.data.samples import Samples
+
+
+def stream(count, *, size=10, batch_size=4, seed=0, start=0, threads=2, reads=None):
+    def read(index):
+        if reads is not None:
+            reads.append(index)
+        return {"which": np.int32(index)}
+
+    options = {"batch_size": batch_size, "seed": seed, "start": start, "threads": threads}
+    with contextlib.closing(batches(Samples(range(size), read), **options)) as source:
+        taken = list(itertools.islice(source, count))
+    return [np.concatenate([batch[key] for batch in taken]).tolist() for key in ("which", "index")]
+
+
+def test_each_epoch_has_every_example_in_a_new_order():
+    which, index = stream(5)
+    assert sorted(which[:10]) == sorted(which[10:]) == list(range(10))
+    assert which[:10] != which[10:]
+    assert index == list(range(20))
+    assert stream(5, seed=1)[0] != which
+
+
+def test_the_order_depends_on_neither_the_start_nor_the_batch_size_nor_the_threads():
+    assert stream(6, batch_size=2, start=8, threads=1) == [part[8:] for part in stream(5)]
+
+
+def test_reading_ahead_is_bounded_however_large_the_data():
+    reads = []
+    stream(3, size=1_000_000, reads=reads)
+    assert 12 <= len(reads) <= 24

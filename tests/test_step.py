@@ -1,0 +1,130 @@
+"""The pure train step."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from commands import SMALL
+from flax import nnx
+from ml_collections import ConfigDict
+
+import jaxdepth
+from jaxdepth.data.pipeline import batches
+from jaxdepth.data.sources import open_dataset
+from jaxdepth.models.arrays import Skeleton
+from jaxdepth.models.layers import Linear
+from jaxdepth.objectives.structure import Outcome
+from jaxdepth.training.optimizer import schedule
+from jaxdepth.training.state import initial_state
+from jaxdepth.training.step import Constants, TrainStep
+from jaxdepth.training.trainer import Trainer
+
+
+def start(recipe, *settings):
+    config = jaxdepth.recipe(recipe, [*SMALL, *settings])
+    examples = open_dataset("synthetic").triplets((config.height, config.width))
+    stream = batches(examples, batch_size=config.batch_size, seed=0, start=0, threads=1)
+    return Trainer(config, jax.devices("cpu")[:1]), next(stream)
+
+
+def line_fit(*settings):
+    """The step on a problem that compiles at once."""
+
+    def objective(model, batch, keys, step, config):
+        noise = jax.vmap(jax.random.normal)(keys)
+        return Outcome({"photometric": (model(batch["x"]).sum(1) - noise) ** 2}, {"x": batch["x"]})
+
+    config, model = jaxdepth.recipe("monodepth2", settings), Linear(3, 2, rngs=nnx.Rngs(0))
+    batch = {"x": jnp.arange(18.0).reshape(6, 3), "index": jnp.arange(6, dtype=jnp.uint32)}
+    step = TrainStep(Skeleton.of(model), objective, config)
+    return step, initial_state(model, ())[0], ({}, batch, Constants.of(config))
+
+
+def test_updates_are_optaxs_adamw_with_clipping():
+    settings = ("learning_rate=0.1", "optimizer.weight_decay=0.3", "optimizer.clip_norm=2")
+    step, state, rest = line_fit(*settings)
+    adamw = optax.adamw(0.1, weight_decay=0.3, mask={"kernel": True, "bias": False})
+    reference = optax.chain(optax.clip_by_global_norm(2), adamw)
+    params, memory = state.params, reference.init(state.params)
+    for _ in range(4):
+        changes, memory = reference.update(step.gradients(state, *rest)[0], memory, params)
+        params, state = optax.apply_updates(params, changes), step(state, *rest)[0]
+    for name, expected in params.items():
+        np.testing.assert_allclose(state.params[name], expected, atol=1e-5)
+
+
+def test_accumulation_gives_the_whole_batchs_loss_and_gradient():
+    results = []
+    for parts in (1, 3):
+        step, state, rest = line_fit(f"accumulate={parts}")
+        gradients, (_, scalars, _) = step.gradients(state, *rest)
+        results.append(np.append(gradients["kernel"], scalars["loss"]))
+    np.testing.assert_allclose(*results, rtol=1e-5)
+
+
+@pytest.mark.parametrize("steps", [100, 1000])
+def test_schedules_follow_steps(steps):
+    def factors(name, warmup, shares):
+        done = jnp.array([round(share * steps) for share in shares])
+        return schedule(done, jnp.int32(steps), ConfigDict({"schedule": name, "warmup": warmup}))
+
+    np.testing.assert_allclose(factors("step", 0, [0, 0.74, 0.75]), [1, 1, 0.1])
+    np.testing.assert_allclose(factors("cosine", 0, [0, 0.5, 1]), [1, 0.5, 0], atol=1e-6)
+    np.testing.assert_allclose(factors("constant", 0.5, [0, 0.25, 0.5]), [0, 0.5, 1], atol=0.021)
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.parametrize("recipe", ["structure_resnet18", "fast"])
+def test_the_step_lowers_for_accelerators(recipe, platform):
+    trainer, batch = start(recipe, "dtype=bfloat16")
+    arguments = (trainer.state, trainer.frozen, batch, trainer.constants)
+    traced = jax.jit(trainer.pure_step.__call__, donate_argnums=0).trace(*arguments)
+    text = traced.lower(lowering_platforms=(platform,)).as_text()
+    assert re.search(r"stablehlo.convolution.*xbf16>", text)
+    assert not re.search(r"callback|infeed|outfeed|stablehlo.send|@jaxdepth_|f64>", text)
+    assert text.count("tf.aliasing_output") == len(jax.tree.leaves(trainer.state))
+    assert len(text) < 5e6  # frozen weights are arguments, not constants
+
+
+def test_remat_saves_memory_and_changes_no_result():
+    outcomes = []
+    for remat in (False, True):
+        trainer, batch = start("monodepth2", f"remat={remat}", "height=128", "width=384")
+        arguments = (trainer.state, trainer.frozen, batch, trainer.constants)
+        compiled = trainer.jitted_step.lower(*arguments).compile()
+        outcomes.append((compiled.memory_analysis().temp_size_in_bytes, compiled(*arguments)[0]))
+    (memory, state), (less_memory, same_state) = outcomes
+    assert less_memory < 0.85 * memory
+    for part, same in ((state.mu, same_state.mu), (state.stats, same_state.stats)):
+        assert optax.tree.norm(optax.tree.sub(part, same)) < 1e-3 * optax.tree.norm(part)
+
+
+def test_fast_starts_with_the_pose_and_survives_flat_still_frames_without_the_host():
+    trainer, batch = start("fast", "view_synthesis.pose_only_steps=1", "dtype=bfloat16")
+    assert not any(name.startswith("depth.encoder") for name in trainer.state.params)
+
+    def moving():
+        return {k.partition(".")[0] for k, mu in trainer.state.mu.items() if np.asarray(mu).any()}
+
+    donated = trainer.state.params["pose.head.bias"]
+    trainer.advance(batch)
+    assert moving() == {"pose"} and donated.is_deleted()
+    trainer.advance(batch)
+    assert moving() == {"pose", "depth"}
+    with jax.transfer_guard("disallow"):
+        for level in (0, 128, 255):
+            trainer.advance(batch | {"frames": np.full_like(batch["frames"], level)})
+    assert all(np.isfinite(array).all() for array in jax.tree.leaves(trainer.state))
+    assert trainer.jitted_step._cache_size() == 1
+
+
+def test_term_gradients_are_each_terms_own_pull_on_the_encoder():
+    trainer, batch = start("monodepth2", "loss.smoothness=0")
+    norms = trainer.term_gradients(batch)
+    trainer.advance(batch)  # Adam's first moment is now a tenth of the gradient
+    shared = [mu for name, mu in trainer.state.mu.items() if name.startswith("depth.encoder.")]
+    expected = {"gradient_photometric": 10 * float(optax.tree.norm(shared))}
+    assert {name: float(norm) for name, norm in norms.items()} == pytest.approx(expected, rel=1e-3)
