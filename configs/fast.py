@@ -7,7 +7,7 @@ import jaxdepth
 
 def get_config() -> ConfigDict:
     config = jaxdepth.recipe("monodepth2")
-    config.steps = 400
+    config.steps = 200
     config.batch_size = 4
     config.height, config.width = 96, 320
     config.learning_rate = 5e-4

@@ -102,18 +102,24 @@ def test_remat_saves_memory_and_changes_no_result():
         assert optax.tree.norm(optax.tree.sub(part, same)) < 1e-3 * optax.tree.norm(part)
 
 
-def test_fast_starts_with_the_pose_and_survives_flat_still_frames_without_the_host():
-    trainer, batch = start("fast", "view_synthesis.pose_only_steps=1", "dtype=bfloat16")
-    assert not any(name.startswith("depth.encoder") for name in trainer.state.params)
+def moving(trainer):
+    return {k.partition(".")[0] for k, mu in trainer.state.mu.items() if np.asarray(mu).any()}
 
-    def moving():
-        return {k.partition(".")[0] for k, mu in trainer.state.mu.items() if np.asarray(mu).any()}
 
+def test_the_pose_network_trains_alone_at_first():
+    trainer, batch = start("fast", "pose.method=network", "view_synthesis.pose_only_steps=1")
     donated = trainer.state.params["pose.head.bias"]
     trainer.advance(batch)
-    assert moving() == {"pose"} and donated.is_deleted()
+    assert moving(trainer) == {"pose"} and donated.is_deleted()
     trainer.advance(batch)
-    assert moving() == {"pose", "depth"}
+    assert moving(trainer) == {"pose", "depth"}
+
+
+def test_fast_trains_only_its_decoder_and_survives_flat_still_frames_without_the_host():
+    trainer, batch = start("fast", "dtype=bfloat16")
+    assert all(name.startswith("depth.decoder.") for name in trainer.state.params)
+    trainer.advance(batch)
+    assert moving(trainer) == {"depth"}
     with jax.transfer_guard("disallow"):
         for level in (0, 128, 255):
             trainer.advance(batch | {"frames": np.full_like(batch["frames"], level)})

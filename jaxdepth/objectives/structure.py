@@ -124,7 +124,7 @@ def objective(
 
     def run(part: Callable[..., Any], *arguments: Any) -> Any:
         """With `remat`, the backward pass recomputes each part and holds only one at a time."""
-        return (nnx.remat(part) if config.remat else part)(*arguments)
+        return (nnx.remat(lambda *xs: part(*xs)) if config.remat else part)(*arguments)
 
     learns = not config.encoder.frozen
     features = run(lambda encoder, x: encoder(x, learns), model.depth.encoder, inputs[:, 1])
