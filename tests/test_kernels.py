@@ -13,6 +13,7 @@ from jaxdepth.kernels.convolution import convolve, dense
 from jaxdepth.kernels.normalisation import batch_norm, biased_elu
 from jaxdepth.kernels.reprojection import unwarped_errors, warped_errors
 from jaxdepth.kernels.resampling import double, max_pool
+from jaxdepth.kernels.transformer import attention, biased_gelu
 
 pytestmark = pytest.mark.skipif(native.compiler() is None, reason="needs AVX-512 and a compiler")
 precisions = pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
@@ -89,6 +90,18 @@ def test_batch_norm(relu, shortcut, dtype):
 @precisions
 def test_biased_elu(dtype):
     assert_same_as_plain(biased_elu, (4 * normal(2, 3, 5, 48)).astype(dtype), normal(48))
+
+
+@precisions
+def test_biased_gelu(dtype):
+    assert_same_as_plain(biased_gelu, (5 * normal(2, 35, 48)).astype(dtype), normal(48))
+
+
+@precisions
+@pytest.mark.parametrize("tokens", [1, 25, 64, 131])
+def test_attention(tokens, dtype):
+    qkv = normal(2, tokens, 3 * 128, dtype=dtype)
+    assert_same_as_plain(attention, qkv, tolerance=2e-2 if dtype == jnp.bfloat16 else None)
 
 
 @precisions

@@ -89,15 +89,22 @@ def test_the_step_lowers_for_accelerators(recipe, platform):
     assert len(text) < 5e6  # frozen weights are arguments, not constants
 
 
-def test_remat_saves_memory_and_changes_no_result():
-    outcomes = []
-    for remat in (False, True):
-        trainer, batch = start("monodepth2", f"remat={remat}", "height=128", "width=384")
-        arguments = (trainer.state, trainer.frozen, batch, trainer.constants)
-        compiled = trainer.jitted_step.lower(*arguments).compile()
-        outcomes.append((compiled.memory_analysis().temp_size_in_bytes, compiled(*arguments)[0]))
-    (memory, state), (less_memory, same_state) = outcomes
-    assert less_memory < 0.85 * memory
+def test_remat_keeps_less_for_the_backward_pass_and_changes_no_result():
+    def bytes_kept(trainer, batch):
+        state = trainer.state
+
+        def loss(params):
+            rest = (state.stats, trainer.frozen, batch, state.step, trainer.constants)
+            return trainer.pure_step._loss(params, *rest)[0]
+
+        kept = jax.eval_shape(lambda params: jax.vjp(loss, params)[1], state.params)
+        return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(kept) if x.shape[:1] == (2,))
+
+    runs = [start("monodepth2", f"remat={on}", "pose.method=alignment") for on in (False, True)]
+    assert bytes_kept(*runs[1]) < 0.2 * bytes_kept(*runs[0])
+    for trainer, batch in runs:
+        trainer.advance(batch)
+    state, same_state = (trainer.state for trainer, _ in runs)
     for part, same in ((state.mu, same_state.mu), (state.stats, same_state.stats)):
         assert optax.tree.norm(optax.tree.sub(part, same)) < 1e-3 * optax.tree.norm(part)
 

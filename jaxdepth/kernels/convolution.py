@@ -113,7 +113,6 @@ def dense(x: Float[Array, "*b i"], kernel: Float[Array, "i o"]) -> Float[Array, 
     """A matrix product in the precision of `x`."""
     if not choice.native():
         return jnp.matmul(x, kernel.astype(x.dtype))
-    rows = x.reshape(
-        2 - x[..., 0].size % 2, 1, -1, x.shape[-1]
-    )  # the gradient takes images in pairs
+    images = 2 - x[..., 0].size % 2  # the gradient kernel takes images in pairs
+    rows = x.reshape(images, 1, -1, x.shape[-1])
     return convolve(rows, kernel[None, None]).reshape(*x.shape[:-1], -1)

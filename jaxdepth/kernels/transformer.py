@@ -1,8 +1,15 @@
 """The parts of a transformer block between its matrix products."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
+
+from jaxdepth.kernels import choice, native
+
+HEAD = 64  # channels in an attention head; kHead in transformer.cc
 
 
 def layer_norm(
@@ -15,17 +22,42 @@ def layer_norm(
     return (wide * scale + bias).astype(x.dtype)
 
 
-def gelu(x: Float[Array, "*b"]) -> Float[Array, "*b"]:
-    """The exact GELU, through erf: `jax.nn.gelu` takes erfc, which is slower on a CPU."""
-    wide = x.astype(jnp.float32)
+def biased_gelu(x: Float[Array, "*b c"], bias: Float[Array, " c"]) -> Float[Array, "*b c"]:
+    """The exact GELU of x + bias."""
+    if choice.native(x.shape[-1]):
+        return _forward_kernel("biased_gelu", _biased_gelu, x, bias)
+    return _biased_gelu(x, bias)
+
+
+def attention(qkv: Float[Array, "b n c3"]) -> Float[Array, "b n c3//3"]:
+    """Self-attention, for channels ordered by (query/key/value, head, channel in the head)."""
+    return _forward_kernel("attention", _attention, qkv) if choice.native() else _attention(qkv)
+
+
+def _biased_gelu(x: Float[Array, "*b c"], bias: Float[Array, " c"]) -> Float[Array, "*b c"]:
+    wide = x.astype(jnp.float32) + bias
+    # `jax.nn.gelu` takes erfc, which is slower on a CPU.
     return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
 
 
-def attention(qkv: Float[Array, "b n c3"], head: int) -> Float[Array, "b n c3//3"]:
-    """Self-attention, for channels ordered by (query/key/value, head, channel in the head)."""
+def _attention(qkv: Float[Array, "b n c3"]) -> Float[Array, "b n c3//3"]:
     b, n, _ = qkv.shape
-    query, key, value = qkv.reshape(b, n, 3, -1, head).transpose(2, 0, 3, 1, 4)
+    query, key, value = qkv.reshape(b, n, 3, -1, HEAD).transpose(2, 0, 3, 1, 4)
     logits = jnp.einsum("bhic,bhjc->bhij", query, key, preferred_element_type=jnp.float32)
-    weights = jax.nn.softmax(logits * head**-0.5, axis=-1).astype(qkv.dtype)
+    weights = jax.nn.softmax(logits * HEAD**-0.5, axis=-1).astype(qkv.dtype)
     mixed = jnp.einsum("bhij,bhjc->bhic", weights, value, preferred_element_type=jnp.float32)
     return mixed.astype(qkv.dtype).swapaxes(1, 2).reshape(b, n, -1)
+
+
+def _forward_kernel(name: str, plain: Callable[..., Array], *arguments: Array) -> Array:
+    """Calls a kernel. Transformers are mostly frozen, so the gradient is the plain formula's."""
+
+    @jax.custom_vjp
+    def fast(*arguments: Array) -> Array:
+        return native.call(name, jax.eval_shape(plain, *arguments), *arguments)
+
+    def backward(arguments: tuple[Array, ...], dy: Array) -> Any:
+        return jax.vjp(plain, *arguments)[1](dy)
+
+    fast.defvjp(lambda *arguments: (fast(*arguments), arguments), backward)
+    return fast(*arguments)

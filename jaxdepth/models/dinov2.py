@@ -8,10 +8,10 @@ from jaxtyping import Array, Float
 
 from jaxdepth.errors import InputError
 from jaxdepth.kernels.convolution import dense
-from jaxdepth.kernels.transformer import attention, gelu, layer_norm
+from jaxdepth.kernels.transformer import attention, biased_gelu, layer_norm
 from jaxdepth.models.layers import filled, uniform
 
-PATCH, CELL, GRID, HEAD = 14, 16, 37, 64
+PATCH, CELL, GRID = 14, 16, 37
 _MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 _DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
 
@@ -32,9 +32,10 @@ def _block(x: Float[Array, "b n c"], w: dict[str, Array]) -> Float[Array, "b n c
     def linear(y: Array, name: str) -> Array:
         return (dense(y, w[f"{name}_kernel"]) + w[f"{name}_bias"]).astype(y.dtype)
 
-    y = attention(linear(layer_norm(x, w["norm1_scale"], w["norm1_bias"]), "qkv"), HEAD)
+    y = attention(linear(layer_norm(x, w["norm1_scale"], w["norm1_bias"]), "qkv"))
     x = (x + linear(y, "out") * w["gain1"]).astype(x.dtype)
-    y = gelu(linear(layer_norm(x, w["norm2_scale"], w["norm2_bias"]), "fc1"))
+    y = dense(layer_norm(x, w["norm2_scale"], w["norm2_bias"]), w["fc1_kernel"])
+    y = biased_gelu(y, w["fc1_bias"])
     return (x + linear(y, "fc2") * w["gain2"]).astype(x.dtype)
 
 

@@ -134,7 +134,7 @@ def objective(
     outputs = [jnp.where(started, output, jax.lax.stop_gradient(output)) for output in outputs]
     inverse_depths = [model.depth.decoder.inverse_depth(output) for output in outputs]
 
-    terms, pictures = _retinex(model, features, jittered[:, 1], outputs[0])
+    terms, pictures = _retinex(model, features, inputs[:, 1].astype(jnp.float32), outputs[0])
     photometric = functools.partial(
         photometric_term,
         levels=config.view_synthesis.levels,

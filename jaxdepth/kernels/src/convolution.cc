@@ -83,19 +83,6 @@ void PackKernel(const Convolution& c, int64_t first, Lanes* packed) {
   }
 }
 
-template <bool kHalf, int MR, int NR>
-[[gnu::always_inline]] inline void Accumulate(Floats (&sum)[MR][NR], const Word* const (&x)[MR],
-                                              const Lanes* w, int64_t words) {
-  int64_t k = 0;
-  do {
-#pragma GCC unroll 32
-    for (int e = 0; e < MR * NR; ++e)
-      sum[e / NR][e % NR] = MultiplyAdd<kHalf>(
-          sum[e / NR][e % NR], _mm512_set1_epi32(x[e / NR][k]), _mm512_load_si512(w + e % NR));
-    w += NR;
-  } while (++k < words);
-}
-
 // Computes one block of channels for pixels [begin, end), MR pixels at a time, in registers.
 template <bool kHalf, int MR, int NR>
 void ConvolveBlock(const Convolution& c, int64_t first, int64_t begin, int64_t end) {
@@ -124,7 +111,8 @@ void ConvolveBlock(const Convolution& c, int64_t first, int64_t begin, int64_t e
       for (int a = 0; a < rows.slots; ++a) {
         const int at = rows.input(a, pixel.i);
         for (int r = 0; at >= 0 && r < tile.runs; ++r) {
-          const Word* start = c.x + ((pixel.n * c.height + at) * c.width + tile.run[r].input) * words;
+          const int64_t row = pixel.n * c.height + at;
+          const Word* start = c.x + (row * c.width + tile.run[r].input) * words;
 #pragma GCC unroll 32
           for (int m = 0; m < MR; ++m) x[m] = start + m * tile.step * words;
           Accumulate<kHalf>(sum, x, weights(a, tile.run[r].tap), tile.run[r].length * words);

@@ -12,7 +12,8 @@
 // a kernel tap, then the input position that it reads for each output position, or -1 for none.
 struct Axis {
   explicit Axis(const In& table)
-      : data(Data<int32_t>(table)), slots(table.dimensions()[0] - 1), size(table.dimensions()[1] - 1) {}
+      : data(Data<int32_t>(table)), slots(table.dimensions()[0] - 1),
+        size(table.dimensions()[1] - 1) {}
   int output(int i) const { return data[1 + i]; }
   int tap(int slot) const { return data[(slot + 1) * (size + 1)]; }
   int input(int slot, int i) const { return data[(slot + 1) * (size + 1) + 1 + i]; }

@@ -98,7 +98,8 @@ std::vector<Lanes> SumBlock(const KernelGradient& c, int64_t first, int64_t begi
                            LoadWords<kHalf>(c.dy, c.images, image_size, pixel.n, at + 16 * v,
                                             First(c.out - first - 16 * v)));
       for (int a = 0; a < c.rows.slots; ++a)
-        row_at[a][p] = p && pixel.j ? row_at[a][p - 1] : cache.Row(pixel.n, c.rows.input(a, pixel.i));
+        row_at[a][p] =
+            p && pixel.j ? row_at[a][p - 1] : cache.Row(pixel.n, c.rows.input(a, pixel.i));
       for (int b = 0; b < c.cols.slots; ++b) col_at[b][p] = c.cols.input(b, pixel.j) * cache.pitch;
     }
     for (int a = 0; a < c.rows.slots; ++a)

@@ -14,7 +14,8 @@ constexpr float kC1 = 1e-4f, kC2 = 9e-4f, kSsim = 0.85f / 3, kL1 = 0.15f / 3, kN
 const Floats kColumns = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
 
 inline Floats Channel(__m512i pixels, int c) {
-  return _mm512_cvtepi32_ps(_mm512_srli_epi32(pixels, 8 * c) & _mm512_set1_epi32(255)) * (1.f / 255);
+  return _mm512_cvtepi32_ps(_mm512_srli_epi32(pixels, 8 * c) & _mm512_set1_epi32(255)) *
+         (1.f / 255);
 }
 
 // The factors of SSIM = (a1 a2) / (b1 b2) for 16 windows, and their means.
@@ -43,8 +44,12 @@ class Band {
   enum Plane { kTarget = 0, kWarped = 3, kAlongX = 6, kAlongY = 9, kFactor = 12, kPlanes = 21 };
 
   Band(const In& frames, const In& inverse_depth, const In& projection)
-      : h(frames.dimensions()[2]), w(frames.dimensions()[3]), pitch(CeilDiv(w, 16) * 16 + 16),
-        frames_(Data<Word>(frames)), inverse_depth_(Data(inverse_depth)), matrix_(Data(projection)) {}
+      : h(frames.dimensions()[2]),
+        w(frames.dimensions()[3]),
+        pitch(CeilDiv(w, 16) * 16 + 16),
+        frames_(Data<Word>(frames)),
+        inverse_depth_(Data(inverse_depth)),
+        matrix_(Data(projection)) {}
 
   void Start(int64_t task, int planes, int margin) {
     n = task / CeilDiv(h, kBand), top = task % CeilDiv(h, kBand) * kBand;
@@ -60,12 +65,15 @@ class Band {
 
   Point Project(int source, int i, int j) const {
     const float* m = Matrix(source);
-    const Floats d = _mm512_mask_loadu_ps(All(1), First(w - j), inverse_depth_ + (n * h + i) * w + j);
+    const Floats d =
+        _mm512_mask_loadu_ps(All(1), First(w - j), inverse_depth_ + (n * h + i) * w + j);
     const auto line = [&](int r) {
-      return m[4 * r] * (kColumns + float(j)) + (m[4 * r + 1] * i + m[4 * r + 2]) + m[4 * r + 3] * d;
+      return m[4 * r] * (kColumns + float(j)) + (m[4 * r + 1] * i + m[4 * r + 2]) +
+             m[4 * r + 3] * d;
     };
     const Floats z = line(2), inverse_z = 1.f / Max(kNearest * d, z);
-    return {d, line(0) * inverse_z, line(1) * inverse_z, inverse_z, z > kNearest * d ? All(1) : All(0)};
+    return {d, line(0) * inverse_z, line(1) * inverse_z, inverse_z,
+            z > kNearest * d ? All(1) : All(0)};
   }
 
   // Fills kWarped; with kSlopes also its derivatives for the position in the source.
@@ -75,11 +83,13 @@ class Band {
       const Point p = Project(source, row, j);
       const Floats last_x = All(w - 1), last_y = All(h - 1);
       const Floats x = Min(Max(p.x, All(0)), last_x), y = Min(Max(p.y, All(0)), last_y);  // no NaN
-      const Floats left = Min(_mm512_floor_ps(x), last_x - 1.f), up = Min(_mm512_floor_ps(y), last_y - 1.f);
+      const Floats left = Min(_mm512_floor_ps(x), last_x - 1.f),
+                   up = Min(_mm512_floor_ps(y), last_y - 1.f);
       // Adding 0 * p keeps a NaN position visible in the loss.
       const Floats across = x - left + 0.f * p.x, down = y - up + 0.f * p.y;
-      const __m512i at = _mm512_add_epi32(
-          _mm512_mullo_epi32(_mm512_cvttps_epi32(up), _mm512_set1_epi32(w)), _mm512_cvttps_epi32(left));
+      const __m512i at =
+          _mm512_add_epi32(_mm512_mullo_epi32(_mm512_cvttps_epi32(up), _mm512_set1_epi32(w)),
+                           _mm512_cvttps_epi32(left));
       __m512i corner[4];
       for (int e = 0; e < 4; ++e)
         corner[e] = _mm512_i32gather_epi32(at, Frame(2 * source) + e / 2 * w + e % 2, 4);
@@ -98,7 +108,9 @@ class Band {
   Windows Compare(int c, int i, int j) {
     return Windows(Row(kWarped + c, i) + j, Row(kTarget + c, i) + j, pitch);
   }
-  float* Row(int plane, int i) { return &scratch_[16 + (plane * (kBand + 4) + i - top + 2) * pitch]; }
+  float* Row(int plane, int i) {
+    return &scratch_[16 + (plane * (kBand + 4) + i - top + 2) * pitch];
+  }
   const float* Matrix(int source) const { return matrix_ + (n * 2 + source) * 12; }
   int64_t ErrorAt(int source, int i, int j) const { return ((n * 2 + source) * h + i) * w + j; }
 
@@ -127,7 +139,8 @@ class Band {
 };
 
 // errors: (n, 2, h, w).
-ffi::Future Reproject(ffi::ThreadPool pool, In frames, In inverse_depth, In projection, Out errors) {
+ffi::Future Reproject(ffi::ThreadPool pool, In frames, In inverse_depth, In projection,
+                      Out errors) {
   const Band blank(frames, inverse_depth, projection);
   const int64_t tasks = frames.dimensions()[0] * CeilDiv(blank.h, kBand);
   return ForEachTask(pool, tasks, [=, out = View(*errors)](int64_t task) {
@@ -175,7 +188,9 @@ inline Floats PixelGradient(Band& band, int c, int i, int j, Floats d_error) {
   const float above = i == 1 ? 2 : 1, below = i == band.h - 2 ? 2 : 1;
   const auto box = [&](int f) {
     const float* at = band.Row(Band::kFactor + 3 * c + f, i) + j;
-    const auto line = [&](const float* p) { return left * Load(p - 1) + Load(p) + right * Load(p + 1); };
+    const auto line = [&](const float* p) {
+      return left * Load(p - 1) + Load(p) + right * Load(p + 1);
+    };
     return above * line(at - band.pitch) + line(at) + below * line(at + band.pitch);
   };
   const Floats x = Load(band.Row(Band::kWarped + c, i) + j), y = Load(band.Row(c, i) + j);

@@ -25,35 +25,38 @@ ffi::Future EachVector(ffi::ThreadPool pool, Shape s, Body body) {
 // 3 x 3, stride 2, padding 1. `winners` gets the first place in its window of each maximum.
 ffi::Future MaxPool(ffi::ThreadPool pool, In input, Out output, Out winners) {
   const Shape from(input), to(*output);
-  return EachVector(pool, to, [=, x = View(input), y = View(*output), won = Data<uint8_t>(*winners)](
-                                  int64_t n, int64_t i, int64_t j, int64_t c) {
-    Floats best = All(-INFINITY);
-    __m128i place = _mm_set1_epi8(4);
-    for (int a = i == 0; a < 3 && 2 * i + a - 1 < from.h; ++a)
-      for (int b = j == 0; b < 3 && 2 * j + b - 1 < from.w; ++b) {
-        const Floats v = x.Load(from.At(n, 2 * i + a - 1, 2 * j + b - 1) + c);
-        const __mmask16 better = _mm512_cmp_ps_mask(v, best, _CMP_GT_OQ);
-        best = _mm512_mask_mov_ps(best, better, v);
-        place = _mm_mask_set1_epi8(place, better, 3 * a + b);
-      }
-    y.Store(to.At(n, i, j) + c, best);
-    _mm_storeu_si128((__m128i*)(won + to.At(n, i, j) + c), place);
-  });
+  return EachVector(pool, to,
+                    [=, x = View(input), y = View(*output), won = Data<uint8_t>(*winners)](
+                        int64_t n, int64_t i, int64_t j, int64_t c) {
+                      Floats best = All(-INFINITY);
+                      __m128i place = _mm_set1_epi8(4);
+                      for (int a = i == 0; a < 3 && 2 * i + a - 1 < from.h; ++a)
+                        for (int b = j == 0; b < 3 && 2 * j + b - 1 < from.w; ++b) {
+                          const Floats v = x.Load(from.At(n, 2 * i + a - 1, 2 * j + b - 1) + c);
+                          const __mmask16 better = _mm512_cmp_ps_mask(v, best, _CMP_GT_OQ);
+                          best = _mm512_mask_mov_ps(best, better, v);
+                          place = _mm_mask_set1_epi8(place, better, 3 * a + b);
+                        }
+                      y.Store(to.At(n, i, j) + c, best);
+                      _mm_storeu_si128((__m128i*)(won + to.At(n, i, j) + c), place);
+                    });
 }
 
 ffi::Future MaxPoolGradient(ffi::ThreadPool pool, In dy_in, In winners, Out dx_out) {
   const Shape from(*dx_out), to(dy_in);
-  return EachVector(pool, from, [=, dy = View(dy_in), dx = View(*dx_out), won = Data<uint8_t>(winners)](
-                                    int64_t n, int64_t i, int64_t j, int64_t c) {
-    Floats sum = All(0);
-    for (int64_t p = i / 2; p <= (i + 1) / 2 && p < to.h; ++p)
-      for (int64_t q = j / 2; q <= (j + 1) / 2 && q < to.w; ++q) {
-        const int64_t at = to.At(n, p, q) + c;
-        const __m128i place = _mm_set1_epi8(3 * (i - 2 * p + 1) + j - 2 * q + 1);
-        sum += dy.Load(at, _mm_cmpeq_epi8_mask(_mm_loadu_si128((__m128i*)(won + at)), place));
-      }
-    dx.Store(from.At(n, i, j) + c, sum);
-  });
+  return EachVector(
+      pool, from,
+      [=, dy = View(dy_in), dx = View(*dx_out), won = Data<uint8_t>(winners)](
+          int64_t n, int64_t i, int64_t j, int64_t c) {
+        Floats sum = All(0);
+        for (int64_t p = i / 2; p <= (i + 1) / 2 && p < to.h; ++p)
+          for (int64_t q = j / 2; q <= (j + 1) / 2 && q < to.w; ++q) {
+            const int64_t at = to.At(n, p, q) + c;
+            const __m128i place = _mm_set1_epi8(3 * (i - 2 * p + 1) + j - 2 * q + 1);
+            sum += dy.Load(at, _mm_cmpeq_epi8_mask(_mm_loadu_si128((__m128i*)(won + at)), place));
+          }
+        dx.Store(from.At(n, i, j) + c, sum);
+      });
 }
 
 // y is x doubled, followed by the channels of `skip` if y is wider than x.

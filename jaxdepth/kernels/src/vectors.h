@@ -69,3 +69,17 @@ inline Floats MultiplyAdd(Floats sum, __m512i a, __m512i b) {
   return _mm512_fmadd_ps((Floats)(x << 16), (Floats)(y << 16), sum);
 #endif
 }
+
+// Adds the product of MR rows x, each of `words` words, and a matrix w packed as [word][NR].
+template <bool kHalf, int MR, int NR>
+[[gnu::always_inline]] inline void Accumulate(Floats (&sum)[MR][NR], const Word* const (&x)[MR],
+                                              const Lanes* w, int64_t words) {
+  int64_t k = 0;
+  do {
+#pragma GCC unroll 32
+    for (int e = 0; e < MR * NR; ++e)
+      sum[e / NR][e % NR] = MultiplyAdd<kHalf>(
+          sum[e / NR][e % NR], _mm512_set1_epi32(x[e / NR][k]), _mm512_load_si512(w + e % NR));
+    w += NR;
+  } while (++k < words);
+}
