@@ -1,5 +1,6 @@
 """One side of a benchmark in a process of its own, so that memory and threads are its alone."""
 
+import contextlib
 import importlib
 import multiprocessing
 import resource
@@ -19,8 +20,7 @@ def _serve(pipe: Connection, module: str, reuse_memory: bool, options: dict[str,
         resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         * (1 if sys.platform == "darwin" else 1024)
     )
-    while True:
-        method, arguments = pipe.recv()
+    for method, arguments in iter(pipe.recv, None):
         pipe.send(getattr(side, method)(*arguments))
 
 
@@ -51,5 +51,8 @@ class Contender:
         return (time.perf_counter() - started) / steps
 
     def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._pipe.send(None)
+        self._process.join(5)
         self._process.kill()
         self._process.join()

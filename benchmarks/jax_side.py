@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import safetensors.numpy
 
@@ -13,6 +14,7 @@ import jaxdepth
 from jaxdepth.data.pipeline import batches
 from jaxdepth.data.sources import open_dataset
 from jaxdepth.kernels import choice
+from jaxdepth.kernels.convolution import dense
 from jaxdepth.objectives.augmentation import augment
 from jaxdepth.training.step import example_keys
 from jaxdepth.training.trainer import Trainer
@@ -41,7 +43,8 @@ class Side:
         self._write("weights", self.trainer.state.params | self.trainer.state.stats)
         keys = jax.vmap(jax.random.split)(example_keys(self.config.seed, self.batch["index"]))[:, 0]
         chances = {f"{name}_chance": value for name, value in self.config.augment.items()}
-        augmented = augment(self.batch["frames"], self.batch["camera"], keys, **chances)
+        batch = jax.device_put(self.batch)
+        augmented = augment(batch["frames"], batch["camera"], keys, **chances)
         self._write("batch", dict(zip(("frames", "jittered", "camera"), augmented, strict=True)))
 
     def first_step(self) -> dict[str, Any]:
@@ -60,6 +63,17 @@ class Side:
 
     def device_memory(self) -> int:
         return self.devices[0].memory_stats()["peak_bytes_in_use"]
+
+    def matmul_rate(self, precision: str) -> float:
+        """The best FLOP/s of a large product, by XLA or by our kernel."""
+        rows, width = (4096, 1024) if self.devices[0].platform == "cpu" else (8192, 8192)
+        x, kernel = jnp.ones((rows, width), precision), jnp.ones((width, width), precision)
+        seconds = []
+        for product in [jax.jit(jnp.matmul), choice.jit(dense, self.devices)] * 20:
+            started = time.perf_counter()
+            product(x, kernel).block_until_ready()
+            seconds.append(time.perf_counter() - started)
+        return 2 * rows * width**2 / min(seconds)
 
     def describe(self) -> dict[str, Any]:
         return {

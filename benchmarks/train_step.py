@@ -98,9 +98,10 @@ def measure(race: Race) -> dict[str, Any]:
         ours = race.enter(f"jaxdepth {precision}", race.jaxdepth("monodepth2", precision))
     structure = race.enter(STRUCTURE, race.jaxdepth("structure_resnet18", precision))
 
-    peaks = {name: eager.call("matmul_rate", name) for name in ("float32", "bfloat16")}
+    theirs = {name: eager.call("matmul_rate", name) for name in ("float32", "bfloat16")}
+    peaks = {name: max(rate, plain.call("matmul_rate", name)) for name, rate in theirs.items()}
     tuned = {"float32": race.enter("pytorch channels-last", race.pytorch("float32", tuned=True))}
-    if peaks["bfloat16"] > 0.8 * peaks["float32"]:
+    if theirs["bfloat16"] > 0.8 * theirs["float32"]:
         tuned["bfloat16"] = race.enter("pytorch bfloat16", race.pytorch("bfloat16", tuned=True))
     else:
         race.left_out["pytorch bfloat16"] = "this hardware multiplies bfloat16 slower than float32"

@@ -6,6 +6,7 @@ from ml_collections import ConfigDict
 def get_config() -> ConfigDict:
     return ConfigDict(
         {
+            "objective": "view_synthesis",
             "steps": 66_350,  # 20 epochs of the 39,810 Eigen-Zhou triplets
             "batch_size": 12,
             "height": 192,
@@ -20,7 +21,13 @@ def get_config() -> ConfigDict:
             "remat": False,
             "profile_steps": 0,
             "term_gradients_every": 0,
-            "optimizer": {"schedule": "step", "warmup": 0.0, "weight_decay": 0.0, "clip_norm": 0.0},
+            "optimizer": {
+                "schedule": "step",
+                "warmup": 0.0,
+                "weight_decay": 0.0,
+                "clip_norm": 0.0,
+                "encoder_rate": 1.0,
+            },
             "encoder": {"name": "resnet18", "weights": "pretrained", "frozen": False},
             "decoder": {
                 "name": "monodepth2",
@@ -46,6 +53,6 @@ def get_config() -> ConfigDict:
             },
             "view_synthesis": {"levels": 1, "automask": True, "pose_only_steps": 0},
             "augment": {"flip": 0.5, "jitter": 0.5},
-            "data": {"threads": 8, "val_frames": 256},
+            "data": {"threads": 8, "val_frames": 256, "subset": 0},
         }
     )

@@ -8,6 +8,10 @@ class InputError(ValueError):
     """Bad settings or data. The message names the cause and the fix; the CLI prints only that."""
 
 
+class Diverged(InputError):
+    """Training reached a value that is not finite."""
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a name that is not among `known`, suggesting the nearest one."""
     names = sorted(known)

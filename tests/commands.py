@@ -6,6 +6,10 @@ import sys
 
 RANDOM = ("encoder.weights=random", "pose.weights=random", "teacher.weights=random")
 SMALL = (*RANDOM, "height=64", "width=96", "batch_size=2", "log_every=1")
+SUPERVISED = (
+    *("encoder.name=resnet18", "encoder.weights=random"),
+    *("height=64", "width=64", "batch_size=2"),
+)
 SCHEDULE = ("steps=12", "eval_every=4", "checkpoint_every=3")
 
 

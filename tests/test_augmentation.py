@@ -4,9 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from matplotlib import colors
 from PIL import Image, ImageEnhance
 
-from jaxdepth.objectives.augmentation import augment, jitter
+from jaxdepth.objectives.augmentation import augment, augment_pairs, jitter
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
 
@@ -39,3 +40,30 @@ def test_a_triplet_changes_as_one_and_the_losses_see_no_jitter():
     np.testing.assert_allclose(seen[:, 0], seen[:, 2], atol=1e-6)
     assert 0.4 < flipped.mean() < 0.6
     assert 0.15 < (abs(seen - plain / 255).max((1, 2, 3, 4)) > 1e-4).mean() < 0.35
+
+
+def pairs(count=64, **chances):
+    rng = np.random.default_rng(0)
+    images = np.broadcast_to(rng.integers(90, 160, (4, 6, 3), np.uint8), (count, 4, 6, 3))
+    keys = jax.random.split(jax.random.key(0), count)
+    chances = {"flip": 0, "jitter": 0, "swap": 0} | chances
+    return images / 255, *augment_pairs(images, images[..., 1] / np.float32(255), keys, **chances)
+
+
+def test_a_label_follows_its_image_through_flips_and_swaps():
+    before, images, depths = pairs(flip=0.5, swap=0.5)
+    np.testing.assert_allclose(images[..., 1], depths, atol=1e-6)
+    forms = [before[0, :, ::x, ::c] for x in (1, -1) for c in (1, -1)]
+    counts = [sum(np.allclose(image, form) for image in images) for form in forms]
+    assert sum(counts) == 64 and min(counts) > 7
+
+
+def test_the_supervised_colour_change_is_the_papers():
+    before, images, _ = pairs(4, jitter=1)
+    for key, found in zip(jax.random.split(jax.random.key(0), 4), images, strict=True):
+        hue, saturation, brightness, contrast = np.asarray(jax.random.uniform(key, (7,)))[3:]
+        hsv = colors.rgb_to_hsv(before[0]) * [1, 0.6 + saturation, 1]
+        hsv[..., 0] = (hsv[..., 0] + 0.08 * (2 * hue - 1)) % 1
+        rgb = colors.hsv_to_rgb(hsv) + 0.05 * (2 * brightness - 1)
+        expected = (rgb - rgb.mean((0, 1))) * (0.7 + 0.6 * contrast) + rgb.mean((0, 1))
+        np.testing.assert_allclose(found, expected, atol=1e-5)

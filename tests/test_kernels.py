@@ -12,7 +12,7 @@ from jaxdepth.kernels import choice, native
 from jaxdepth.kernels.convolution import convolve, dense
 from jaxdepth.kernels.normalisation import batch_norm, biased_elu
 from jaxdepth.kernels.reprojection import unwarped_errors, warped_errors
-from jaxdepth.kernels.resampling import double, max_pool
+from jaxdepth.kernels.resampling import double, double_bilinear, max_pool
 from jaxdepth.kernels.transformer import attention, biased_gelu
 
 pytestmark = pytest.mark.skipif(native.compiler() is None, reason="needs AVX-512 and a compiler")
@@ -114,6 +114,7 @@ def test_max_pool_with_the_ties_of_a_relu(shape, dtype):
 def test_double(dtype):
     x = normal(2, 3, 5, 32, dtype=dtype)
     assert_same_as_plain(double, x)
+    assert_same_as_plain(double_bilinear, x)
     assert_same_as_plain(double, x, normal(2, 6, 10, 16, dtype=dtype))
 
 

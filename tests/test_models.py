@@ -9,8 +9,11 @@ from commands import RANDOM
 from flax import nnx
 
 import jaxdepth
+from jaxdepth.kernels import depthwise
+from jaxdepth.kernels.resampling import double_bilinear
 from jaxdepth.models.arrays import variables
-from jaxdepth.models.encoders import build_encoder
+from jaxdepth.models.depth import DepthNetwork
+from jaxdepth.models.encoders import ENCODERS, build_encoder
 from jaxdepth.models.graph import IsomorphismLayer
 from jaxdepth.models.layers import BatchNorm
 from jaxdepth.objectives.structure import StructureModel, objective
@@ -32,6 +35,38 @@ def test_the_baseline_has_monodepth2s_networks_and_no_others():
     assert parameters(model.depth.decoder) == 3_152_724
 
 
+def test_the_regression_network_has_the_papers_size():
+    config = jaxdepth.recipe("regression", ["encoder.weights=random"])
+    network = nnx.eval_shape(lambda: DepthNetwork(config, nnx.Rngs(0)))
+    assert (parameters(network.encoder), parameters(network.decoder)) == (4_007_548, 11_362_369)
+
+
+@pytest.mark.parametrize("encoder", ENCODERS)
+def test_the_unet_sits_on_any_encoder(encoder):
+    config = jaxdepth.recipe("regression", ["encoder.weights=random", f"encoder.name={encoder}"])
+    image = jnp.zeros((2, 64, 96, 3), jnp.bfloat16)
+    found = jax.eval_shape(lambda: DepthNetwork(config, nnx.Rngs(0))(image))
+    assert (found.shape, found.dtype) == ((2, 64, 96), jnp.float32)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("size", [3, 5])
+def test_both_forms_of_depthwise_convolution_agree_in_value_and_gradient(size, stride):
+    rng, results = np.random.default_rng(0), []
+    arguments = [rng.normal(size=s).astype("f4") for s in ((2, 7, 10, 6), (size, size, 6))]
+    for form in (depthwise._shifted_sum, depthwise._grouped):
+        loss = jax.value_and_grad(lambda *a, form=form: jnp.sin(form(*a, stride)).sum(), (0, 1))
+        results.append(jax.tree.leaves(jax.jit(loss)(*arguments)))
+    for found, expected in zip(*results, strict=True):
+        np.testing.assert_allclose(found, expected, atol=2e-4)
+
+
+def test_bilinear_doubling_is_jaxs_resize():
+    x = np.random.default_rng(0).normal(size=(2, 3, 5, 4)).astype(np.float32)
+    expected = jax.image.resize(x, (2, 6, 10, 4), "bilinear")
+    np.testing.assert_allclose(double_bilinear(x), expected, atol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("recipe", "settings", "terms"),
     [
@@ -46,7 +81,7 @@ def test_every_term_is_one_float32_for_each_example(recipe, settings, terms):
     def outcome():
         batch = {"frames": jnp.zeros((5, 3, 64, 160, 3), jnp.uint8), "camera": jnp.zeros((5, 3, 3))}
         keys = jax.random.split(jax.random.key(0), 5)
-        return objective(StructureModel(config, nnx.Rngs(0)), batch, keys, jnp.int32(1), config)
+        return objective(StructureModel(config, nnx.Rngs(0)), batch, keys, jnp.int32(1), {}, config)
 
     found = jax.eval_shape(outcome)
     assert [(t.shape, t.dtype) for t in found.terms.values()] == [((5,), jnp.float32)] * terms

@@ -1,8 +1,9 @@
-"""The ported networks against timm and transformers, with the published weights."""
+"""The ported networks against timm and transformers."""
 
 import jax
 import numpy as np
 import pytest
+import safetensors.numpy
 from flax import nnx
 
 from jaxdepth.data.sources import open_dataset
@@ -18,9 +19,9 @@ def images():
     return open_dataset("synthetic").triplets((96, 160))[0]["frames"][:2] / np.float32(255)
 
 
-def assert_features_match(name, images, expected):
+def assert_features_match(name, images, expected, weights="pretrained"):
     """Within 1e-4 of each map's largest value, in plain JAX and in the fast forms."""
-    encoder = build_encoder(name, "pretrained", nnx.Rngs(0))
+    encoder = build_encoder(name, weights, nnx.Rngs(0))
     skeleton, cpu = Skeleton.of(encoder), jax.devices("cpu")[:1]
     arguments = jax.device_put((arrays_of(encoder), images), cpu[0])
 
@@ -42,13 +43,32 @@ def test_resnet(name, images):
     assert_features_match(name, images, [x.permute(0, 2, 3, 1) for x in maps])
 
 
+def standardised(images):
+    x = (images - np.float32([0.485, 0.456, 0.406])) / np.float32([0.229, 0.224, 0.225])
+    return torch.tensor(x).permute(0, 3, 1, 2)
+
+
+def test_efficientnet_with_random_weights_and_fitted_statistics(images, tmp_path):
+    timm = pytest.importorskip("timm")
+    torch.manual_seed(0)
+    reference = timm.create_model("efficientnet_b0", bn_momentum=1.0)
+    with torch.no_grad():
+        for vector in (p for p in reference.parameters() if p.ndim == 1):
+            vector += 0.1 * torch.randn_like(vector)
+        reference(standardised(images))
+        maps = []
+        for layer in (*(reference.blocks[n][0].bn1 for n in (1, 2, 3, 5)), reference.bn2):
+            layer.register_forward_hook(lambda _, __, y: maps.append(y.permute(0, 2, 3, 1)))
+        reference.eval()(standardised(images))
+    arrays = {name: tensor.numpy() for name, tensor in reference.state_dict().items()}
+    safetensors.numpy.save_file(arrays, tmp_path / "model.safetensors")
+    assert_features_match("efficientnet_b0", images, maps, str(tmp_path))
+
+
 def test_dinov2(images):
     transformers = pytest.importorskip("transformers")
     reference = transformers.AutoModel.from_pretrained("facebook/dinov2-small").eval()
-    x = (torch.tensor(images) - torch.tensor([0.485, 0.456, 0.406])) / torch.tensor(
-        [0.229, 0.224, 0.225]
-    )
-    x = torch.nn.functional.interpolate(x.permute(0, 3, 1, 2), (84, 140), mode="bilinear")
+    x = torch.nn.functional.interpolate(standardised(images), (84, 140), mode="bilinear")
     with torch.no_grad():
         layers = reference(x, output_hidden_states=True).hidden_states[3::3]
         maps = [reference.layernorm(layer)[:, 1:].reshape(2, 6, 10, -1) for layer in layers]

@@ -13,19 +13,22 @@ from ml_collections import ConfigDict
 
 import jaxdepth
 from jaxdepth.data.pipeline import batches
-from jaxdepth.data.sources import open_dataset
+from jaxdepth.data.plan import plan_data
 from jaxdepth.models.arrays import Skeleton
 from jaxdepth.models.layers import Linear
-from jaxdepth.objectives.structure import Outcome
-from jaxdepth.training.optimizer import schedule
-from jaxdepth.training.state import initial_state
+from jaxdepth.objectives.method import Outcome
+from jaxdepth.training.optimizer import schedule, update
+from jaxdepth.training.state import TrainState, initial_state
 from jaxdepth.training.step import Constants, TrainStep
 from jaxdepth.training.trainer import Trainer
 
 
 def start(recipe, *settings):
-    config = jaxdepth.recipe(recipe, [*SMALL, *settings])
-    examples = open_dataset("synthetic").triplets((config.height, config.width))
+    small = [
+        s for s in SMALL if "regression" not in recipe or not s.startswith(("pose", "teacher"))
+    ]
+    config = jaxdepth.recipe(recipe, [*small, *settings])
+    examples = plan_data(config, "synthetic", None).examples
     stream = batches(examples, batch_size=config.batch_size, seed=0, start=0, threads=1)
     return Trainer(config, jax.devices("cpu")[:1]), next(stream)
 
@@ -33,9 +36,10 @@ def start(recipe, *settings):
 def line_fit(*settings):
     """The step on a problem that compiles at once."""
 
-    def objective(model, batch, keys, step, config):
+    def objective(model, batch, keys, step, values, config):
         noise = jax.vmap(jax.random.normal)(keys)
-        return Outcome({"photometric": (model(batch["x"]).sum(1) - noise) ** 2}, {"x": batch["x"]})
+        terms = {"photometric": (model(batch["x"]).sum(1) - noise) ** 2}
+        return Outcome(terms, {"x": batch["x"]}, counted=batch["index"] != 4)
 
     config, model = jaxdepth.recipe("monodepth2", settings), Linear(3, 2, rngs=nnx.Rngs(0))
     batch = {"x": jnp.arange(18.0).reshape(6, 3), "index": jnp.arange(6, dtype=jnp.uint32)}
@@ -54,6 +58,14 @@ def test_updates_are_optaxs_adamw_with_clipping():
         params, state = optax.apply_updates(params, changes), step(state, *rest)[0]
     for name, expected in params.items():
         np.testing.assert_allclose(state.params[name], expected, atol=1e-5)
+
+
+def test_the_encoder_can_learn_more_slowly():
+    ones = dict.fromkeys(("depth.encoder.bias", "depth.decoder.bias"), jnp.ones(()))
+    zeros = jax.tree.map(jnp.zeros_like, ones)
+    settings = jaxdepth.recipe("monodepth2", ["optimizer.encoder_rate=0.1"]).optimizer
+    state = update(TrainState(jnp.int32(0), zeros, {}, zeros, zeros), ones, 1.0, settings)
+    np.testing.assert_allclose([state.params[name] for name in ones], [-0.1, -1], rtol=1e-4)
 
 
 def test_accumulation_gives_the_whole_batchs_loss_and_gradient():
@@ -77,7 +89,7 @@ def test_schedules_follow_steps(steps):
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
-@pytest.mark.parametrize("recipe", ["structure_resnet18", "fast"])
+@pytest.mark.parametrize("recipe", ["structure_resnet18", "fast", "regression"])
 def test_the_step_lowers_for_accelerators(recipe, platform):
     trainer, batch = start(recipe, "dtype=bfloat16")
     arguments = (trainer.state, trainer.frozen, batch, trainer.constants)

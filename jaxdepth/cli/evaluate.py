@@ -20,7 +20,7 @@ def run(arguments: Namespace) -> None:
     if arguments.max_depth is not None:
         if not scoring.min_depth < arguments.max_depth < math.inf:
             raise InputError(f"--max-depth must be a distance above {scoring.min_depth} m.")
-        scoring = dataclasses.replace(scoring, max_depth=arguments.max_depth)
+        scoring = dataclasses.replace(scoring, max_depth=arguments.max_depth, indoor_max_depth=None)
     frames = dataset.labelled(arguments.split)
 
     if arguments.disparities:
@@ -39,7 +39,10 @@ def run(arguments: Namespace) -> None:
         result = evaluate(predictor.inverse_depths, frames, scoring)
 
     print(f"{source} on {result.count} frames of {arguments.data} ({arguments.split})")
-    print(f"Alignment: {scoring.align}. Depth cap: {scoring.max_depth:g} m.")
+    indoors = f", and {scoring.indoor_max_depth:g} m indoors" if scoring.indoor_max_depth else ""
+    print(f"Alignment: {scoring.align}. Depth cap: {scoring.max_depth:g} m{indoors}.")
+    if not dataset.has_labels(arguments.split) and dataset.has_labels("all"):
+        print("This data has no split, so a model that trained on it has seen these frames.")
     if result.skipped:
         print(f"Left out, with no label in range: {', '.join(result.skipped)}")
     print_scores({"model": result.scores, "blind control": result.blind})

@@ -13,7 +13,13 @@ def run(arguments: Namespace) -> None:
     write_json(arguments.json, {"data": arguments.data, **findings})
     print(f"{findings['frames']} frames found, {findings['examples']} training examples usable")
     for split, counts in findings["splits"].items():
-        print(f"  {split}: {counts['usable']} of {counts['listed']} usable")
+        line = f"  {split}: {counts['usable']} of {counts['listed']} usable"
+        if "depth" in counts:
+            line += ", depth {min:.2f} to {max:.2f} m (median {median:.2f})".format(
+                **counts["depth"]
+            )
+            line += f", {counts['holes']:.1%} holes"
+        print(line)
     problems = findings["problems"]
     print(f"Problems: {len(problems) or 'none'}")
     for problem in problems[:_SHOWN]:

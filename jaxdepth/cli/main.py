@@ -9,7 +9,7 @@ from pathlib import Path
 import jaxdepth
 from jaxdepth.errors import InputError
 
-_SPEC = "kitti:PATH, or synthetic"
+_SPEC = "synthetic, or KIND:PATH for kitti, nyu, sunrgbd, diode, ibims, tum, tfds or rgbd"
 _MODEL = "a work folder (its newest checkpoint), or one of its checkpoints"
 
 
@@ -29,11 +29,18 @@ def _commands() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPar
     overrides(demo)
 
     train = command("train", "Train a model, or resume the run in the work folder.")
-    train.add_argument("recipe", metavar="RECIPE", help="a built-in name, or a config file")
-    train.add_argument("--data", required=True, metavar="SPEC", help=_SPEC)
-    train.add_argument("--workdir", required=True, type=Path, metavar="DIR")
-    train.add_argument("--val-data", metavar="SPEC", help="validate on this data's val split")
-    overrides(train)
+    search = command("search", "Search the learning rate and the loss's constants, or resume.")
+    for each in (train, search):
+        each.add_argument("recipe", metavar="RECIPE", help="a built-in name, or a config file")
+        each.add_argument("--data", required=True, metavar="SPEC", help=_SPEC)
+        each.add_argument("--workdir", required=True, type=Path, metavar="DIR")
+        each.add_argument("--val-data", metavar="SPEC", help="validate on this data's val split")
+        overrides(each)
+    search.add_argument("--trials", type=int, default=20, metavar="N", help="in all (20)")
+    search.add_argument("--sampler", choices=["random", "tpe"], default="random")
+    search.add_argument(
+        "--rates", type=float, nargs=2, metavar=("LOW", "HIGH"), help="learning rates (1e-4 0.1)"
+    )
 
     evaluate = command("evaluate", "Score a model, or another tool's predictions.")
     evaluate.add_argument("model", nargs="?", type=Path, metavar="MODEL", help=_MODEL)
@@ -77,7 +84,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"jaxdepth: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        resumes = " The same command resumes it." if name in ("train", "demo") else ""
+        resumes = " The same command resumes it." if name in ("train", "search", "demo") else ""
         print(f"jaxdepth: interrupted.{resumes}", file=sys.stderr)
         return 130
     return 0

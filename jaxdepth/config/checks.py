@@ -7,6 +7,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from jaxdepth.config.losses import loss_constants
 from jaxdepth.config.recipes import built_in_recipes, flatten, recipe
 from jaxdepth.errors import InputError, unknown
 
@@ -14,18 +15,20 @@ from jaxdepth.errors import InputError, unknown
 _RULES: list[tuple[str, Callable[[Any], bool], str]] = [
     ("height width", lambda v: v >= 64 and v % 32 == 0, "a multiple of 32, and at least 64"),
     (
-        "steps batch_size accumulate log_every data.threads decoder.width decoder.*_depth",
+        "steps batch_size accumulate log_every data.threads decoder.width decoder.*_depth loss.c",
         lambda v: v > 0,
         "above 0",
     ),
     ("seed steps", lambda v: v < 2**31, "below 2^31"),
-    ("augment.* optimizer.warmup decoder.horizon", lambda v: v <= 1, "between 0 and 1"),
+    ("augment.* optimizer.warmup decoder.horizon loss.lam", lambda v: v <= 1, "between 0 and 1"),
     ("dtype", lambda v: v in ("float32", "bfloat16", "auto"), "float32, bfloat16 or auto"),
     (
         "optimizer.schedule",
         lambda v: v in ("step", "cosine", "constant"),
         "step, cosine or constant",
     ),
+    ("loss.fraction", lambda v: v < 1, "below 1"),
+    ("decoder.output", lambda v: v in ("auto", "linear", "log"), "auto, linear or log"),
     ("pose.method", lambda v: v in ("network", "alignment"), "network or alignment"),
     ("pose.downscale", lambda v: v in (1, 2, 4), "1, 2 or 4"),
     ("view_synthesis.levels", lambda v: 1 <= v <= 5, "between 1 and 5"),
@@ -37,11 +40,15 @@ def check_config(config: ConfigDict) -> None:
     settings = flatten(config.to_dict())
     _check_keys(settings)
     for key, value in settings.items():
+        if value is None and key.startswith("loss.") and "name" in config.loss:
+            continue
         if isinstance(value, int | float) and not 0 <= value < math.inf:
             raise InputError(f"{key} must be finite and not negative, not {value}.")
         for patterns, holds, demand in _RULES:
             if any(fnmatch.fnmatch(key, p) for p in patterns.split()) and not holds(value):
                 raise InputError(f"{key} must be {demand}, not {value}.")
+    if config.objective == "regression":
+        loss_constants(config.loss)
     decoder = config.decoder
     if "min_depth" in decoder and not decoder.min_depth < decoder.initial_depth < decoder.max_depth:
         raise InputError(
@@ -64,3 +71,8 @@ def _check_keys(settings: dict[str, Any]) -> None:
         )
     if extra := sorted(settings.keys() - expected.keys()):
         raise unknown("key", extra[0], expected)
+    if settings["objective"] != expected["objective"]:
+        raise InputError(
+            f"The {decoder} decoder needs objective={expected['objective']}. To learn in another "
+            "way, start from another recipe: `jaxdepth recipes` lists them."
+        )

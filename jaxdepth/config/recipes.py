@@ -1,6 +1,8 @@
 """Finding a recipe and applying `key=value` overrides."""
 
 import ast
+import functools
+import operator
 import runpy
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -60,7 +62,10 @@ def _apply(config: ConfigDict, override: str) -> None:
     current = flatten(config.to_dict())
     if key not in current:
         raise unknown("key", key, current)
-    kind = type(current[key])
+    *path, leaf = key.split(".")
+    kind = functools.reduce(operator.getitem, path, config).get_type(leaf)
+    if text == "None" and current[key] is None:
+        return
     try:
         value = _BOOLEANS[text.lower()] if kind is bool else kind(text)
     except (KeyError, TypeError, ValueError):

@@ -10,6 +10,7 @@ from PIL import Image, ImageOps
 from jaxdepth.data.samples import Size
 from jaxdepth.errors import InputError
 
+SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff"}
 _END_MARKERS = (b"IEND\xaeB`\x82", b"\xff\xd9")  # PNG, JPEG
 
 

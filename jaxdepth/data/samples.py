@@ -1,7 +1,7 @@
 """What every reader provides."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, Literal, NamedTuple, Protocol, TypedDict, TypeVar
 
 import numpy as np
@@ -18,11 +18,19 @@ class Triplet(TypedDict):
     camera: Float[np.ndarray, "3 3"]
 
 
+class Pair(TypedDict):
+    """A supervised training example. The depth is in metres, and 0 where unknown."""
+
+    image: UInt8[np.ndarray, "h w 3"]
+    depth: Float[np.ndarray, "h w"]
+
+
 class Labelled(NamedTuple):
     """A frame to score. The depth is in metres, 0 where unknown, and may have another size."""
 
     image: UInt8[np.ndarray, "H W 3"]
     depth: Float[np.ndarray, "h w"]
+    indoors: bool = False  # matters where a data set has a depth cap for each setting
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,10 +46,16 @@ class Samples(Generic[T]):
     def __getitem__(self, index: int) -> T:
         return self.read(range(len(self))[index])
 
+    def __iter__(self) -> Iterator[T]:
+        return map(self.read, range(len(self)))
+
+    def take(self, chosen: Sequence[int]) -> "Samples[T]":
+        return Samples([self.names[i] for i in chosen], lambda i: self[int(chosen[i])])
+
     def at_most(self, count: int) -> "Samples[T]":
         """An evenly spaced subset."""
         chosen = np.linspace(0, len(self) - 1, min(count, len(self))).round().astype(int)
-        return Samples([self.names[i] for i in chosen], lambda i: self[int(chosen[i])])
+        return self.take(chosen.tolist())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +66,14 @@ class Scoring:
     align: Literal["none", "median"]
     crop: tuple[float, float, float, float] = (0, 1, 0, 1)  # top, bottom, left, right, as shares
     min_depth: float = 1e-3
+    interpolate: Literal["inverse_depth", "depth"] = "inverse_depth"  # what is resized to the label
+    indoor_max_depth: float | None = None
+
+    def of(self, frame: Labelled) -> "Scoring":
+        """The protocol with this frame's own cap."""
+        if frame.indoors and self.indoor_max_depth:
+            return dataclasses.replace(self, max_depth=self.indoor_max_depth)
+        return self
 
 
 class Dataset(Protocol):
@@ -66,7 +88,7 @@ class Dataset(Protocol):
         """The frames of a split, in order."""
 
     def has_labels(self, split: str) -> bool:
-        """Whether the split exists and can be scored."""
+        """Whether the data has this split of its own, with labels."""
 
     def inspect(self) -> dict[str, Any]:
         """`frames`, `examples`, a list of `problems`, and whatever else describes the data."""

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 import jax
 import jax.numpy as jnp
@@ -30,7 +30,7 @@ class Evaluation:
 
 def evaluate(predict: Predict, frames: Samples[Labelled], scoring: Scoring) -> Evaluation:
     """Scores every frame once. Memory does not grow with their number."""
-    for_model, for_labels = itertools.tee(frames[index] for index in range(len(frames)))
+    for_model, for_labels = itertools.tee(frames)
     total, rows, skipped = np.zeros(()), [], []
     predictions = predict(frame.image for frame in for_model)
     for name, frame, prediction in zip(frames.names, for_labels, predictions, strict=True):
@@ -39,26 +39,30 @@ def evaluate(predict: Predict, frames: Samples[Labelled], scoring: Scoring) -> E
                 f"The prediction for {name} is not inverse depth: it must be finite, not "
                 "negative, and not zero everywhere."
             )
-        total = total + prediction
-        if row := score_frame(prediction, frame.depth, scoring):
+        total = total + _interpolated(prediction, scoring)
+        if row := score_frame(prediction, frame.depth, scoring.of(frame)):
             rows.append(row)
         else:
             skipped.append(name)
     if not rows:
         raise InputError(
-            f"No frame has a label between {scoring.min_depth} and {scoring.max_depth} m."
+            f"No frame has a label between {scoring.min_depth} and {scoring.max_depth} m: there is "
+            f"no valid pixel to score in {frames.names[0]}, or in any other."
         )
-    blind = (total / len(frames)).astype(np.float32)
+    blind = _interpolated(total / len(frames), scoring).astype(np.float32)
     return Evaluation(_mean(rows), score_fixed(blind, frames, scoring), len(rows), skipped)
+
+
+def _interpolated(values: Float[np.ndarray, "h w"], scoring: Scoring) -> Float[np.ndarray, "h w"]:
+    """Between inverse depth and what the protocol resizes, in either direction."""
+    return 1 / np.maximum(values, 1e-20) if scoring.interpolate == "depth" else values
 
 
 def score_fixed(
     inverse_depth: Float[np.ndarray, "h w"], frames: Samples[Labelled], scoring: Scoring
 ) -> Scores:
     """The scores of giving one answer for every frame."""
-    rows: Iterator[Scores | None] = (
-        score_frame(inverse_depth, frames[index].depth, scoring) for index in range(len(frames))
-    )
+    rows = (score_frame(inverse_depth, frame.depth, scoring.of(frame)) for frame in frames)
     return _mean([row for row in rows if row])
 
 
@@ -67,12 +71,15 @@ def score_frame(
 ) -> Scores | None:
     """Resizes to the label, inverts, aligns, clips and scores. None if nothing is labelled."""
     height, width = label.shape
-    top, bottom, left, right = (np.array(scoring.crop) * (height, height, width, width)).astype(int)
+    top, bottom, left, right = (
+        np.array(scoring.crop) * (height, height, width, width) + 1e-9
+    ).astype(int)
     crop = np.s_[top:bottom, left:right]
     valid = (label[crop] > scoring.min_depth) & (label[crop] < scoring.max_depth)
     if not (count := int(valid.sum())):
         return None
-    resized = resize_map(inverse_depth.astype(np.float32), (height, width))
+    resized = resize_map(_interpolated(inverse_depth.astype(np.float32), scoring), (height, width))
+    resized = _interpolated(resized, scoring)
     # Only labelled pixels are scored, padded to a power of two so that few shapes compile.
     pixels = np.zeros((2, 1, 1 << (count - 1).bit_length()), np.float32)
     pixels[:, 0, :count] = 1 / np.maximum(resized[crop][valid], 1e-20), label[crop][valid]

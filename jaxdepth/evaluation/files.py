@@ -9,12 +9,10 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import Image
 
-from jaxdepth.data.images import read_image, resize_map
+from jaxdepth.data.images import SUFFIXES, read_image
 from jaxdepth.errors import InputError
 from jaxdepth.evaluation.predictor import BATCH, Predictor
 from jaxdepth.report.pictures import colour_inverse_depth
-
-_SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff"}
 
 
 def plan_outputs(inputs: Sequence[Path], out: Path) -> dict[Path, str]:
@@ -25,7 +23,7 @@ def plan_outputs(inputs: Sequence[Path], out: Path) -> dict[Path, str]:
             raise InputError(f"The input {path} does not exist.")
         found = sorted(filter(_is_image, path.iterdir())) if path.is_dir() else [path]
         if not found:
-            raise InputError(f"{path} holds no images ({', '.join(sorted(_SUFFIXES))}).")
+            raise InputError(f"{path} holds no images ({', '.join(sorted(SUFFIXES))}).")
         files.update({file.resolve(): file for file in found})
     stems: dict[Path, str] = {}
     taken: set[str] = set()
@@ -43,7 +41,7 @@ def plan_outputs(inputs: Sequence[Path], out: Path) -> dict[Path, str]:
 
 
 def _is_image(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES and not path.name.startswith(".") and path.is_file()
+    return path.suffix.lower() in SUFFIXES and not path.name.startswith(".") and path.is_file()
 
 
 def write_predictions(predictor: Predictor, stems: dict[Path, str], out: Path) -> list[str]:
@@ -64,7 +62,7 @@ def write_predictions(predictor: Predictor, stems: dict[Path, str], out: Path) -
     out.mkdir(parents=True, exist_ok=True)
     for inverse_depth in predictor.inverse_depths(images(), min(BATCH, len(stems))):
         stem, height, width = waiting.popleft()
-        resized = resize_map(inverse_depth, (height, width))
-        np.save(out / f"{stem}.npy", 1 / resized)
-        Image.fromarray(colour_inverse_depth(resized)).save(out / f"{stem}.png", compress_level=1)
+        depth = predictor.depth_at(inverse_depth, (height, width))
+        np.save(out / f"{stem}.npy", depth)
+        Image.fromarray(colour_inverse_depth(1 / depth)).save(out / f"{stem}.png", compress_level=1)
     return failures

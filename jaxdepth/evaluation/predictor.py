@@ -47,7 +47,15 @@ class Predictor:
                 f"of shape {image.shape}."
             )
         (inverse_depth,) = self.inverse_depths([image], batch=1)
-        return 1 / resize_map(inverse_depth, (image.shape[0], image.shape[1]))
+        return self.depth_at(inverse_depth, (image.shape[0], image.shape[1]))
+
+    def depth_at(
+        self, inverse_depth: Float[np.ndarray, "h w"], size: Size
+    ) -> Float[np.ndarray, "H W"]:
+        """Resizes what the network learned: depth if it is metric, and inverse depth otherwise."""
+        if self.metric:
+            return resize_map(1 / inverse_depth, size)
+        return 1 / resize_map(inverse_depth, size)
 
     def inverse_depths(
         self, images: Iterable[UInt8[np.ndarray, "_ _ 3"]], batch: int = BATCH

@@ -49,6 +49,11 @@ def native(*channels: int) -> bool:
     return _native.get() and all(count % 16 == 0 for count in channels)
 
 
+def by_platform(*arguments: Any, cpu: Callable[..., Any], other: Callable[..., Any]) -> Any:
+    """Chooses between two plain JAX forms when the program is lowered, so exports work too."""
+    return jax.lax.platform_dependent(*arguments, cpu=cpu, default=other)
+
+
 def precision(dtype: str, devices: Sequence[jax.Device]) -> str:
     """The `dtype` setting, with "auto" as bfloat16 where that is faster and float32 elsewhere."""
     if dtype != "auto":

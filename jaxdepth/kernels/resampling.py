@@ -65,6 +65,34 @@ def _double_backward(channels: int, _: None, dy: Array) -> tuple[Array, Array | 
 _native_double.defvjp(lambda *arguments: (_native_double(*arguments), None), _double_backward)
 
 
+def double_bilinear(x: Float[Array, "b h w c"]) -> Float[Array, "b 2*h 2*w c"]:
+    """Doubles the size by interpolating between pixel centres."""
+    if choice.native(x.shape[-1]):
+        return _native_bilinear(x)
+    for axis in (1, 2):
+        size = x.shape[axis]
+        padded = jnp.pad(x, [(1, 1) if a == axis else (0, 0) for a in range(4)], mode="edge")
+        sides = [lax.slice_in_dim(padded, start, start + size, axis=axis) for start in (0, 2)]
+        halves = jnp.stack([0.75 * x + 0.25 * side for side in sides], axis + 1)
+        x = lax.collapse(halves, axis, axis + 2)
+    return x
+
+
+@jax.custom_vjp
+def _native_bilinear(x: Array) -> Array:
+    b, h, w, c = x.shape
+    return native.call("bilinear", jax.ShapeDtypeStruct((b, 2 * h, 2 * w, c), x.dtype), x)
+
+
+def _bilinear_backward(_: None, dy: Array) -> tuple[Array]:
+    b, h, w, c = dy.shape
+    result = jax.ShapeDtypeStruct((b, h // 2, w // 2, c), dy.dtype)
+    return (native.call("bilinear_gradient", result, dy),)
+
+
+_native_bilinear.defvjp(lambda x: (_native_bilinear(x), None), _bilinear_backward)
+
+
 def resize(x: Float[Array, "b h w *c"], height: int, width: int) -> Float[Array, "b oh ow *c"]:
     """Shrinks by a whole factor with box means; otherwise interpolates between pixel centres."""
     b, h, w, *channels = x.shape

@@ -7,8 +7,9 @@ from ml_collections import ConfigDict
 from jaxdepth.errors import unknown
 from jaxdepth.models.decoders import LightDecoder, Monodepth2Decoder
 from jaxdepth.models.encoders import build_encoder
+from jaxdepth.models.unet import UnetDecoder
 
-DECODERS = {"monodepth2": Monodepth2Decoder, "light": LightDecoder}
+DECODERS = {"monodepth2": Monodepth2Decoder, "light": LightDecoder, "unet": UnetDecoder}
 
 
 class DepthNetwork(nnx.Module):
@@ -19,6 +20,8 @@ class DepthNetwork(nnx.Module):
         name = options.pop("name")
         if name not in DECODERS:
             raise unknown("decoder", name, DECODERS)
+        if options.get("output") == "auto":
+            options["output"] = "log" if config.loss.name == "scaled_si" else "linear"
         weights = config.encoder.weights if pretrained else "random"
         self.encoder = build_encoder(config.encoder.name, weights, rngs)
         self.decoder = DECODERS[name](self.encoder, **options, rngs=rngs)

@@ -9,11 +9,9 @@ from jaxtyping import Array, Float
 from jaxdepth.errors import InputError
 from jaxdepth.kernels.convolution import dense
 from jaxdepth.kernels.transformer import attention, biased_gelu, layer_norm
-from jaxdepth.models.layers import filled, uniform
+from jaxdepth.models.layers import filled, standardise_image, uniform
 
 PATCH, CELL, GRID = 14, 16, 37
-_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
-_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
 
 
 def _interpolation(size: int, new_size: int, cubic: bool) -> Float[np.ndarray, "new_size size"]:
@@ -69,7 +67,7 @@ class Dinov2(nnx.Module):
         self, image: Float[Array, "b h w 3"], train: bool = False
     ) -> list[Float[Array, "b h//16 w//16 c"]]:
         b, rows, columns = len(image), image.shape[1] // CELL, image.shape[2] // CELL
-        x = ((image - _MEAN) / _DEVIATION).astype(image.dtype)
+        x = standardise_image(image)
         x = x.reshape(b, rows, CELL, columns, CELL * 3).swapaxes(2, 3).reshape(b, -1, 3 * CELL**2)
         shrink = _interpolation(CELL, PATCH, cubic=False)
         kernel = jnp.einsum(

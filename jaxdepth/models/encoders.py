@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 from jaxdepth.errors import InputError, unknown
 from jaxdepth.models.arrays import assign
 from jaxdepth.models.dinov2 import Dinov2
+from jaxdepth.models.efficientnet import EfficientNet
 from jaxdepth.models.resnet import ResNet
 
 
@@ -34,6 +35,7 @@ class Encoder(Protocol):
 ENCODERS: dict[str, tuple[Callable[..., Any], str]] = {
     "resnet18": (functools.partial(ResNet, 18), "timm/resnet18.a1_in1k"),
     "resnet50": (functools.partial(ResNet, 50), "timm/resnet50.a1_in1k"),
+    "efficientnet_b0": (EfficientNet, "timm/efficientnet_b0.ra_in1k"),
     "dinov2_small": (functools.partial(Dinov2, 384), "facebook/dinov2-small"),
 }
 

@@ -12,6 +12,16 @@ from jaxtyping import Array, Float
 from jaxdepth.kernels.convolution import convolve, dense
 from jaxdepth.kernels.normalisation import batch_norm, biased_elu, normalise
 
+# PyTorch's names for the arrays of `BatchNorm`, where they differ.
+NORM_NAMES = {"weight": "scale", "running_mean": "mean", "running_var": "variance"}
+_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
+
+
+def standardise_image(image: Float[Array, "b h w 3"]) -> Float[Array, "b h w 3"]:
+    """RGB in [0, 1], standardised by ImageNet's statistics."""
+    return ((image - _MEAN) / _DEVIATION).astype(image.dtype)
+
 
 def uniform(rngs: nnx.Rngs, shape: tuple[int, ...], fan_in: int) -> nnx.Param:
     """A parameter drawn from +-1 / sqrt(fan_in)."""

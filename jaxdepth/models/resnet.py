@@ -10,14 +10,7 @@ from jaxtyping import Array, Float
 
 from jaxdepth.kernels.normalisation import EPSILON
 from jaxdepth.kernels.resampling import max_pool
-from jaxdepth.models.layers import BatchNorm, Conv
-
-_NORM_NAMES = {
-    "weight": "scale",
-    "bias": "bias",
-    "running_mean": "mean",
-    "running_var": "variance",
-}
+from jaxdepth.models.layers import NORM_NAMES, BatchNorm, Conv
 
 
 class ConvNorm(nnx.Module):
@@ -123,7 +116,7 @@ class ResNet(nnx.Module):
             path = re.sub(r"\.(conv|bn)(\d)$", lambda m: f".units.{int(m[2]) - 1}", path)
             path = re.sub(r"downsample\.\d$", "shortcut", re.sub(r"^(conv|bn)1$", "stem", path))
             if tensor.ndim != 4:
-                arrays[f"{path}.norm.{_NORM_NAMES.get(leaf, leaf)}"] = tensor
+                arrays[f"{path}.norm.{NORM_NAMES.get(leaf, leaf)}"] = tensor
                 continue
             if path == "stem":
                 tensor = np.tile(tensor, (1, self.frames, 1, 1)) / self.frames

@@ -70,3 +70,36 @@ def augment(
     frames, camera = flip(frames, camera, draws[:, 0] < flip_chance)
     amounts = jnp.where(draws[:, 1:2] < jitter_chance, 2 * draws[:, 2:] - 1, 0)
     return frames, jitter(frames.astype(jnp.float32) / 255, amounts), camera
+
+
+def augment_pairs(
+    images: UInt8[Array, "b h w 3"],
+    depths: Float[Array, "b h w"],
+    keys: Array,
+    *,
+    flip: float,
+    jitter: float,
+    swap: float,
+) -> tuple[Float[Array, "b h w 3"], Float[Array, "b h w"]]:
+    """The robust-regression paper's changes. Each keyword is a chance.
+
+    Jitter turns hue by up to 0.08, scales saturation by 0.6 to 1.6, adds up to 0.05 of brightness,
+    and scales contrast by 0.7 to 1.3. A swap exchanges red and blue.
+    """
+    draws = jax.vmap(lambda key: jax.random.uniform(key, (7, 1, 1)), out_axes=1)(keys)
+    flips, jitters, swaps = draws[0] < flip, draws[1] < jitter, draws[2] < swap
+    images = jnp.where(flips[..., None], images[:, :, ::-1], images)
+    red, green, blue = plain = [images[..., c].astype(jnp.float32) / 255 for c in range(3)]
+
+    red, green, blue = rgb = _turn_hue(red, green, blue, 0.16 * draws[3] - 0.08)
+    # HSV's saturation moves each channel from the largest, until the smallest reaches 0.
+    high = jnp.maximum(jnp.maximum(red, green), blue)
+    chroma = high - jnp.minimum(jnp.minimum(red, green), blue)
+    saturation = jnp.minimum(0.6 + draws[4], high / jnp.maximum(chroma, 1e-6))
+    rgb = [high - saturation * (high - c) + 0.1 * draws[5] - 0.05 for c in rgb]
+    contrast = 0.7 + 0.6 * draws[6]
+    rgb = [contrast * c + (1 - contrast) * jnp.mean(c, (1, 2), keepdims=True) for c in rgb]
+
+    rgb = [jnp.where(jitters, jnp.clip(c, 0, 1), p) for c, p in zip(rgb, plain, strict=True)]
+    rgb = [jnp.where(swaps, rgb[2 - c], rgb[c]) for c in range(3)]
+    return jnp.stack(rgb, axis=-1), jnp.where(flips, depths[:, :, ::-1], depths)

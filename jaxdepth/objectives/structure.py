@@ -5,16 +5,18 @@ With the four structure weights at zero this is Monodepth2, and the unused netwo
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
 from jaxdepth import losses
 from jaxdepth.kernels.resampling import resize
+from jaxdepth.losses.smoothness import unit_mean
 from jaxdepth.models.decoders import Features
 from jaxdepth.models.depth import DepthNetwork
 from jaxdepth.models.encoders import build_encoder
@@ -22,19 +24,13 @@ from jaxdepth.models.graph import GraphNetwork
 from jaxdepth.models.pose import PoseNetwork
 from jaxdepth.models.retinex import IlluminationDecoder, ReflectanceDecoder, TextureEncoder
 from jaxdepth.objectives.augmentation import augment
+from jaxdepth.objectives.method import Method, Outcome, Tuning
 from jaxdepth.objectives.view_synthesis import (
     estimate_motion,
     photometric_term,
     smoothness_term,
     solve_motion,
 )
-
-
-class Outcome(NamedTuple):
-    """What an objective returns for a batch."""
-
-    terms: dict[str, Float[Array, " b"]]  # unweighted; `config.loss` has a weight of the same name
-    pictures: dict[str, Float[Array, "b ..."]]
 
 
 class StructureModel(nnx.Module):
@@ -58,11 +54,6 @@ class StructureModel(nnx.Module):
             width = encoder.channels[_level(encoder.strides, 16)]
             teacher_width = self.teacher.channels[_level(self.teacher.strides, 16)]
             self.graph = GraphNetwork(width, teacher_width, rngs=rngs)
-
-
-def frozen_parts(config: ConfigDict) -> tuple[str, ...]:
-    """The prefixes of the arrays that training leaves alone."""
-    return ("teacher.", "depth.encoder.") if config.encoder.frozen else ("teacher.",)
 
 
 def _level(strides: tuple[int, ...], stride: int) -> int:
@@ -109,7 +100,12 @@ def _distillation(
 
 
 def objective(
-    model: StructureModel, batch: dict[str, Array], keys: Array, step: Array, config: ConfigDict
+    model: StructureModel,
+    batch: dict[str, Array],
+    keys: Array,
+    step: Array,
+    values: dict[str, ArrayLike],
+    config: ConfigDict,
 ) -> Outcome:
     """The loss terms of a batch of triplets. `keys` holds one random key for each example."""
     augment_keys, noise_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
@@ -134,7 +130,7 @@ def objective(
     outputs = [jnp.where(started, output, jax.lax.stop_gradient(output)) for output in outputs]
     inverse_depths = [model.depth.decoder.inverse_depth(output) for output in outputs]
 
-    terms, pictures = _retinex(model, features, inputs[:, 1].astype(jnp.float32), outputs[0])
+    terms, pictures, _ = _retinex(model, features, inputs[:, 1].astype(jnp.float32), outputs[0])
     photometric = functools.partial(
         photometric_term,
         levels=config.view_synthesis.levels,
@@ -143,6 +139,8 @@ def objective(
     if hasattr(model, "pose"):
         motion = run(estimate_motion, model.pose, inputs)
     else:
+        # A solved motion fits any scale. With nothing to hold it, depth would drift to its limit.
+        inverse_depths = [unit_mean(inverse_depth) for inverse_depth in inverse_depths]
         motion = solve_motion(frames, inverse_depths[0], camera, config.pose.downscale)
     terms["photometric"] = run(photometric, frames, inverse_depths, camera, motion, noise_keys)
     guide = pictures["illumination"][..., None] if "illumination" in pictures else target
@@ -150,3 +148,8 @@ def objective(
     if hasattr(model, "teacher"):
         terms["distillation"] = _distillation(model, features, target)
     return Outcome(terms, {"image": target, "inverse_depth": inverse_depths[0], **pictures})
+
+
+METHOD = Method(
+    StructureModel, objective, lambda config: Tuning(dict(config.loss), {}), metric=False
+)

@@ -19,7 +19,7 @@ def colour_inverse_depth(
     """Near is bright, and infinity is black. By default the nearest 2% of pixels saturate."""
     import matplotlib  # slow to import
 
-    brightest = brightest or float(np.percentile(inverse_depth, 98))
+    brightest = brightest or float(np.percentile(inverse_depth, 98)) or 1.0
     return matplotlib.colormaps["magma"](inverse_depth / brightest, bytes=True)[..., :3]
 
 

@@ -40,7 +40,7 @@ class Logs:
 
     def pictures(self, step: int, pictures: Mapping[str, Float[np.ndarray, "h w ..."]]) -> None:
         for name, values in pictures.items():
-            picture = colour_inverse_depth(values) if name == "inverse_depth" else to_uint8(values)
+            picture = (colour_inverse_depth if name.endswith("inverse_depth") else to_uint8)(values)
             self._board.add_image(f"train/{name}", picture, step, dataformats="HWC")
 
     def close(self) -> None:

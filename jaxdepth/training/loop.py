@@ -1,8 +1,10 @@
 """The training loop."""
 
 import contextlib
+import dataclasses
 import math
 import time
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import jax
@@ -12,9 +14,9 @@ from rich.console import Console
 
 from jaxdepth.config.checks import check_config
 from jaxdepth.data.pipeline import batches
+from jaxdepth.data.plan import plan_data
 from jaxdepth.data.samples import Labelled, Samples, Scoring
-from jaxdepth.data.sources import open_dataset
-from jaxdepth.errors import InputError
+from jaxdepth.errors import Diverged, InputError
 from jaxdepth.evaluation.evaluator import evaluate
 from jaxdepth.kernels import choice
 from jaxdepth.models.arrays import Arrays
@@ -25,7 +27,7 @@ from jaxdepth.training.trainer import Trainer
 from jaxdepth.training.workdir import describe_run, resume_step, write_record
 
 _PROFILE_AFTER = 2  # steps; the first ones compile and fill the caches
-Validation = tuple[Samples[Labelled], Scoring]
+_ADVICE = "Earlier checkpoints are intact. Try a lower learning_rate, or set optimizer.warmup."
 
 
 def train(
@@ -39,8 +41,7 @@ def train(
             f"batch_size ({config.batch_size}) must be a multiple of the number of devices "
             f"({len(devices)}) times accumulate ({config.accumulate})."
         )
-    examples = open_dataset(data).triplets((config.height, config.width))
-    validation = _validation(config, data, val_data)
+    examples, validation = plan_data(config, data, val_data)
     record = describe_run(config, data, val_data, examples.names)
     done = resume_step(workdir, record)
 
@@ -92,7 +93,7 @@ def train(
             if last or _due(step, config.eval_every):
                 logs.pictures(step, {name: np.asarray(p)[0] for name, p in pictures.items()})
                 if validation and math.isfinite(scalars["loss"]):
-                    scores = _validate(trainer, validation, step, console)
+                    scores = _validate(trainer, *validation, step, console)
             if last or scores or _due(step, config.checkpoint_every):
                 reporter.flush(scores)  # first, so that no checkpoint is ahead of the log
                 checkpoints.save(step, trainer.state, trainer.frozen, scores.get("val_abs_rel"))
@@ -106,19 +107,19 @@ def _due(step: int, every: int) -> bool:
     return every > 0 and step % every == 0
 
 
-def _validation(config: ConfigDict, data: str, val_data: str | None) -> Validation | None:
-    dataset = open_dataset(val_data or data)
-    if not (config.eval_every and config.data.val_frames):
-        return None
-    if not (val_data or dataset.has_labels("val")):
-        return None
-    return dataset.labelled("val").at_most(config.data.val_frames), dataset.scoring
-
-
 def _validate(
-    trainer: Trainer, validation: Validation, step: int, console: Console
+    trainer: Trainer, frames: Samples[Labelled], scoring: Scoring, step: int, console: Console
 ) -> dict[str, float]:
-    result = evaluate(trainer.predictor().inverse_depths, *validation)
+    predictor = trainer.predictor()
+
+    def predict(images: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        for inverse_depth in predictor.inverse_depths(images):
+            if not np.isfinite(inverse_depth).all():
+                raise Diverged(f"Training diverged at step {step}: depth not finite. {_ADVICE}")
+            yield inverse_depth
+
+    align = scoring.align if predictor.metric else "median"
+    result = evaluate(predict, frames, dataclasses.replace(scoring, align=align))
     scores, blind = result.scores, result.blind["abs_rel"]
     console.print(
         f"step {step}: validation AbsRel {scores['abs_rel']:.4f} (blind control {blind:.4f}), "
@@ -142,9 +143,8 @@ class _Reporter:
         (step, scalars), self.pending, config = self.pending, None, self._config
         values = {name: float(value) for name, value in jax.device_get(scalars).items()}
         if broken := [name for name, value in values.items() if not math.isfinite(value)]:
-            raise InputError(
-                f"Training diverged at step {step}: {', '.join(broken)} not finite. Earlier "
-                "checkpoints are intact. Try a lower learning_rate, or set optimizer.warmup."
+            raise Diverged(
+                f"Training diverged at step {step}: {', '.join(broken)} not finite. {_ADVICE}"
             )
         self._bar.update(step, values["loss"])
         periods = (config.log_every, config.term_gradients_every)

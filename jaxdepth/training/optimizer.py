@@ -36,5 +36,6 @@ def update(
     for name, value in state.params.items():
         decays = config.weight_decay and name.endswith("kernel")
         change = changes[name] + config.weight_decay * value if decays else changes[name]
-        params[name] = value - rate * change
+        factor = config.encoder_rate if name.startswith("depth.encoder.") else 1
+        params[name] = value - factor * rate * change
     return TrainState(state.step + 1, params, state.stats, moments.mu, moments.nu)

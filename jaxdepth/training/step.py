@@ -1,7 +1,7 @@
 """The one train step: augment, run teacher and student, take the losses, update."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +13,8 @@ from ml_collections import ConfigDict
 
 from jaxdepth.kernels import choice
 from jaxdepth.models.arrays import Arrays, Skeleton, arrays_of
-from jaxdepth.objectives.structure import Outcome
+from jaxdepth.objectives.method import Objective, Tuning
+from jaxdepth.objectives.methods import METHODS
 from jaxdepth.training.optimizer import schedule, update
 from jaxdepth.training.state import TrainState, shardings
 
@@ -24,7 +25,7 @@ class Constants(NamedTuple):
     learning_rate: ArrayLike
     steps: ArrayLike
     seed: ArrayLike
-    weights: dict[str, ArrayLike]
+    tuning: Tuning
 
     @classmethod
     def of(cls, config: ConfigDict) -> "Constants":
@@ -32,7 +33,7 @@ class Constants(NamedTuple):
             np.float32(config.learning_rate),
             np.int32(config.steps),
             np.int32(config.seed),
-            {name: np.float32(weight) for name, weight in config.loss.items()},
+            jax.tree.map(np.float32, METHODS[config.objective].tuning(config)),
         )
 
 
@@ -46,7 +47,7 @@ class TrainStep:
     """A pure function: (state, frozen, batch, constants) -> state, scalars, pictures."""
 
     skeleton: Skeleton[Any]
-    objective: Callable[[Any, Arrays, Array, Array, ConfigDict], Outcome]
+    objective: Objective
     config: ConfigDict
 
     def __call__(
@@ -66,21 +67,27 @@ class TrainStep:
         differentiate = jax.grad(self._loss, has_aux=True)
         parts = self.config.accumulate
         if parts == 1:
-            return differentiate(state.params, state.stats, frozen, batch, state.step, constants)
+            gradients, (stats, scalars, pictures, _) = differentiate(
+                state.params, state.stats, frozen, batch, state.step, constants
+            )
+            return gradients, (stats, scalars, pictures)
 
         def add(carry: tuple[Arrays, Arrays], part: Arrays) -> Any:
             total, stats = carry
-            gradients, (stats, *rest) = differentiate(
+            gradients, (stats, scalars, pictures, count) = differentiate(
                 state.params, stats, frozen, part, state.step, constants
             )
-            return (jax.tree.map(lambda t, g: t + g / parts, total, gradients), stats), rest
+            total = jax.tree.map(lambda t, g: t + count * g, total, gradients)
+            return (total, stats), (scalars, pictures, count)
 
         # Strided parts take an equal share from every device, so no example has to move.
         split = jax.tree.map(lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), batch)
         start = (jax.tree.map(jnp.zeros_like, state.params), state.stats)
-        (gradients, stats), (scalars, pictures) = jax.lax.scan(add, start, split)
+        (total, stats), (scalars, pictures, counts) = jax.lax.scan(add, start, split)
+        count = jnp.maximum(jnp.sum(counts), 1)
+        means = {name: jnp.sum(counts * values) / count for name, values in scalars.items()}
         first = {name: picture[0] for name, picture in pictures.items()}
-        return gradients, (stats, jax.tree.map(jnp.mean, scalars), first)
+        return jax.tree.map(lambda t: t / count, total), (stats, means, first)
 
     def encoder_gradient_norm(
         self, state: TrainState, frozen: Arrays, batch: Arrays, constants: Constants
@@ -98,18 +105,16 @@ class TrainStep:
         batch: Arrays,
         done: Array,
         constants: Constants,
-    ) -> tuple[Float[Array, ""], tuple[Arrays, Arrays, Arrays]]:
+    ) -> tuple[Float[Array, ""], tuple[Arrays, Arrays, Arrays, Array]]:
         model = self.skeleton.build(params | stats | frozen)
-        keys = example_keys(constants.seed, batch["index"])
-        outcome = self.objective(model, batch, keys, done + 1, self.config)
-        terms = {name: jnp.mean(value) for name, value in outcome.terms.items()}
-        loss = jnp.sum(jnp.stack([constants.weights[name] * term for name, term in terms.items()]))
+        keys, (weights, values) = example_keys(constants.seed, batch["index"]), constants.tuning
+        terms, pictures, counted = self.objective(model, batch, keys, done + 1, values, self.config)
+        counted = jnp.ones(len(keys), bool) if counted is None else counted
+        count = jnp.sum(counted)
+        means = {k: jnp.sum(v, where=counted) / jnp.maximum(count, 1) for k, v in terms.items()}
+        loss = jnp.sum(jnp.stack([weights[name] * mean for name, mean in means.items()]))
         after = arrays_of(model)
-        return loss, (
-            {name: after[name] for name in stats},
-            {"loss": loss, **terms},
-            outcome.pictures,
-        )
+        return loss, ({k: after[k] for k in stats}, {"loss": loss, **means}, pictures, count)
 
 
 def jit_step(step: TrainStep, devices: Sequence[jax.Device]) -> jax.stages.Wrapped:

@@ -1,8 +1,10 @@
 """A model on its devices, with the compiled functions that advance and examine it."""
 
-import copy
+import functools
+import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,10 +14,42 @@ from ml_collections import ConfigDict
 from jaxdepth.evaluation.predictor import Predictor
 from jaxdepth.kernels import choice
 from jaxdepth.models.arrays import Arrays, Skeleton
-from jaxdepth.objectives import structure
+from jaxdepth.objectives.methods import METHODS
 from jaxdepth.training import checkpoints
 from jaxdepth.training.state import initial_state, shardings
 from jaxdepth.training.step import Constants, TrainStep, jit_step
+
+
+class _Programs(NamedTuple):
+    pure_step: TrainStep
+    step: jax.stages.Wrapped
+    gradient_norm: jax.stages.Wrapped
+    predictor: Predictor
+
+
+@functools.lru_cache(maxsize=1)
+def _programs(
+    model: Skeleton[Any], depth: Skeleton[Any], settings: str, devices: tuple[jax.Device, ...]
+) -> _Programs:
+    """Runs in a row that differ only in their `Constants` share what the first one compiled."""
+    config = ConfigDict(json.loads(settings))
+    method = METHODS[config.objective]
+    step = TrainStep(model, method.objective, config)
+    predictor = Predictor(depth, {}, (config.height, config.width), metric=method.metric)
+    norm = choice.jit(step.encoder_gradient_norm, devices)
+    return _Programs(step, jit_step(step, devices), norm, predictor)
+
+
+def _compiled_in(config: ConfigDict, devices: Sequence[jax.Device]) -> str:
+    """The settings that the compiled step depends on, as JSON."""
+    left_out = ("learning_rate", "steps", "seed", "noise", "data", "profile_steps")
+    settings = {
+        key: value
+        for key, value in config.to_dict().items()
+        if key not in left_out and not key.endswith("_every")
+    }
+    settings["loss"] = {k: v for k, v in settings["loss"].items() if isinstance(v, str)}
+    return json.dumps(settings | {"dtype": choice.precision(config.dtype, devices)})
 
 
 class Trainer:
@@ -24,20 +58,19 @@ class Trainer:
     def __init__(
         self, config: ConfigDict, devices: Sequence[jax.Device], checkpoint: Path | None = None
     ) -> None:
-        config = copy.deepcopy(config)
-        config.dtype = choice.precision(config.dtype, devices)
-        model = structure.StructureModel(config, nnx.Rngs(config.seed))
-        state, frozen = initial_state(model, structure.frozen_parts(config))
+        model = METHODS[config.objective].model(config, nnx.Rngs(config.seed))
+        frozen_parts = ("teacher.", "depth.encoder.") if config.encoder.frozen else ("teacher.",)
+        state, frozen = initial_state(model, frozen_parts)
         if checkpoint:
             state, frozen = checkpoints.restore(checkpoint, state, frozen)
         everywhere, self._split = shardings(devices)
         self.state, self.frozen = jax.device_put((state, frozen), everywhere)
-        self.constants = jax.device_put(Constants.of(config), everywhere)
-        self.pure_step = TrainStep(Skeleton.of(model), structure.objective, config)
-        self.jitted_step = jit_step(self.pure_step, devices)
-        self._gradient_norm = choice.jit(self.pure_step.encoder_gradient_norm, devices)
-        size = (config.height, config.width)
-        self._predictor = Predictor(Skeleton.of(model.depth), {}, size, metric=False)
+        constants = Constants.of(config)
+        self._terms = [name for name, weight in constants.tuning.weights.items() if weight]
+        self.constants = jax.device_put(constants, everywhere)
+        skeletons = Skeleton.of(model), Skeleton.of(model.depth)
+        programs = _programs(*skeletons, _compiled_in(config, devices), tuple(devices))
+        self.pure_step, self.jitted_step, self._gradient_norm, self._predictor = programs
 
     def advance(self, batch: dict[str, np.ndarray]) -> tuple[Arrays, Arrays]:
         """Queues one update without waiting for it. Returns its scalars and pictures."""
@@ -48,11 +81,12 @@ class Trainer:
 
     def term_gradients(self, batch: dict[str, np.ndarray]) -> Arrays:
         """The norm of each weighted term's gradient on the depth encoder."""
-        on_devices, weights, norms = jax.device_put(batch, self._split), self.constants.weights, {}
-        for term in (name for name, weight in self.pure_step.config.loss.items() if weight):
-            alone = {name: weight * (name == term) for name, weight in weights.items()}
+        on_devices, tuning, norms = jax.device_put(batch, self._split), self.constants.tuning, {}
+        for term in self._terms:
+            alone = {name: weight * (name == term) for name, weight in tuning.weights.items()}
+            constants = self.constants._replace(tuning=tuning._replace(weights=alone))
             norms[f"gradient_{term}"] = self._gradient_norm(
-                self.state, self.frozen, on_devices, self.constants._replace(weights=alone)
+                self.state, self.frozen, on_devices, constants
             )
         return norms
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import platform
 from collections.abc import Sequence
 from importlib import metadata
@@ -14,6 +15,7 @@ import jaxdepth
 from jaxdepth.config.recipes import flatten
 from jaxdepth.errors import InputError
 from jaxdepth.formats import FORMAT_VERSION, read_record
+from jaxdepth.objectives.methods import METHODS
 from jaxdepth.training.checkpoints import saved_steps
 
 # These leave the steps already taken valid. New `steps` stretch the rest of the schedule.
@@ -24,17 +26,25 @@ _MAY_CHANGE = (
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy", "pillow")
 
 
+def digest(names: Sequence[str]) -> str:
+    return hashlib.sha256(os.fsencode("\n".join(names))).hexdigest()
+
+
 def describe_run(
     config: ConfigDict, data: str, val_data: str | None, examples: Sequence[str]
 ) -> dict[str, Any]:
     """The record of a run. It knows the examples by name, so the data folder is free to move."""
-    digest = hashlib.sha256("\n".join(examples).encode()).hexdigest()
     versions = {"jaxdepth": jaxdepth.__version__, "python": platform.python_version()}
     return {
         "format_version": FORMAT_VERSION,
         "settings": config.to_dict(),
-        "metric": False,  # view synthesis gives depth up to an unknown scale
-        "data": {"train": data, "val": val_data, "examples": len(examples), "digest": digest},
+        "metric": METHODS[config.objective].metric,
+        "data": {
+            "train": data,
+            "val": val_data,
+            "examples": len(examples),
+            "digest": digest(examples),
+        },
         "versions": versions | {name: metadata.version(name) for name in _PACKAGES},
     }
 

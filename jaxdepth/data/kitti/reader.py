@@ -1,8 +1,8 @@
-"""A KITTI raw folder as training triplets and lidar-labelled frames."""
+"""A KITTI raw folder as training triplets and labelled frames."""
 
+import dataclasses
 import functools
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,10 @@ import numpy as np
 
 from jaxdepth.data.images import check_image, read_image, resize_image
 from jaxdepth.data.kitti.calibration import LidarProjection, camera_matrix, check_scan
+from jaxdepth.data.kitti.improved import ImprovedLabels
 from jaxdepth.data.kitti.splits import Frame, read_split, split_file
 from jaxdepth.data.samples import Labelled, Samples, Scoring, Size, Triplet
+from jaxdepth.data.survey import find_problems, summarise_labels
 from jaxdepth.errors import InputError
 
 _SUFFIXES = (".png", ".jpg", ".jpeg")
@@ -23,20 +25,25 @@ class Kitti:
 
     scoring = Scoring(max_depth=80.0, align="median", crop=_GARG_CROP)
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, *, labels: str = "lidar") -> None:
         if not any(root.glob("*/*/image_0[23]")):
             raise InputError(
                 f"{root} is not a KITTI raw folder. It must be the one that holds the days, as in "
                 f"{root / '2011_09_26/2011_09_26_drive_0001_sync/image_02/data'}."
             )
-        self.root = root
+        self.root, self._improved = root, None
+        if labels != "lidar":
+            self._improved = ImprovedLabels(
+                root if labels == "improved" else Path(labels).expanduser()
+            )
+            self.scoring = dataclasses.replace(self.scoring, crop=(0, 1, 0, 1))
         self._files = functools.cache(self._list_files)
         self._camera = functools.cache(camera_matrix)
         self._projection = functools.cache(LidarProjection)
         self._check_image = functools.cache(check_image)
 
     def triplets(self, size: Size) -> Samples[Triplet]:
-        frames = self._checked("train", self._check_triplet)
+        frames = _checked(read_split(self.root, "train"), "train", self._check_triplet)
 
         def read(index: int) -> Triplet:
             frame = frames[index]
@@ -47,32 +54,32 @@ class Kitti:
         return Samples([frame.name for frame in frames], read)
 
     def labelled(self, split: str) -> Samples[Labelled]:
-        frames = self._checked(split, self._check_labelled)
-
-        def read(index: int) -> Labelled:
-            frame = frames[index]
-            depth = self._projection(self.root / frame.day, frame.camera)(self._scan(frame))
-            return Labelled(read_image(self._image(frame)), depth)
-
-        return Samples([frame.name for frame in frames], read)
+        frames = _checked(self._with_labels(split), split, self._check_labelled)
+        return Samples([frame.name for frame in frames], lambda i: self._read_labelled(frames[i]))
 
     def has_labels(self, split: str) -> bool:
-        listed = split_file(self.root, split).is_file()
-        return listed and any(self._scan(frame).exists() for frame in read_split(self.root, split))
+        frames = read_split(self.root, split) if split_file(self.root, split).is_file() else []
+        if self._improved:
+            return any(map(self._improved.file, frames))
+        return any(self._scan(frame).exists() for frame in frames)
 
     def inspect(self) -> dict[str, Any]:
         folders = list(self.root.glob("*/*/image_0[23]/data"))
-        splits: dict[str, dict[str, int]] = {}
+        splits: dict[str, dict[str, Any]] = {}
         problems: list[str] = []
         for split in ("train", "val", "test"):
+            as_triplets = split == "train" and not self._improved
             try:
-                frames = read_split(self.root, split)
+                frames = read_split(self.root, split) if as_triplets else self._with_labels(split)
             except InputError as error:
                 problems.append(str(error))
                 continue
-            check = self._check_triplet if split == "train" else self._check_labelled
-            found = _problems(frames, check)
-            splits[split] = {"listed": len(frames), "usable": len(frames) - len(found)}
+            if as_triplets:
+                found = find_problems(frames, self._check_triplet)
+                splits[split] = {"listed": len(frames), "usable": len(frames) - len(found)}
+            else:
+                readers = [functools.partial(self._read_labelled, frame) for frame in frames]
+                splits[split], found = summarise_labels(readers, f"the '{split}' split")
             problems += dict.fromkeys(found)
         return {
             "frames": sum(len(self._files(folder)) for folder in folders),
@@ -82,14 +89,20 @@ class Kitti:
             "problems": list(dict.fromkeys(problems)),
         }
 
-    def _checked(self, split: str, check: Callable[[Frame], None]) -> list[Frame]:
+    def _with_labels(self, split: str) -> list[Frame]:
+        """The split, less the frames for which KITTI publishes no improved label."""
         frames = read_split(self.root, split)
-        if problems := _problems(frames, check):
-            raise InputError(
-                f"{problems[0]}\n{len(problems)} of the {len(frames)} lines of the '{split}' split "
-                "cannot be used. `jaxdepth inspect` lists every problem."
-            )
+        if self._improved and not (frames := list(filter(self._improved.file, frames))):
+            raise InputError(f"No frame of the '{split}' split has an improved label.")
         return frames
+
+    def _read_labelled(self, frame: Frame) -> Labelled:
+        self._check_labelled(frame)
+        if self._improved:
+            depth = self._improved.read(frame)
+        else:
+            depth = self._projection(self.root / frame.day, frame.camera)(self._scan(frame))
+        return Labelled(read_image(self._image(frame)), depth)
 
     def _check_triplet(self, frame: Frame) -> None:
         if frame.number == 0:
@@ -101,9 +114,12 @@ class Kitti:
             self._check_image(self._image(frame, offset))
 
     def _check_labelled(self, frame: Frame) -> None:
-        self._projection(self.root / frame.day, frame.camera)
         self._check_image(self._image(frame))
-        check_scan(self._scan(frame))
+        if self._improved:
+            self._check_image(self._improved.file(frame))
+        else:
+            self._projection(self.root / frame.day, frame.camera)
+            check_scan(self._scan(frame))
 
     @staticmethod
     def _list_files(folder: Path) -> dict[str, str]:
@@ -126,15 +142,10 @@ class Kitti:
         return self.root / frame.drive / "velodyne_points" / "data" / f"{frame.number:010d}.bin"
 
 
-def _problems(frames: Sequence[Frame], check: Callable[[Frame], None]) -> list[str]:
-    """One message for each bad line. Threads hide the latency of a network disk."""
-
-    def problem(frame: Frame) -> str | None:
-        try:
-            check(frame)
-        except (InputError, OSError) as error:
-            return str(error)
-        return None
-
-    with ThreadPoolExecutor(16) as pool:
-        return [message for message in pool.map(problem, frames) if message]
+def _checked(frames: list[Frame], split: str, check: Callable[[Frame], None]) -> list[Frame]:
+    if problems := find_problems(frames, check):
+        raise InputError(
+            f"{problems[0]}\n{len(problems)} of the {len(frames)} lines of the '{split}' split "
+            "cannot be used. `jaxdepth inspect` lists every problem."
+        )
+    return frames

@@ -1,4 +1,4 @@
-// Max pooling and nearest-neighbour doubling of (n, h, w, c) arrays; c is a multiple of 16.
+// Max pooling and doubling of (n, h, w, c) arrays; c is a multiple of 16.
 #include <cmath>
 
 #include "tasks.h"
@@ -80,9 +80,40 @@ ffi::Future DoubleGradient(ffi::ThreadPool pool, In dy_in, Out dx_out) {
   });
 }
 
+// Each output takes 3/4 from its own input and 1/4 from the nearer neighbour, along both axes.
+ffi::Future Bilinear(ffi::ThreadPool pool, In input, Out output) {
+  const Shape from(input), to(*output);
+  return EachVector(pool, to, [=, x = View(input), y = View(*output)](
+                                  int64_t n, int64_t i, int64_t j, int64_t c) {
+    const int64_t p = std::clamp<int64_t>(i / 2 + (i & 1 ? 1 : -1), 0, from.h - 1);
+    const int64_t q = std::clamp<int64_t>(j / 2 + (j & 1 ? 1 : -1), 0, from.w - 1);
+    const auto line = [&](int64_t row) {
+      return 0.75f * x.Load(from.At(n, row, j / 2) + c) + 0.25f * x.Load(from.At(n, row, q) + c);
+    };
+    y.Store(to.At(n, i, j) + c, 0.75f * line(i / 2) + 0.25f * line(p));
+  });
+}
+
+ffi::Future BilinearGradient(ffi::ThreadPool pool, In dy_in, Out dx_out) {
+  const Shape from(*dx_out), to(dy_in);
+  return EachVector(pool, from, [=, dy = View(dy_in), dx = View(*dx_out)](
+                                    int64_t n, int64_t i, int64_t j, int64_t c) {
+    const auto blend = [](auto read, int64_t at, int64_t size) {
+      return 0.75f * (read(at) + read(at + 1)) +
+             0.25f * (read(std::max<int64_t>(at - 1, 0)) + read(std::min(at + 2, size - 1)));
+    };
+    const auto line = [&](int64_t p) {
+      return blend([&](int64_t q) { return dy.Load(to.At(n, p, q) + c); }, 2 * j, to.w);
+    };
+    dx.Store(from.At(n, i, j) + c, blend(line, 2 * i, to.h));
+  });
+}
+
 }  // namespace
 
 KERNEL(max_pool, MaxPool, .Arg<In>().Ret<In>().Ret<In>());
 KERNEL(max_pool_gradient, MaxPoolGradient, .Arg<In>().Arg<In>().Ret<In>());
 KERNEL(double, Double, .Arg<In>().Arg<In>().Ret<In>());
+KERNEL(bilinear, Bilinear, .Arg<In>().Ret<In>());
+KERNEL(bilinear_gradient, BilinearGradient, .Arg<In>().Ret<In>());
 KERNEL(double_gradient, DoubleGradient, .Arg<In>().Ret<In>());

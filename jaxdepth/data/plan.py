@@ -1,0 +1,71 @@
+"""Which frames a run trains on, and which it validates on."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from jaxdepth.data.images import resize_image
+from jaxdepth.data.labels import resize_label
+from jaxdepth.data.samples import Labelled, Pair, Samples, Scoring, Size
+from jaxdepth.data.sources import open_dataset
+from jaxdepth.errors import InputError
+
+
+class Plan(NamedTuple):
+    examples: Samples[Any]
+    validation: tuple[Samples[Labelled], Scoring] | None
+
+
+def plan_data(config: ConfigDict, data: str, val_data: str | None) -> Plan:
+    """Validation uses `val_data`, or else the held-out frames, or else the data's `val` split."""
+    dataset, size = open_dataset(data), (config.height, config.width)
+    held_out = None
+    if config.objective == "regression":
+        frames, count = dataset.labelled("train"), config.data.holdout
+        if count >= len(frames):
+            raise InputError(f"data.holdout is {count}, and {data} has {len(frames)} frames.")
+        if count:
+            order = range(len(frames))
+            frames, held_out = frames.take(order[:-count]), frames.take(order[-count:])
+        examples: Samples[Any] = _pairs(frames, size, dataset.scoring, data)
+    else:
+        examples = dataset.triplets(size)
+    examples = draw_subset(examples, config.data.subset, config.seed)
+
+    validator = open_dataset(val_data) if val_data else dataset
+    if not (config.eval_every and config.data.val_frames):
+        return Plan(examples, None)
+    if val_data or (held_out is None and dataset.has_labels("val")):
+        held_out = validator.labelled("val")
+    if held_out is None:
+        return Plan(examples, None)
+    return Plan(examples, (held_out.at_most(config.data.val_frames), validator.scoring))
+
+
+def draw_subset(examples: Samples[Any], count: int, seed: int) -> Samples[Any]:
+    """`count` examples, or all for 0. With one seed, a smaller subset lies inside a larger one."""
+    if count > len(examples):
+        raise InputError(f"data.subset is {count}, but there are only {len(examples)} examples.")
+    if not count:
+        return examples
+    # RandomState's stream is frozen, so a run resumes on the same subset under any NumPy.
+    return examples.take(sorted(np.random.RandomState(seed).permutation(len(examples))[:count]))
+
+
+def _pairs(frames: Samples[Labelled], size: Size, scoring: Scoring, data: str) -> Samples[Pair]:
+    """The frames at the network's size. A label outside the scored range becomes a hole."""
+
+    def read(index: int) -> Pair:
+        frame = frames[index]
+        depth, cap = resize_label(frame.depth, size), scoring.of(frame).max_depth
+        valid = (depth > scoring.min_depth) & (depth < cap)
+        return {"image": resize_image(frame.image, size), "depth": (depth * valid).astype("f4")}
+
+    if not any(read(index)["depth"].any() for index in range(len(frames))):
+        raise InputError(
+            f"{data} has no valid pixel in any of its {len(frames)} training labels, such as that "
+            f"of {frames.names[0]}: none lies between {scoring.min_depth} and "
+            f"{scoring.max_depth:g} m. Check the files and their unit with `jaxdepth inspect`."
+        )
+    return Samples(frames.names, read)

@@ -1,0 +1,50 @@
+"""Going through a whole split, for its problems and the range of its labels."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+
+from jaxdepth.data.samples import Labelled
+from jaxdepth.errors import InputError
+
+T = TypeVar("T")
+
+
+def find_problems(items: Sequence[T], check: Callable[[T], object]) -> list[str]:
+    """One message for each bad item. Threads hide the latency of a network disk."""
+
+    def problem(item: T) -> str | None:
+        try:
+            check(item)
+        except (InputError, OSError) as error:
+            return str(error)
+        return None
+
+    with ThreadPoolExecutor(16) as pool:
+        return [message for message in pool.map(problem, items) if message]
+
+
+def summarise_labels(
+    readers: Sequence[Callable[[], Labelled]], where: str
+) -> tuple[dict[str, Any], list[str]]:
+    """Reads every frame. Returns the counts, depth range and share of holes, and the problems."""
+    holes: list[float] = []
+    ranges: list[np.ndarray] = []
+
+    def measure(read: Callable[[], Labelled]) -> None:
+        depth = read().depth
+        holes.append(float(np.mean(depth == 0)))
+        if depth.any():
+            ranges.append(np.percentile(depth[depth > 0], (0, 50, 100)))
+
+    problems = find_problems(readers, measure)
+    summary: dict[str, Any] = {"listed": len(readers), "usable": len(ranges)}
+    if ranges:
+        low, middle, high = np.array(ranges, float).T
+        summary["depth"] = {"min": low.min(), "median": np.median(middle), "max": high.max()}
+        summary["holes"] = np.mean(sorted(holes))
+    if empty := len(holes) - len(ranges):
+        problems.append(f"{empty} of the {len(readers)} frames in {where} have no valid pixel.")
+    return summary, problems

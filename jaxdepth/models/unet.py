@@ -1,0 +1,51 @@
+"""The decoder of the robust-regression paper, for any encoder."""
+
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from jaxdepth.kernels.resampling import double_bilinear
+from jaxdepth.models.decoders import Features
+from jaxdepth.models.encoders import Encoder
+from jaxdepth.models.layers import BatchNorm, Conv
+
+_WIDTHS = {32: 672, 16: 240, 8: 144, 4: 32, 2: 32}  # by the stride of a stage's input
+_NEAREST, _FARTHEST = 1e-3, 1e4  # metres
+
+
+class UnetDecoder(nnx.Module):
+    """Stages of convolution, normalisation, ReLU and bilinear doubling, to metres at full size.
+
+    It starts at the encoder's coarsest stride. Every feature map down to stride 4 joins the stage
+    of its size. Depth is `initial_depth` times 1 + x, or times exp(x) if `output` is "log".
+    """
+
+    def __init__(
+        self, encoder: Encoder, *, output: str, initial_depth: float, rngs: nnx.Rngs
+    ) -> None:
+        self.logarithmic, self.initial_depth = output == "log", initial_depth
+        scales = [scale for scale in _WIDTHS if scale <= max(encoder.strides)]
+        self.skips = tuple(
+            tuple(level for level, s in enumerate(encoder.strides) if s == scale and s >= 4)
+            for scale in scales
+        )
+        convs, inputs = [], 0
+        for scale, levels in zip(scales, self.skips, strict=True):
+            inputs += sum(encoder.channels[level] for level in levels)
+            convs.append(Conv(inputs, _WIDTHS[scale], 3, rngs=rngs))
+            inputs = _WIDTHS[scale]
+        self.convs = nnx.List(convs)
+        self.norms = nnx.List([BatchNorm(_WIDTHS[scale]) for scale in scales])
+        self.head = Conv(inputs, 1, 3, rngs=rngs)
+
+    def __call__(self, features: Features, train: bool = False) -> list[Float[Array, "b h w"]]:
+        below: list[Array] = []
+        for conv, norm, levels in zip(self.convs, self.norms, self.skips, strict=True):
+            x = jnp.concatenate([*below, *(features[level] for level in levels)], axis=-1)
+            below = [double_bilinear(norm(conv(x), train, relu=True))]
+        x = self.head(below[0], jnp.float32)[..., 0]
+        return [self.initial_depth * (jnp.exp(x) if self.logarithmic else 1 + x)]
+
+    def inverse_depth(self, output: Float[Array, "b h w"]) -> Float[Array, "b h w"]:
+        """A linear output can be negative. The losses see that, and a prediction is clipped."""
+        return 1 / jnp.clip(output, _NEAREST, _FARTHEST)

@@ -1,0 +1,1 @@
+"""Searching the learning rate and the constants of a loss."""
