@@ -1,0 +1,45 @@
+"""What every format version stored must still open, whole."""
+
+import json
+import tarfile
+
+import jax
+import numpy as np
+import pytest
+from stored_runs import ARCHIVES, IMAGE, RECIPES, pattern, record, settings
+
+import jaxdepth
+from jaxdepth.formats import FORMAT_VERSION
+from jaxdepth.training.trainer import Trainer
+from jaxdepth.training.workdir import resume_step
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def runs(request, tmp_path):
+    with tarfile.open(ARCHIVES / f"version_{request.param}.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_a_stored_run_predicts_as_it_did_and_resumes_with_every_array(runs, recipe):
+    workdir, config = runs / recipe, settings(recipe)
+    expected = json.loads((workdir / "expected_depth.json").read_text())
+    assert np.std(expected) > 0.01 * np.mean(expected)
+    np.testing.assert_allclose(jaxdepth.load(workdir).predict(IMAGE)[::8, ::12], expected, 1e-3)
+
+    assert resume_step(workdir, record(config)) == 7
+    trainer = Trainer(config, jax.devices()[:1], workdir / "checkpoints/7")
+    parts = trainer.state._asdict()
+    assert parts.pop("step") == 7
+    parts["frozen"] = {k: v for k, v in trainer.frozen.items() if not k.startswith("teacher.")}
+    for part, arrays in parts.items():
+        for name, array in arrays.items():
+            assert np.array_equal(array, pattern(part, name, array.shape)), (part, name)
+
+
+def test_a_newer_format_is_refused(runs):
+    file = runs / "fast/checkpoints/7/record/metadata"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"format_version": 99}))
+    with pytest.raises(jaxdepth.InputError, match="Upgrade jaxdepth"):
+        jaxdepth.load(runs / "fast")
