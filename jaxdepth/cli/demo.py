@@ -10,17 +10,18 @@ from jaxdepth.data.sources import open_dataset
 from jaxdepth.evaluation.evaluator import evaluate, score_fixed
 from jaxdepth.report.comparison import compare_with_labels
 
-# The paper's method, with small frames and a schedule for minutes instead of days.
+# Small frames and a short schedule. Random weights need no download, and learn everything here.
 _SETTINGS = (
-    *("steps=600", "batch_size=4", "height=64", "width=192", "eval_every=100"),
-    *("learning_rate=5e-4", "optimizer.schedule=cosine", "optimizer.warmup=0.05"),
-    *("pose.downscale=2", "view_synthesis.pose_only_steps=30"),
+    *("steps=1000", "batch_size=4", "height=96", "width=288", "dtype=auto", "eval_every=200"),
+    *("learning_rate=3e-4", "optimizer.schedule=cosine", "optimizer.warmup=0.05"),
+    *("encoder.weights=random", "decoder.initial_depth=2", "view_synthesis.levels=3"),
+    *("pose.method=alignment", "pose.downscale=2"),
 )
 
 
 def run(arguments: Namespace) -> None:
     workdir = arguments.workdir
-    config = jaxdepth.recipe("structure_resnet18", [*_SETTINGS, *arguments.overrides])
+    config = jaxdepth.recipe("monodepth2", [*_SETTINGS, *arguments.overrides])
     print(
         "Learning depth from rendered drives. Training sees images only, never depth.", flush=True
     )
