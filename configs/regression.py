@@ -31,7 +31,7 @@ def get_config() -> ConfigDict:
                 "encoder_rate": 1.0,
             },
             "encoder": {"name": "efficientnet_b0", "weights": "pretrained", "frozen": True},
-            "decoder": {"name": "unet", "output": "auto", "initial_depth": 3.0},
+            "decoder": {"name": "unet", "output": "auto", "initial_depth": 3.0, "normalise": True},
             "loss": {"name": "osl_l1", **{name: placeholder(float) for name in constants}},
             "noise": {"e": 0.0, "k": 10.0},
             "augment": {"flip": 0.5, "jitter": 1.0, "swap": 0.5},

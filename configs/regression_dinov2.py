@@ -7,13 +7,15 @@ import jaxdepth
 
 def get_config() -> ConfigDict:
     config = jaxdepth.recipe("regression")
-    config.steps = 2000
+    config.steps = 2500
     config.batch_size = 4
     config.height, config.width = 192, 256
+    config.learning_rate = 3e-4
     config.dtype = "auto"
     config.eval_every = config.checkpoint_every = 250
-    config.optimizer.update(warmup=0.05, encoder_rate=0.02)
+    config.optimizer.update(warmup=0.05, encoder_rate=0.1)
     config.encoder.update(name="dinov2_small", frozen=False)
-    config.loss.name = "scaled_si"
+    config.decoder.normalise = False  # four images give statistics that disturb the scale
+    config.loss.update(name="scaled_si", lam=0.5)
     config.augment.update(jitter=0.5, swap=0.0)
     return config

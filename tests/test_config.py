@@ -5,6 +5,7 @@ import pytest
 
 import jaxdepth
 from jaxdepth.config.checks import check_config
+from jaxdepth.config.losses import loss_constants
 from jaxdepth.config.recipes import built_in_recipes
 
 KEYS = (
@@ -38,6 +39,14 @@ def test_a_recipe_file_takes_overrides(tmp_path):
     config = jaxdepth.recipe(file, ["seed=2", "remat=True", "optimizer.schedule=cosine"])
     assert (config.steps, config.seed, config.remat) == (7, 2, True)
     assert config.optimizer.schedule == "cosine"
+
+
+def test_another_loss_starts_from_its_own_defaults():
+    def constants(*overrides):
+        return loss_constants(jaxdepth.recipe("regression_dinov2", overrides).loss)
+
+    assert constants("loss.name=scaled_si") == {"alpha": 10, "lam": 0.5}
+    assert constants("loss.alpha=0.5", "loss.name=barron") == {"alpha": 0.5, "c": 1}
 
 
 @pytest.mark.parametrize(

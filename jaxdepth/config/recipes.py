@@ -41,7 +41,8 @@ def recipe(name: str | Path, overrides: Iterable[str] = ()) -> ConfigDict:
         raise InputError(f"Calling get_config() in {file} failed: {error!r}") from error
     if not isinstance(config, ConfigDict):
         raise InputError(f"get_config() in {file} must return an ml_collections.ConfigDict.")
-    for override in overrides:
+    # A new loss drops the constants that the recipe gave the old one, so it has to come first.
+    for override in sorted(overrides, key=lambda override: not override.startswith("loss.name=")):
         _apply(config, override)
     return config.lock()
 
@@ -71,4 +72,6 @@ def _apply(config: ConfigDict, override: str) -> None:
     except (KeyError, TypeError, ValueError):
         expected = {bool: "true or false", int: "a whole number", float: "a number"}
         raise InputError(f"{key} must be {expected.get(kind, kind)}, not '{text}'.") from None
+    if key == "loss.name" and value != current[key]:
+        config.loss.update(dict.fromkeys(set(config.loss) - {"name"}))
     config.update_from_flattened_dict({key: value})

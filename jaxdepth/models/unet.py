@@ -1,5 +1,6 @@
 """The decoder of the robust-regression paper, for any encoder."""
 
+import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
@@ -21,7 +22,13 @@ class UnetDecoder(nnx.Module):
     """
 
     def __init__(
-        self, encoder: Encoder, *, output: str, initial_depth: float, rngs: nnx.Rngs
+        self,
+        encoder: Encoder,
+        *,
+        output: str,
+        initial_depth: float,
+        normalise: bool,
+        rngs: nnx.Rngs,
     ) -> None:
         self.logarithmic, self.initial_depth = output == "log", initial_depth
         scales = [scale for scale in _WIDTHS if scale <= max(encoder.strides)]
@@ -35,14 +42,15 @@ class UnetDecoder(nnx.Module):
             convs.append(Conv(inputs, _WIDTHS[scale], 3, rngs=rngs))
             inputs = _WIDTHS[scale]
         self.convs = nnx.List(convs)
-        self.norms = nnx.List([BatchNorm(_WIDTHS[scale]) for scale in scales])
+        self.norms = nnx.List([BatchNorm(_WIDTHS[scale]) for scale in scales if normalise])
         self.head = Conv(inputs, 1, 3, rngs=rngs)
 
     def __call__(self, features: Features, train: bool = False) -> list[Float[Array, "b h w"]]:
         below: list[Array] = []
-        for conv, norm, levels in zip(self.convs, self.norms, self.skips, strict=True):
-            x = jnp.concatenate([*below, *(features[level] for level in levels)], axis=-1)
-            below = [double_bilinear(norm(conv(x), train, relu=True))]
+        for stage, (conv, levels) in enumerate(zip(self.convs, self.skips, strict=True)):
+            x = conv(jnp.concatenate([*below, *(features[level] for level in levels)], axis=-1))
+            x = self.norms[stage](x, train, relu=True) if self.norms else jax.nn.relu(x)
+            below = [double_bilinear(x)]
         x = self.head(below[0], jnp.float32)[..., 0]
         return [self.initial_depth * (jnp.exp(x) if self.logarithmic else 1 + x)]
 
