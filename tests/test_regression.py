@@ -60,8 +60,9 @@ def test_an_image_without_labels_is_left_out_of_the_mean():
 def test_it_learns_metres_and_is_scored_without_alignment(cli, tmp_path):
     settings = (*SUPERVISED, "steps=60", "learning_rate=3e-3", "decoder.initial_depth=3")
     run("train", "regression", "--data", "synthetic", "--workdir", tmp_path, *settings)
-    cli("evaluate", tmp_path, "--data", "synthetic", "--align", "none", "--json", tmp_path / "s")
-    assert json.loads((tmp_path / "s").read_text())["abs_rel"] < 0.4
+    cli("evaluate", tmp_path, "--data", "synthetic", "--json", tmp_path / "s")
+    scores = json.loads((tmp_path / "s").read_text())
+    assert scores["abs_rel"] < 0.4 and scores["protocol"]["align"] == "none"
     assert logged(tmp_path)[-1]["osl_l1"] == logged(tmp_path)[-1]["loss"]
     model, frame = jaxdepth.load(tmp_path), open_dataset("synthetic").labelled("test")[0]
     assert model.metric

@@ -148,6 +148,14 @@ def test_a_bad_spec_is_explained(spec, message, cli, tmp_path):
     assert message in cli("train", "regression", *words, status=1)
 
 
+def test_one_8_bit_label_among_many_is_found_at_once(tmp_path):
+    for n in range(50):
+        save(tmp_path / f"rgb/{n:02}.png", IMAGES[0])
+        save(tmp_path / f"depth/{n:02}.png", steps(DEPTHS[0], 25, "u1" if n == 31 else "u2"))
+    with pytest.raises(jaxdepth.InputError, match=r"31\.png is 8-bit"):
+        open_dataset(f"rgbd:{tmp_path},unit=0.04").labelled("train")
+
+
 def test_an_8_bit_nyu_test_label_is_refused(tmp_path):
     spec = fake.densedepth(tmp_path)
     shutil.copy(tmp_path / "data/nyu2_train/room/0.png", tmp_path / "data/nyu2_test/room")

@@ -1,5 +1,6 @@
 """`jaxdepth demo`."""
 
+import dataclasses
 from argparse import Namespace
 
 import numpy as np
@@ -28,9 +29,9 @@ def run(arguments: Namespace) -> None:
     jaxdepth.train(config, "synthetic", workdir)
 
     dataset, predictor = open_dataset("synthetic"), jaxdepth.load(workdir)
-    frames = dataset.labelled("test")
-    result = evaluate(predictor.inverse_depths, frames, dataset.scoring)
-    constant = score_fixed(np.ones((1, 1), np.float32), frames, dataset.scoring)
+    frames, scoring = dataset.labelled("test"), dataclasses.replace(dataset.scoring, align="median")
+    result = evaluate(predictor.inverse_depths, frames, scoring)
+    constant = score_fixed(np.ones((1, 1), np.float32), frames, scoring)
     print(f"\nScores on {result.count} streets that training never saw:")
     print_scores(
         {"model": result.scores, "blind control": result.blind, "constant guess": constant}

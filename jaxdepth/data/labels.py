@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float, Shaped, UInt16
 from PIL import Image, ImageOps
 
+from jaxdepth.data.images import SUFFIXES
 from jaxdepth.data.samples import Labelled, Size
 from jaxdepth.errors import InputError
 
@@ -29,6 +30,14 @@ def read_stored(path: Path) -> Shaped[np.ndarray, "h w"]:
             "Is it a coloured preview?"
         )
     return values
+
+
+def header(path: Path) -> object:
+    """What tells a file's type and shape without decoding it."""
+    if path.suffix.lower() not in SUFFIXES:
+        return path.stat().st_size if path.suffix.lower() == ".npy" else None
+    with Image.open(path) as image:
+        return image.mode, image.size
 
 
 def refuse_8_bit(values: Shaped[np.ndarray, "h w"], source: Path | str) -> None:

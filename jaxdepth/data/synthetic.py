@@ -36,7 +36,7 @@ def drive(rng: np.random.Generator) -> Float[np.ndarray, "3 4 4"]:
 class Synthetic:
     """Needs no files. The splits share no street."""
 
-    scoring = Scoring(max_depth=80.0, align="median")
+    scoring = Scoring(max_depth=80.0, align="none")
 
     def triplets(self, size: Size) -> Samples[Triplet]:
         @functools.cache

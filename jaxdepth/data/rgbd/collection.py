@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxdepth.data.images import check_image, read_image
-from jaxdepth.data.labels import checked
+from jaxdepth.data.labels import checked, header
 from jaxdepth.data.samples import Labelled, Samples, Scoring, Size, Triplet
 from jaxdepth.data.survey import find_problems, summarise_labels
 from jaxdepth.errors import InputError
@@ -87,7 +87,16 @@ class Collection:
 
     def labelled(self, split: str) -> Samples[Labelled]:
         entries = self._entries(split)
-        if problems := find_problems(entries, Entry.check_files):
+        sound: set[tuple[object, ...]] = set()
+
+        def check(entry: Entry) -> None:
+            """Decoding one frame for each kind of header finds every wrong bit depth and shape."""
+            entry.check_files()
+            if (headers := tuple(map(header, entry.files))) not in sound:
+                entry.load()
+                sound.add(headers)
+
+        if problems := find_problems(entries, check):
             raise InputError(
                 f"{problems[0]}\n{len(problems)} of the {len(entries)} frames of the '{split}' "
                 "split cannot be used. `jaxdepth inspect` lists every problem."
