@@ -45,7 +45,7 @@ def test_another_loss_starts_from_its_own_defaults():
     def constants(*overrides):
         return loss_constants(jaxdepth.recipe("regression_dinov2", overrides).loss)
 
-    assert constants("loss.name=scaled_si") == {"alpha": 10, "lam": 0.5}
+    assert constants("loss.name=scaled_si") == {"alpha": 10, "lam": 0.7}
     assert constants("loss.alpha=0.5", "loss.name=barron") == {"alpha": 0.5, "c": 1}
 
 

@@ -137,7 +137,7 @@ def test_warped_errors(size):
 
     def function(inverse_depth, camera, rotation, translation):
         motion = geometry.rigid_transform(rotation, translation)
-        return warped_errors(frames, inverse_depth, camera, motion)
+        return warped_errors(jnp.asarray(frames), inverse_depth, camera, motion)
 
     motion = 0.03 * normal(2, 2, 3), 0.2 * normal(2, 2, 3, seed=2)  # some pixels leave the frame
     assert_same_as_plain(function, inverse_depth, camera, *motion, tolerance=1e-3)

@@ -105,6 +105,12 @@ def test_lists_as_windows_saves_them(write, tmp_path):
     assert_are_the_frames(open_dataset(spec).labelled("test"))
 
 
+def test_a_spreadsheets_list_is_read_by_its_header(tmp_path):
+    spec = fake.own_list(tmp_path)
+    save(tmp_path / "test.csv", "Depth;note;Image\n0.npy;;a, b/0.png\n;;\n1.tiff;dark;a, b\\1.png")
+    assert_are_the_frames(open_dataset(spec).labelled("test"))
+
+
 LABEL = "depth/day 1/frame.1.png"
 
 

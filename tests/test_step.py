@@ -103,7 +103,7 @@ def test_the_step_lowers_for_accelerators(recipe, platform):
 
 def test_remat_keeps_less_for_the_backward_pass_and_changes_no_result():
     def bytes_kept(trainer, batch):
-        state = trainer.state
+        state, batch = trainer.state, jax.device_put(batch)
 
         def loss(params):
             rest = (state.stats, trainer.frozen, batch, state.step, trainer.constants)

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 from jaxdepth.kernels.resampling import double_bilinear
 from jaxdepth.models.decoders import Features
 from jaxdepth.models.encoders import Encoder
-from jaxdepth.models.layers import BatchNorm, Conv
+from jaxdepth.models.layers import BatchNorm, Conv, Linear
 
 _WIDTHS = {32: 672, 16: 240, 8: 144, 4: 32, 2: 32}  # by the stride of a stage's input
 _NEAREST, _FARTHEST = 1e-3, 1e4  # metres
@@ -19,6 +19,7 @@ class UnetDecoder(nnx.Module):
 
     It starts at the encoder's coarsest stride. Every feature map down to stride 4 joins the stage
     of its size. Depth is `initial_depth` times 1 + x, or times exp(x) if `output` is "log".
+    With `context`, the first stage also sees the image's mean feature, a cue to the room's size.
     """
 
     def __init__(
@@ -28,6 +29,7 @@ class UnetDecoder(nnx.Module):
         output: str,
         initial_depth: float,
         normalise: bool,
+        context: bool,
         rngs: nnx.Rngs,
     ) -> None:
         self.logarithmic, self.initial_depth = output == "log", initial_depth
@@ -44,11 +46,16 @@ class UnetDecoder(nnx.Module):
         self.convs = nnx.List(convs)
         self.norms = nnx.List([BatchNorm(_WIDTHS[scale]) for scale in scales if normalise])
         self.head = Conv(inputs, 1, 3, rngs=rngs)
+        coarsest = sum(encoder.channels[level] for level in self.skips[0])
+        self.context = Linear(coarsest, _WIDTHS[scales[0]], rngs=rngs) if context else None
 
     def __call__(self, features: Features, train: bool = False) -> list[Float[Array, "b h w"]]:
         below: list[Array] = []
         for stage, (conv, levels) in enumerate(zip(self.convs, self.skips, strict=True)):
-            x = conv(jnp.concatenate([*below, *(features[level] for level in levels)], axis=-1))
+            joined = jnp.concatenate([*below, *(features[level] for level in levels)], axis=-1)
+            x = conv(joined)
+            if stage == 0 and self.context is not None:
+                x = x + self.context(jnp.mean(joined, axis=(1, 2), keepdims=True))
             x = self.norms[stage](x, train, relu=True) if self.norms else jax.nn.relu(x)
             below = [double_bilinear(x)]
         x = self.head(below[0], jnp.float32)[..., 0]

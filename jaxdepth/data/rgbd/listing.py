@@ -18,20 +18,30 @@ def visible(root: Path, pattern: str, suffixes: Collection[str] = ()) -> list[Pa
 
 
 def read_pairs(file: Path, root: Path) -> list[tuple[Path, Path]]:
-    """The lines `IMAGE,DEPTH` of a CSV file, with paths from `root`. A header is optional."""
-    lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    """The lines `IMAGE,DEPTH` of a CSV file, with paths from `root`.
+
+    A header is optional. If it names the columns `image` and `depth`, they may stand anywhere.
+    """
+    text = file.read_text(encoding="utf-8-sig", errors="replace")
+    delimiter = max(",;\t", key=text.count)
     pairs: list[tuple[Path, Path]] = []
-    for number, line in enumerate(lines, start=1):
-        cells = [cell.strip() for cell in next(csv.reader([line[:10_000]], skipinitialspace=True))]
-        paths = [root / cell.replace("\\", "/") for cell in cells if cell]
-        if not paths:
+    columns: list[int] = []
+    for number, line in enumerate(text.splitlines(), start=1):
+        row = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
+        cells = [cell.strip() for cell in row]
+        if not any(cells):
             continue
-        if len(paths) != 2 or "\0" in line or "\ufffd" in line:
+        if not pairs and {"image", "depth"} <= set(names := [cell.lower() for cell in cells]):
+            columns = [names.index("image"), names.index("depth")]
+            continue
+        cells = [cells[column] for column in columns if column < len(cells)] if columns else cells
+        paths = [Path(cell.replace("\\", "/")) for cell in cells if cell]
+        if len(paths) != 2 or {"\0", "\ufffd"} & set("".join(cells)):
             raise InputError(
                 f"{file}, line {number}: expected 'IMAGE,DEPTH' in UTF-8, not {line[:80]!r}."
             )
         if pairs or any(path.suffix for path in paths):
-            pairs.append((paths[0], paths[1]))
+            pairs.append((root / paths[0], root / paths[1]))
     if not pairs:
         raise InputError(f"{file} lists no frames.")
     return pairs
