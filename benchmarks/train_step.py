@@ -127,6 +127,7 @@ def measure(race: Race) -> dict[str, Any]:
     fastest = min((n for n in results if "pytorch" in n), key=lambda n: results[n]["seconds"])
     return {
         "speedup": eager.figures["seconds"] / seconds,
+        "speedup_float32": eager.figures["seconds"] / plain.figures["seconds"],
         "speedup_tuned": results[fastest]["seconds"] / seconds,
         "structure_cost": structure.figures["seconds"] / seconds,
         "precision": {"jaxdepth": precision, "eager": "float32"}

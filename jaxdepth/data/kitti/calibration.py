@@ -64,7 +64,7 @@ class LidarProjection:
 def check_scan(scan: Path) -> None:
     """Raises unless the file holds whole points of four floats."""
     if not scan.is_file():
-        raise InputError(f"The lidar scan {scan} is missing. Scoring needs velodyne_points.")
+        raise InputError(f"The lidar scan {scan} is missing. Labels come from the scans.")
     size = scan.stat().st_size
     if size == 0 or size % 16:
         raise InputError(f"The lidar scan {scan} is truncated. Unpack its drive again.")
