@@ -27,24 +27,25 @@ def find_problems(items: Sequence[T], check: Callable[[T], object]) -> list[str]
 
 
 def summarise_labels(
-    readers: Sequence[Callable[[], Labelled]], where: str
+    items: Sequence[T], check: Callable[[T], None], read: Callable[[T], Labelled], where: str
 ) -> tuple[dict[str, Any], list[str]]:
     """Reads every frame. Returns the counts, depth range and share of holes, and the problems."""
     holes: list[float] = []
     ranges: list[np.ndarray] = []
 
-    def measure(read: Callable[[], Labelled]) -> None:
-        depth = read().depth
+    def measure(item: T) -> None:
+        check(item)
+        depth = read(item).depth
         holes.append(float(np.mean(depth == 0)))
         if depth.any():
             ranges.append(np.percentile(depth[depth > 0], (0, 50, 100)))
 
-    problems = find_problems(readers, measure)
-    summary: dict[str, Any] = {"listed": len(readers), "usable": len(ranges)}
+    problems = find_problems(items, measure)
+    summary: dict[str, Any] = {"listed": len(items), "usable": len(ranges)}
     if ranges:
         low, middle, high = np.array(ranges, float).T
         summary["depth"] = {"min": low.min(), "median": np.median(middle), "max": high.max()}
         summary["holes"] = np.mean(sorted(holes))
     if empty := len(holes) - len(ranges):
-        problems.append(f"{empty} of the {len(readers)} frames in {where} have no valid pixel.")
+        problems.append(f"{empty} of the {len(items)} frames in {where} have no valid pixel.")
     return summary, problems

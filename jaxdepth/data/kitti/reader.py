@@ -78,8 +78,9 @@ class Kitti:
                 found = find_problems(frames, self._check_triplet)
                 splits[split] = {"listed": len(frames), "usable": len(frames) - len(found)}
             else:
-                readers = [functools.partial(self._read_labelled, frame) for frame in frames]
-                splits[split], found = summarise_labels(readers, f"the '{split}' split")
+                splits[split], found = summarise_labels(
+                    frames, self._check_labelled, self._read_labelled, f"the '{split}' split"
+                )
             problems += dict.fromkeys(found)
         return {
             "frames": sum(len(self._files(folder)) for folder in folders),
@@ -97,7 +98,6 @@ class Kitti:
         return frames
 
     def _read_labelled(self, frame: Frame) -> Labelled:
-        self._check_labelled(frame)
         if self._improved:
             depth = self._improved.read(frame)
         else:

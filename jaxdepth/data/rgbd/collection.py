@@ -1,6 +1,5 @@
 """What the RGB-D readers share: splits of entries, their checks, and `inspect`."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -111,8 +110,9 @@ class Collection:
     def inspect(self) -> dict[str, Any]:
         splits, problems = {}, []
         for name, entries in self._splits.items():
-            readers = [functools.partial(_check_and_load, entry) for entry in entries]
-            splits[name], found = summarise_labels(readers, f"the '{name}' split of {self.root}")
+            splits[name], found = summarise_labels(
+                entries, Entry.check_files, Entry.load, f"the '{name}' split of {self.root}"
+            )
             problems += found
         names = {entry.name for entries in self._splits.values() for entry in entries}
         return {
@@ -131,8 +131,3 @@ class Collection:
         raise InputError(
             f"{self.root} has no '{split}' split, only: {', '.join(self._splits)}.{hint}"
         )
-
-
-def _check_and_load(entry: Entry) -> Labelled:
-    entry.check_files()
-    return entry.load()
