@@ -10,6 +10,7 @@ import pytest
 from jaxdepth import geometry
 from jaxdepth.kernels import choice, native
 from jaxdepth.kernels.convolution import convolve, dense
+from jaxdepth.kernels.depthwise import depthwise
 from jaxdepth.kernels.normalisation import batch_norm, biased_elu
 from jaxdepth.kernels.reprojection import unwarped_errors, warped_errors
 from jaxdepth.kernels.resampling import double, double_bilinear, max_pool
@@ -60,6 +61,16 @@ def test_convolution(shape, outputs, size, stride, reflect, dtype):
     assert_same_as_plain(
         function, normal(*shape, dtype=dtype), normal(size, size, shape[3], outputs)
     )
+
+
+@precisions
+@pytest.mark.parametrize(
+    ("shape", "size", "stride"),
+    [((2, 9, 12, 88), 3, 2), ((3, 2, 9, 5), 7, 1), ((1, 6, 5, 64), 5, 2)],
+)
+def test_depthwise(shape, size, stride, dtype):
+    function = functools.partial(depthwise, stride=stride)
+    assert_same_as_plain(function, normal(*shape, dtype=dtype), normal(size, size, shape[3]))
 
 
 def test_convolution_can_keep_float32_sums():

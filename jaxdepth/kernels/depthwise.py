@@ -2,17 +2,23 @@
 
 import functools
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int32
 
-from jaxdepth.kernels import choice
+from jaxdepth.kernels import choice, native
+
+_PARTS = 8  # partial sums; a fixed number, so that the total does not depend on the threads
 
 
 def depthwise(
     x: Float[Array, "b h w c"], kernel: Float[Array, "k k c"], stride: int = 1
 ) -> Float[Array, "b oh ow c"]:
     """Convolves in the precision of `x`, with (k - 1) // 2 zeros on each side."""
+    if choice.native():
+        return _native(x, kernel.astype(jnp.float32), stride)
     cpu, other = (functools.partial(form, stride=stride) for form in (_shifted_sum, _grouped))
     return choice.by_platform(x, kernel, cpu=cpu, other=other)
 
@@ -42,3 +48,33 @@ def _shifted_sum(
         for j in range(size)
     ]
     return sum(products[1:], products[0]).astype(x.dtype)
+
+
+def _table(size: int, taps: int, stride: int, backward: bool) -> Int32[np.ndarray, "taps n"]:
+    """The input that each tap reads for each output, or backward, the output that an input fed."""
+    offsets = np.arange(taps)[:, None] - taps // 2
+    at = np.arange(size) - offsets if backward else np.arange(0, size, stride) + offsets
+    inside = (at >= 0) & (at < size)
+    if backward:
+        at, inside = at // stride, inside & (at % stride == 0)
+    return np.where(inside, at, -1).astype(np.int32)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _native(x: Array, kernel: Array, stride: int) -> Array:
+    tables = [_table(size, len(kernel), stride, False) for size in x.shape[1:3]]
+    shape = (len(x), *(table.shape[1] for table in tables), x.shape[3])
+    return native.call("depthwise", jax.ShapeDtypeStruct(shape, x.dtype), x, kernel, *tables)
+
+
+def _native_backward(stride: int, saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
+    x, kernel = saved
+    forward, backward = (
+        [_table(size, len(kernel), stride, way) for size in x.shape[1:3]] for way in (False, True)
+    )
+    sums = jax.ShapeDtypeStruct((_PARTS, *kernel.shape), jnp.float32)
+    d_kernel = native.call("depthwise_gradient", sums, x, dy, *forward).sum(0)
+    return native.call("depthwise", x, dy, kernel, *backward), d_kernel
+
+
+_native.defvjp(lambda x, kernel, *rest: (_native(x, kernel, *rest), (x, kernel)), _native_backward)
