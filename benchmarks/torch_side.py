@@ -10,6 +10,7 @@ import numpy as np
 import safetensors.numpy
 import torch
 import torch_baseline
+import torch_monovit
 from torch.utils.flop_counter import FlopCounterMode
 
 
@@ -17,7 +18,13 @@ class Side:
     """The baseline, started from the weights and the batch that jaxdepth's side wrote."""
 
     def __init__(
-        self, folder: Path, gpu: bool, precision: str, tuned: bool = False, compiled: bool = False
+        self,
+        folder: Path,
+        gpu: bool,
+        precision: str,
+        tuned: bool = False,
+        compiled: bool = False,
+        monovit: bool = False,
     ) -> None:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder / "inductor")  # a cold compile
         self.folder, self.device = folder, "cuda" if gpu else "cpu"
@@ -27,9 +34,15 @@ class Side:
         torch.backends.cudnn.benchmark = tuned
         layout = torch.channels_last if tuned else torch.contiguous_format
         self.networks = torch_baseline.Networks()
-        self.networks.load_state_dict(self._read("weights"))
+        self.compared = not monovit
+        if monovit:
+            self.networks.depth["encoder"] = encoder = torch_monovit.MPViT()
+            self.networks.depth["decoder"] = torch_monovit.Decoder(encoder.channels)
+        else:
+            self.networks.load_state_dict(self._read("weights"))
         self.networks.to(self.device, memory_format=layout)
-        self.optimizer = torch.optim.Adam(self.networks.parameters(), 1e-4, fused=tuned or None)
+        adam = torch.optim.AdamW if monovit else torch.optim.Adam
+        self.optimizer = adam(self.networks.parameters(), 1e-4, fused=tuned or None)
         self.forward = torch.compile(self.networks) if compiled else self.networks
         self.photometric = torch.compile(torch_baseline.scale_loss, disable=not compiled)
 
@@ -61,12 +74,14 @@ class Side:
         """Its loss, and how far its gradient is from jaxdepth's, as a share of its length."""
         started = time.perf_counter()
         loss = float(self._step())
-        seconds, theirs = time.perf_counter() - started, self._read("gradients")
+        figures = {"loss": loss, "first_step_seconds": time.perf_counter() - started}
+        if not self.compared:
+            return figures
+        theirs = self._read("gradients")
         ours = {name: p.grad.cpu() for name, p in self.networks.named_parameters()}
         distance = sum((ours[name] - theirs[name]).square().sum() for name in ours)
         length = sum(gradient.square().sum() for gradient in ours.values())
-        difference = float(distance / length) ** 0.5
-        return {"loss": loss, "gradient_difference": difference, "first_step_seconds": seconds}
+        return figures | {"gradient_difference": float(distance / length) ** 0.5}
 
     def steps(self, count: int) -> None:
         float([self._step() for _ in range(count)][-1])

@@ -41,8 +41,8 @@ class Race:
         settings.append(f"dtype={precision}")
         return self._start("jax_side", True, precision, recipe=recipe, settings=settings)
 
-    def pytorch(self, precision: str, tuned: bool, compiled: bool = False) -> Contender:
-        options = {"precision": precision, "tuned": tuned, "compiled": compiled}
+    def pytorch(self, precision: str, tuned: bool, **flags: bool) -> Contender:
+        options = {"precision": precision, "tuned": tuned, **flags}
         return self._start("torch_side", tuned, precision, gpu=self.gpu, **options)
 
     def enter(self, name: str, contender: Contender, limit: float | None = None) -> Contender:
@@ -160,20 +160,25 @@ def print_report(report: dict[str, Any]) -> None:
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse_options(parser: argparse.ArgumentParser) -> argparse.Namespace:
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     parser.add_argument("--batch-size", type=int, help="4 on a CPU and 12 on a GPU by default")
     parser.add_argument("--height", type=int, default=192)
     parser.add_argument("--width", type=int, default=640)
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--minutes", type=float, default=11, help="torch.compile gets what is left")
     options = parser.parse_args()
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the contenders share one GPU
     import jax  # here, because each contender's process imports this file
 
     options.device = jax.default_backend()
     options.batch_size = options.batch_size or (12 if options.device == "gpu" else 4)
+    return options
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--minutes", type=float, default=11, help="torch.compile gets what is left")
+    options = parse_options(parser)
     with contextlib.ExitStack() as stack:
         report = measure(Race(options, stack))
     print_report(report)

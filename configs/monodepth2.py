@@ -17,6 +17,7 @@ def get_config() -> ConfigDict:
             "log_every": 10,
             "eval_every": 1000,
             "checkpoint_every": 1000,
+            "start_from": "",
             "accumulate": 1,
             "remat": False,
             "profile_steps": 0,
@@ -52,7 +53,7 @@ def get_config() -> ConfigDict:
                 "distillation": 0.0,
             },
             "view_synthesis": {"levels": 1, "automask": True, "pose_only_steps": 0},
-            "augment": {"flip": 0.5, "jitter": 0.5},
+            "augment": {"flip": 0.5, "jitter": 0.5, "degrade": 0.0},
             "data": {"threads": 8, "val_frames": 256, "subset": 0},
         }
     )

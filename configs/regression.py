@@ -19,6 +19,7 @@ def get_config() -> ConfigDict:
             "log_every": 10,
             "eval_every": 1000,
             "checkpoint_every": 1000,
+            "start_from": "",
             "accumulate": 1,
             "remat": False,
             "profile_steps": 0,

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from jaxdepth.config.additions import fill_in
 from jaxdepth.errors import InputError
 
 FORMAT_VERSION = 1
@@ -12,13 +13,24 @@ FORMAT_VERSION = 1
 def read_record(file: Path) -> dict[str, Any]:
     """The description of a run, from a work folder or a checkpoint, in the current format."""
     try:
-        record = json.loads(file.read_bytes())
+        text = file.read_bytes()
+    except OSError as error:
+        raise InputError(f"{file} is damaged, or jaxdepth did not write it: {error!r}") from error
+    return parse_record(text, file)
+
+
+def parse_record(text: str | bytes, file: Path) -> dict[str, Any]:
+    """`read_record`, for the JSON text of a record that `file` holds."""
+    try:
+        record = json.loads(text)
         version = int(record["format_version"])
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{file} is damaged, or jaxdepth did not write it: {error!r}") from error
     if version > FORMAT_VERSION:
         raise InputError(
             f"{file} has format version {version}, and this jaxdepth reads up to "
             f"{FORMAT_VERSION}. Upgrade jaxdepth."
         )
+    if "settings" in record:
+        fill_in(record["settings"])
     return record

@@ -41,6 +41,16 @@ def test_a_recipe_file_takes_overrides(tmp_path):
     assert config.optimizer.schedule == "cosine"
 
 
+def test_a_recipe_from_before_a_key_was_added_behaves_as_it_did(tmp_path):
+    settings = jaxdepth.recipe("monodepth2").to_dict()
+    del settings["start_from"], settings["augment"]["degrade"]
+    file = tmp_path / "old.py"
+    file.write_text(
+        f"import ml_collections\nget_config = lambda: ml_collections.ConfigDict({settings})"
+    )
+    assert jaxdepth.recipe(file) == jaxdepth.recipe("monodepth2")
+
+
 def test_another_loss_starts_from_its_own_defaults():
     def constants(*overrides):
         return loss_constants(jaxdepth.recipe("regression_dinov2", overrides).loss)

@@ -11,6 +11,7 @@ from flax import nnx
 import jaxdepth
 from jaxdepth.kernels import depthwise
 from jaxdepth.kernels.resampling import double_bilinear
+from jaxdepth.models import mpvit
 from jaxdepth.models.arrays import variables
 from jaxdepth.models.depth import DepthNetwork
 from jaxdepth.models.encoders import ENCODERS, build_encoder
@@ -41,7 +42,34 @@ def test_the_regression_network_has_the_papers_size():
     assert (parameters(network.encoder), parameters(network.decoder)) == (4_007_548, 11_362_369)
 
 
-@pytest.mark.parametrize("encoder", ENCODERS)
+@pytest.mark.parametrize(
+    ("size", "encoder", "decoder"),
+    [
+        ("tiny", 5_626_736, 4_692_388),
+        ("xsmall", 10_316_448, 5_012_516),
+        ("small", 22_603_400, 5_266_708),
+    ],
+)
+def test_monovit_has_the_published_size_less_its_unused_convolutions(size, encoder, decoder):
+    config = jaxdepth.recipe("monovit", ["encoder.weights=random", f"encoder.name=mpvit_{size}"])
+    network = nnx.eval_shape(lambda: DepthNetwork(config, nnx.Rngs(0)))
+    assert (parameters(network.encoder), parameters(network.decoder)) == (encoder, decoder - 32_336)
+
+
+def test_drop_path_follows_each_examples_key_and_is_off_in_prediction(monkeypatch):
+    encoder, factors = build_encoder("mpvit_tiny", "random", nnx.Rngs(0)), []
+    monkeypatch.setattr(mpvit.Stage, "__call__", lambda _, x, __, kept: factors.append(kept) or x)
+    monkeypatch.setattr(mpvit, "_activated", lambda _, x, __: x)
+    keys = jax.random.split(jax.random.key(0), 2000)
+    for train, chosen in ((True, keys), (True, keys[7:9]), (False, keys)):
+        encoder(np.zeros(len(chosen)), train, chosen)
+    first, _, _, last, *_, last_of_two = factors[:8]
+    assert (first == 1).all() and (factors[-1] == 1).all()
+    assert (np.mean(last == 0), np.mean(last)) == pytest.approx((0.2, 1), abs=0.02)
+    np.testing.assert_array_equal(last_of_two, last[..., 7:9])
+
+
+@pytest.mark.parametrize("encoder", sorted(ENCODERS.keys() - {"mpvit_xsmall", "mpvit_small"}))
 def test_the_unet_sits_on_any_encoder(encoder):
     config = jaxdepth.recipe("regression", ["encoder.weights=random", f"encoder.name={encoder}"])
     image = jnp.zeros((2, 64, 96, 3), jnp.bfloat16)
@@ -71,6 +99,10 @@ def test_bilinear_doubling_is_jaxs_resize():
     ("recipe", "settings", "terms"),
     [
         ("structure_resnet18", ["encoder.name=resnet50", "dtype=bfloat16"], 6),
+        ("structure_resnet18", ["encoder.name=dinov2_small"], 6),
+        ("structure_mpvit", ["encoder.name=mpvit_tiny", "dtype=bfloat16", "remat=true"], 6),
+        ("monovit", ["encoder.name=efficientnet_b0"], 2),
+        ("robust", ["dtype=bfloat16"], 6),
         ("monodepth2", ["loss.distillation=1", "teacher.name=resnet18"], 3),
         ("fast", ["dtype=float32", "loss.reconstruction=1", "loss.distillation=1"], 6),
     ],

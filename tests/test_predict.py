@@ -7,6 +7,7 @@ from PIL import Image
 
 import jaxdepth
 from jaxdepth.data.images import read_image
+from jaxdepth.report.features import NAMES, principal_picture
 
 IMAGE = view(0)[0]
 
@@ -27,6 +28,25 @@ def test_the_command_and_python_agree_and_a_bad_file_stops_nothing(cli, trained,
     assert np.load(out / "a.npy").dtype == np.float32
     np.testing.assert_allclose(np.load(out / "a.npy"), depth, rtol=1e-5)
     assert np.load(out / "a_2.npy").shape == Image.open(out / "a_2.png").size[::-1] == (33, 51)
+
+
+def test_features_are_drawn_at_the_images_size_and_replace_no_other_output(cli, trained, tmp_path):
+    for name in ("a.png", "a_texture.png"):
+        Image.fromarray(IMAGE).save(tmp_path / name)
+    cli("predict", trained, tmp_path, "--out", tmp_path / "out", "--features")
+    assert len(list((tmp_path / "out").iterdir())) == 2 * (2 + len(NAMES))
+    pictures = [np.asarray(Image.open(tmp_path / f"out/a_{name}.png")) for name in NAMES]
+    assert [p.shape for p in pictures] == [IMAGE.shape[:2]] * 4 + [IMAGE.shape]
+    assert len({p.tobytes() for p in pictures}) == 5 and all(np.ptp(p) for p in pictures)
+
+
+def test_a_feature_picture_is_the_clipped_first_component_with_a_fixed_sign():
+    rng, ramp = np.random.default_rng(0), np.linspace(0, 1, 1200).reshape(40, 30)
+    features = 7 + ramp[..., None] * rng.normal(size=8) + 1e-3 * rng.normal(size=(40, 30, 8))
+    for sign in (1, -1):
+        expected = np.clip((ramp - 0.05) / 0.9, 0, 1)
+        np.testing.assert_allclose(principal_picture(sign * features), expected, atol=5e-3)
+    assert not principal_picture(np.ones((4, 4, 2))).any()
 
 
 def test_a_preview_never_replaces_an_input(cli, trained, tmp_path):

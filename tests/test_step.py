@@ -16,10 +16,11 @@ from jaxdepth.data.pipeline import batches
 from jaxdepth.data.plan import plan_data
 from jaxdepth.models.arrays import Skeleton
 from jaxdepth.models.layers import Linear
+from jaxdepth.objectives import structure
 from jaxdepth.objectives.method import Outcome
 from jaxdepth.training.optimizer import schedule, update
 from jaxdepth.training.state import TrainState, initial_state
-from jaxdepth.training.step import Constants, TrainStep
+from jaxdepth.training.step import Constants, TrainStep, example_keys
 from jaxdepth.training.trainer import Trainer
 
 
@@ -84,12 +85,15 @@ def test_schedules_follow_steps(steps):
         return schedule(done, jnp.int32(steps), ConfigDict({"schedule": name, "warmup": warmup}))
 
     np.testing.assert_allclose(factors("step", 0, [0, 0.74, 0.75]), [1, 1, 0.1])
+    np.testing.assert_allclose(
+        factors("exponential", 0, [0.04, 0.06, 0.51]), [1, 0.9, 0.9**10], 1e-5
+    )
     np.testing.assert_allclose(factors("cosine", 0, [0, 0.5, 1]), [1, 0.5, 0], atol=1e-6)
     np.testing.assert_allclose(factors("constant", 0.5, [0, 0.25, 0.5]), [0, 0.5, 1], atol=0.021)
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
-@pytest.mark.parametrize("recipe", ["structure_resnet18", "fast", "regression"])
+@pytest.mark.parametrize("recipe", ["structure_resnet18", "robust", "monovit", "regression"])
 def test_the_step_lowers_for_accelerators(recipe, platform):
     trainer, batch = start(recipe, "dtype=bfloat16")
     arguments = (trainer.state, trainer.frozen, batch, trainer.constants)
@@ -144,6 +148,29 @@ def test_fast_trains_only_its_decoder_and_survives_flat_still_frames_without_the
             trainer.advance(batch | {"frames": np.full_like(batch["frames"], level)})
     assert all(np.isfinite(array).all() for array in jax.tree.leaves(trainer.state))
     assert trainer.jitted_step._cache_size() == 1
+
+
+def test_only_the_depth_encoder_sees_degraded_frames(monkeypatch):
+    """Degraded frames are NaN here, and the encoder alone is shielded from that."""
+    settings = ("encoder.name=resnet18", "teacher.name=resnet18", "pose.method=network")
+    trainer, batch = start("robust", *settings, "dtype=float32", "view_synthesis.levels=1")
+    config, shown = trainer.pure_step.config, []
+    monkeypatch.setattr(structure, "degrade", lambda images, *_: images * jnp.nan)
+
+    def blindfolded(encoder, image, keys):
+        shown.append(image)
+        return encoder(jnp.nan_to_num(image))
+
+    monkeypatch.setattr(structure, "encode", lambda train: blindfolded)
+
+    @jax.jit
+    def terms(arrays, batch):
+        model, keys = trainer.pure_step.skeleton.build(arrays), example_keys(0, batch["index"])
+        return structure.objective(model, batch, keys, 1, {}, config).terms, shown[0]
+
+    found, image = terms(trainer.state.params | trainer.state.stats | trainer.frozen, batch)
+    assert np.isnan(image).all() and len(found) == 6
+    assert np.isfinite(list(found.values())).all()
 
 
 def test_term_gradients_are_each_terms_own_pull_on_the_encoder():

@@ -31,7 +31,7 @@ def run(arguments: Namespace) -> None:
     dataset, predictor = open_dataset("synthetic"), jaxdepth.load(workdir)
     frames, scoring = dataset.labelled("test"), dataclasses.replace(dataset.scoring, align="median")
     result = evaluate(predictor.inverse_depths, frames, scoring)
-    constant = score_fixed(np.ones((1, 1), np.float32), frames, scoring)
+    (constant,) = score_fixed([np.ones((1, 1), np.float32)], frames, scoring)
     print(f"\nScores on {result.count} streets that training never saw:")
     print_scores(
         {"model": result.scores, "blind control": result.blind, "constant guess": constant}

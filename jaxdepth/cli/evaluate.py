@@ -1,53 +1,55 @@
 """`jaxdepth evaluate`."""
 
-import dataclasses
-import math
+import sys
 from argparse import Namespace
+from pathlib import Path
+from typing import Any
 
 import jaxdepth
-from jaxdepth.cli.output import print_scores, write_json
-from jaxdepth.data.sources import open_dataset
+from jaxdepth.cli.output import print_corruptions, print_scores, tracker, write_json
 from jaxdepth.errors import InputError
-from jaxdepth.evaluation.disparities import read_disparities
-from jaxdepth.evaluation.evaluator import evaluate
+from jaxdepth.evaluation.benchmark import Benchmark
+from jaxdepth.evaluation.kept import keep_scores
+
+_OPTIONS = ("corruptions", "severities", "align", "max_depth")
 
 
 def run(arguments: Namespace) -> None:
     if (arguments.model is None) == (arguments.disparities is None):
         raise InputError("Give one thing to score: a MODEL, or --disparities FILE.npy.")
-    dataset = open_dataset(arguments.data)
-    scoring = dataset.scoring
-    if arguments.max_depth is not None:
-        if not scoring.min_depth < arguments.max_depth < math.inf:
-            raise InputError(f"--max-depth must be a distance above {scoring.min_depth} m.")
-        scoring = dataclasses.replace(scoring, max_depth=arguments.max_depth, indoor_max_depth=None)
-    frames = dataset.labelled(arguments.split)
-
-    if arguments.disparities:
-        source, maps = arguments.disparities, read_disparities(arguments.disparities, len(frames))
-        scoring = dataclasses.replace(scoring, align=arguments.align or scoring.align)
-        result = evaluate(
-            lambda images: (m for m, _ in zip(maps, images, strict=True)), frames, scoring
-        )
+    options = {name: getattr(arguments, name) for name in _OPTIONS}
+    benchmark, track = Benchmark(arguments.data, arguments.split, **options), tracker("Scoring")
+    if source := arguments.disparities:
+        result = benchmark.score_disparities(source, track)
     else:
-        from jaxdepth.training.checkpoints import find_checkpoint  # Orbax is slow to import
+        from jaxdepth.stored import find_model  # Orbax is slow to import
 
-        source = find_checkpoint(arguments.model)
-        predictor = jaxdepth.load(source)
-        default = scoring.align if predictor.metric else "median"
-        scoring = dataclasses.replace(scoring, align=arguments.align or default)
-        result = evaluate(predictor.inverse_depths, frames, scoring)
+        source = find_model(arguments.model)
+        result = benchmark.score_model(jaxdepth.load(source), track)
+    result["model"] = str(source)
 
-    print(f"{source} on {result.count} frames of {arguments.data} ({arguments.split})")
-    indoors = f", and {scoring.indoor_max_depth:g} m indoors" if scoring.indoor_max_depth else ""
-    print(f"Alignment: {scoring.align}. Depth cap: {scoring.max_depth:g} m{indoors}.")
-    if not dataset.has_labels(arguments.split) and dataset.has_labels("all"):
+    protocol = result["protocol"]
+    print(f"{source} on {result['count']} frames of {arguments.data} ({arguments.split})")
+    cap = f"{protocol['max_depth']:g} m"
+    if protocol["indoor_max_depth"]:
+        cap += f", and {protocol['indoor_max_depth']:g} m indoors"
+    print(f"Alignment: {protocol['align']}. Depth cap: {cap}. {protocol['note']}".strip())
+    if benchmark.unsplit:
         print("This data has no split, so a model that trained on it has seen these frames.")
-    if result.skipped:
-        print(f"Left out, with no label in range: {', '.join(result.skipped)}")
-    print_scores({"model": result.scores, "blind control": result.blind})
-    protocol = {"data": arguments.data, "split": arguments.split, **dataclasses.asdict(scoring)}
-    context = {"model": str(source), "protocol": protocol, "skipped": result.skipped}
-    write_json(
-        arguments.json, {**result.scores, "count": result.count, "blind": result.blind, **context}
-    )
+    if result["skipped"]:
+        print(f"Left out, with no label in range: {', '.join(result['skipped'])}")
+    print_scores({"model": result, "blind control": result["blind"]})
+    if benchmark.conditions:
+        print_corruptions(result)
+    write_json(arguments.json, result)
+    if arguments.model:
+        _keep(source.resolve(), result)
+
+
+def _keep(checkpoint: Path, result: dict[str, Any]) -> None:
+    workdir = checkpoint.parent.parent
+    if checkpoint.name.isdecimal() and (workdir / "config.json").is_file():
+        try:
+            keep_scores(workdir, int(checkpoint.name), result)
+        except OSError as error:  # someone else's run is still worth scoring
+            print(f"The scores are not kept for `jaxdepth report`: {error}", file=sys.stderr)

@@ -9,8 +9,11 @@ from pathlib import Path
 import jaxdepth
 from jaxdepth.errors import InputError
 
-_SPEC = "synthetic, or KIND:PATH for kitti, nyu, sunrgbd, diode, ibims, tum, tfds or rgbd"
-_MODEL = "a work folder (its newest checkpoint), or one of its checkpoints"
+_SPEC = (
+    "synthetic, or KIND:PATH for kitti, kitti_c, dense, diode, nyu, sunrgbd, ibims, tum, tfds or "
+    "rgbd"
+)
+_MODEL = "a work folder (its newest checkpoint), one of its checkpoints, or a safetensors model"
 
 
 def _commands() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
@@ -47,8 +50,13 @@ def _commands() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPar
     evaluate.add_argument(
         "--disparities", type=Path, metavar="FILE.npy", help="inverse depth, N x h x w, to score"
     )
-    evaluate.add_argument("--data", required=True, metavar="SPEC", help=_SPEC)
-    evaluate.add_argument("--split", default="test", metavar="NAME", help="a name or a list file")
+    corrupt = command("corrupt", "Write KITTI-C's corruptions of a split, for another tool.")
+    corrupt.add_argument("--out", required=True, type=Path, metavar="DIR")
+    for each, default in ((evaluate, None), (corrupt, "all")):
+        each.add_argument("--data", required=True, metavar="SPEC", help=_SPEC)
+        each.add_argument("--split", default="test", metavar="NAME", help="a name or a list file")
+        each.add_argument("--corruptions", default=default, metavar="all|a,b", help="KITTI-C's")
+        each.add_argument("--severities", metavar="1,5", help="by default, all five")
     evaluate.add_argument("--align", choices=["none", "median"], help="scaling of each image")
     evaluate.add_argument("--max-depth", type=float, metavar="M", help="the cap, in metres")
     evaluate.add_argument("--json", type=Path, metavar="FILE", help="also write the scores here")
@@ -57,6 +65,23 @@ def _commands() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPar
     predict.add_argument("model", type=Path, metavar="MODEL", help=_MODEL)
     predict.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="images or folders")
     predict.add_argument("--out", required=True, type=Path, metavar="DIR")
+    predict.add_argument(
+        "--features", action="store_true", help="also draw the features, and the Retinex split"
+    )
+
+    convert = command("import", "Convert a published PyTorch checkpoint into a model file.")
+    convert.add_argument("kind", choices=["monodepth2", "monovit"])
+    convert.add_argument("folder", type=Path, metavar="DIR", help="holds depth.pth")
+    convert.add_argument("--out", required=True, type=Path, metavar="PATH")
+    convert.add_argument(
+        "--size", type=int, nargs=2, metavar=("HEIGHT", "WIDTH"), help="if the files name none"
+    )
+
+    report = command("report", "Compare runs on one HTML page.")
+    report.add_argument("runs", nargs="+", type=Path, metavar="DIR", help="work folders or models")
+    report.add_argument("--out", required=True, type=Path, metavar="FILE.html")
+    report.add_argument("--data", metavar="SPEC", help="frames to show; by default the first run's")
+    report.add_argument("--split", default="test", metavar="NAME", help="a name or a list file")
 
     inspect = command("inspect", "Show what a data set holds and what is wrong with it.")
     inspect.add_argument("data", metavar="SPEC", help=_SPEC)

@@ -1,9 +1,12 @@
-"""Score tables and JSON files."""
+"""Score tables, progress and JSON files."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
+
+from rich.console import Console
+from rich.progress import track
 
 _COLUMNS = ("abs_rel", "sq_rel", "rmse", "rmse_log", "delta1", "delta2", "delta3")
 
@@ -13,6 +16,31 @@ def print_scores(rows: Mapping[str, Mapping[str, float]]) -> None:
     print(" " * width + "".join(f"{column:>9}" for column in _COLUMNS))
     for name, scores in rows.items():
         print(name.ljust(width) + "".join(f"{scores[column]:9.4f}" for column in _COLUMNS))
+
+
+def print_corruptions(result: Mapping[str, Any]) -> None:
+    """AbsRel by corruption and severity, and the summary scores."""
+    cells, seen = result["corruptions"], result.get("seen", {}).get("corruptions", ())
+    severities = sorted({severity for row in cells.values() for severity in row})
+    print(f"\n{'abs_rel at severity':19}" + "".join(f"{severity:>9}" for severity in severities))
+    for name, row in cells.items():
+        line = "".join(f"{row[s]['abs_rel']:9.4f}" if s in row else " " * 9 for s in severities)
+        print(f"{name:19}{line}{'  seen in training' * (name in seen)}")
+    parts = {"All": {**result, "abs_rel": result["corrupted_abs_rel"]}}
+    parts |= {f"{g.title()} in training": result[g] for g in ("seen", "unseen") if g in result}
+    for title, part in parts.items():
+        mrr = "undefined" if part["mrr"] is None else f"{part['mrr']:.1f}"
+        print(f"{title}: abs_rel {part['abs_rel']:.4f}, mCE {part['mce']:.1f}, mRR {mrr}")
+    if not result["full_suite"]:
+        print("Published mCE and mRR cover all 18 corruptions at 5 severities. These do not.")
+
+
+def tracker(title: str) -> Callable[[Any], Iterable[Any]]:
+    """Goes through a sequence, with a progress bar if there is a terminal."""
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        return iter
+    return lambda items: track(items, title, len(items), console=console, transient=True)
 
 
 def write_json(file: Path | None, content: Mapping[str, Any]) -> None:

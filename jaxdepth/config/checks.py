@@ -24,8 +24,8 @@ _RULES: list[tuple[str, Callable[[Any], bool], str]] = [
     ("dtype", lambda v: v in ("float32", "bfloat16", "auto"), "float32, bfloat16 or auto"),
     (
         "optimizer.schedule",
-        lambda v: v in ("step", "cosine", "constant"),
-        "step, cosine or constant",
+        lambda v: v in ("step", "cosine", "exponential", "constant"),
+        "step, cosine, exponential or constant",
     ),
     ("loss.fraction", lambda v: v < 1, "below 1"),
     ("decoder.output", lambda v: v in ("auto", "linear", "log"), "auto, linear or log"),

@@ -10,6 +10,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from jaxdepth.config.additions import completed
 from jaxdepth.errors import InputError, unknown
 
 _PACKAGE = Path(__file__).parent.parent
@@ -41,10 +42,11 @@ def recipe(name: str | Path, overrides: Iterable[str] = ()) -> ConfigDict:
         raise InputError(f"Calling get_config() in {file} failed: {error!r}") from error
     if not isinstance(config, ConfigDict):
         raise InputError(f"get_config() in {file} must return an ml_collections.ConfigDict.")
+    config = completed(config)
     # A new loss drops the constants that the recipe gave the old one, so it has to come first.
     for override in sorted(overrides, key=lambda override: not override.startswith("loss.name=")):
         _apply(config, override)
-    return config.lock()
+    return config
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

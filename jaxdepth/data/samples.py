@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, Literal, NamedTuple, Protocol, TypedDict, TypeVar
 
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Bool, Float, UInt8
 
 T = TypeVar("T")
 Size = tuple[int, int]  # height, width
@@ -68,6 +68,14 @@ class Scoring:
     min_depth: float = 1e-3
     interpolate: Literal["inverse_depth", "depth"] = "inverse_depth"  # what is resized to the label
     indoor_max_depth: float | None = None
+    note: str = ""  # choices of ours that a reader of the score must know
+
+    def valid(self, label: Float[np.ndarray, "h w"]) -> Bool[np.ndarray, "h w"]:
+        """The pixels to score: inside the crop and the depth range."""
+        top, bottom, left, right = (np.repeat(label.shape, 2) * self.crop + 1e-9).astype(int)
+        crop, valid = np.s_[top:bottom, left:right], np.zeros(label.shape, bool)
+        valid[crop] = (label[crop] > self.min_depth) & (label[crop] < self.max_depth)
+        return valid
 
     def of(self, frame: Labelled) -> "Scoring":
         """The protocol with this frame's own cap."""

@@ -6,17 +6,20 @@ import typing
 from collections.abc import Callable
 from pathlib import Path
 
+from jaxdepth.data.kitti.corrupted import KittiC
 from jaxdepth.data.kitti.reader import Kitti
-from jaxdepth.data.rgbd import diode, folders, ibims, nyu, sunrgbd, tfds, tum
+from jaxdepth.data.rgbd import dense, diode, folders, ibims, nyu, sunrgbd, tfds, tum
 from jaxdepth.data.samples import Dataset
 from jaxdepth.data.synthetic import Synthetic
 from jaxdepth.errors import InputError, unknown
 
 # Each takes a path, and its options as keywords of text.
 READERS: dict[str, Callable[..., Dataset]] = {
+    "dense": dense.open_dense,
     "diode": diode.open_diode,
     "ibims": ibims.open_ibims,
     "kitti": Kitti,
+    "kitti_c": KittiC,
     "nyu": nyu.open_nyu,
     "rgbd": folders.open_folders,
     "sunrgbd": sunrgbd.open_sunrgbd,

@@ -18,6 +18,8 @@ from jaxdepth.errors import InputError
 Scores = dict[str, float]
 # From images to their inverse depths, in order and all of one size.
 Predict = Callable[[Iterable[UInt8[np.ndarray, "_ _ 3"]]], Iterable[Float[np.ndarray, "h w"]]]
+# Goes through the frames, and may show progress.
+Track = Callable[[Samples[Labelled]], Iterable[Labelled]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,31 +28,47 @@ class Evaluation:
     blind: Scores  # of the mean prediction, used for every frame: what is left without the image
     count: int
     skipped: list[str]  # frames with no label inside the crop and the depth range
+    frames: dict[int, Scores]  # of each of the others, by its place in the split
 
 
-def evaluate(predict: Predict, frames: Samples[Labelled], scoring: Scoring) -> Evaluation:
-    """Scores every frame once. Memory does not grow with their number."""
-    for_model, for_labels = itertools.tee(frames)
-    total, rows, skipped = np.zeros(()), [], []
-    predictions = predict(frame.image for frame in for_model)
-    for name, frame, prediction in zip(frames.names, for_labels, predictions, strict=True):
-        if not np.isfinite(prediction).all() or prediction.min() < 0 or prediction.max() == 0:
-            raise InputError(
-                f"The prediction for {name} is not inverse depth: it must be finite, not "
-                "negative, and not zero everywhere."
-            )
-        total = total + _interpolated(prediction, scoring)
-        if row := score_frame(prediction, frame.depth, scoring.of(frame)):
-            rows.append(row)
-        else:
+def evaluate(
+    predict: Predict, frames: Samples[Labelled], scoring: Scoring, track: Track = iter
+) -> Evaluation:
+    """Scores every frame once. Only a few are in memory at a time."""
+    return evaluate_versions(predict, frames, scoring, 1, track)[0]
+
+
+def evaluate_versions(
+    predict: Predict, frames: Samples[Labelled], scoring: Scoring, count: int, track: Track = iter
+) -> list[Evaluation]:
+    """`evaluate`, where `predict` gives `count` maps in a row for each image: its versions."""
+    for_model, for_labels = itertools.tee(track(frames))
+    predictions = iter(predict(frame.image for frame in for_model))
+    totals, skipped = [np.zeros(())] * count, []
+    rows: list[dict[int, Scores]] = [{} for _ in range(count)]
+    for index, (name, frame) in enumerate(zip(frames.names, for_labels, strict=True)):
+        for version in range(count):
+            prediction = next(predictions)
+            if not np.isfinite(prediction).all() or prediction.min() < 0 or prediction.max() == 0:
+                raise InputError(
+                    f"The prediction for {name} is not inverse depth: it must be finite, not "
+                    "negative, and not zero everywhere."
+                )
+            totals[version] = totals[version] + _interpolated(prediction, scoring)
+            if row := score_frame(prediction, frame.depth, scoring.of(frame)):
+                rows[version][index] = row
+        if index not in rows[0]:
             skipped.append(name)
-    if not rows:
+    if not rows[0]:
         raise InputError(
             f"No frame has a label between {scoring.min_depth} and {scoring.max_depth} m: there is "
             f"no valid pixel to score in {frames.names[0]}, or in any other."
         )
-    blind = _interpolated(total / len(frames), scoring).astype(np.float32)
-    return Evaluation(_mean(rows), score_fixed(blind, frames, scoring), len(rows), skipped)
+    means = [_interpolated(total / len(frames), scoring).astype(np.float32) for total in totals]
+    return [
+        Evaluation(_mean(list(each.values())), blind, len(each), skipped, each)
+        for each, blind in zip(rows, score_fixed(means, frames, scoring), strict=True)
+    ]
 
 
 def _interpolated(values: Float[np.ndarray, "h w"], scoring: Scoring) -> Float[np.ndarray, "h w"]:
@@ -59,11 +77,11 @@ def _interpolated(values: Float[np.ndarray, "h w"], scoring: Scoring) -> Float[n
 
 
 def score_fixed(
-    inverse_depth: Float[np.ndarray, "h w"], frames: Samples[Labelled], scoring: Scoring
-) -> Scores:
-    """The scores of giving one answer for every frame."""
-    rows = (score_frame(inverse_depth, frame.depth, scoring.of(frame)) for frame in frames)
-    return _mean([row for row in rows if row])
+    inverse_depths: list[Float[np.ndarray, "_ _"]], frames: Samples[Labelled], scoring: Scoring
+) -> list[Scores]:
+    """For each map, the scores of giving it as the answer for every frame."""
+    rows = [[score_frame(x, f.depth, scoring.of(f)) for x in inverse_depths] for f in frames]
+    return [_mean([row for row in column if row]) for column in zip(*rows, strict=True)]
 
 
 def score_frame(
@@ -71,18 +89,14 @@ def score_frame(
 ) -> Scores | None:
     """Resizes to the label, inverts, aligns, clips and scores. None if nothing is labelled."""
     height, width = label.shape
-    top, bottom, left, right = (
-        np.array(scoring.crop) * (height, height, width, width) + 1e-9
-    ).astype(int)
-    crop = np.s_[top:bottom, left:right]
-    valid = (label[crop] > scoring.min_depth) & (label[crop] < scoring.max_depth)
+    valid = scoring.valid(label)
     if not (count := int(valid.sum())):
         return None
     resized = resize_map(_interpolated(inverse_depth.astype(np.float32), scoring), (height, width))
     resized = _interpolated(resized, scoring)
     # Only labelled pixels are scored, padded to a power of two so that few shapes compile.
     pixels = np.zeros((2, 1, 1 << (count - 1).bit_length()), np.float32)
-    pixels[:, 0, :count] = 1 / np.maximum(resized[crop][valid], 1e-20), label[crop][valid]
+    pixels[:, 0, :count] = 1 / np.maximum(resized[valid], 1e-20), label[valid]
     return {k: float(v) for k, v in jax.device_get(_score_pixels(*pixels, scoring)).items()}
 
 

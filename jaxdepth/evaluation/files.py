@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +14,19 @@ from jaxdepth.errors import InputError
 from jaxdepth.evaluation.predictor import BATCH, Predictor
 from jaxdepth.report.pictures import colour_inverse_depth
 
+# From an image to further pictures of it, by name.
+Painter = Callable[[UInt8[np.ndarray, "h w 3"]], dict[str, UInt8[np.ndarray, "h w ..."]]]
 
-def plan_outputs(inputs: Sequence[Path], out: Path) -> dict[Path, str]:
-    """The stem of the outputs for each image among `inputs`, which are files or folders."""
+
+def plan_outputs(inputs: Sequence[Path], out: Path, extras: Sequence[str] = ()) -> dict[Path, str]:
+    """The stem of the outputs for each image among `inputs`, which are files or folders.
+
+    `extras` name the pictures that will be written as `STEM_NAME.png`.
+    """
+
+    def written(stem: str) -> list[str]:
+        return [stem, *(f"{stem}_{name}" for name in extras)]
+
     files: dict[Path, Path] = {}
     for path in inputs:
         if not path.exists():
@@ -31,11 +41,16 @@ def plan_outputs(inputs: Sequence[Path], out: Path) -> dict[Path, str]:
     for file in files.values():
         numbered = (f"{file.stem}_{n}" for n in itertools.count(2))
         stem = file.stem
-        while stem.casefold() in (taken if stem == file.stem else taken | reserved):
+        while not (taken if stem == file.stem else taken | reserved).isdisjoint(
+            written(stem.casefold())
+        ):
             stem = next(numbered)
-        if (out / f"{stem}.png").resolve() in files:
-            raise InputError(f"A preview would overwrite the input {stem}.png. Use another --out.")
-        taken.add(stem.casefold())
+        for name in written(stem):
+            if (out / f"{name}.png").resolve() in files:
+                raise InputError(
+                    f"A preview would overwrite the input {name}.png. Use another --out."
+                )
+        taken.update(written(stem.casefold()))
         stems[file] = stem
     return stems
 
@@ -44,7 +59,9 @@ def _is_image(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES and not path.name.startswith(".") and path.is_file()
 
 
-def write_predictions(predictor: Predictor, stems: dict[Path, str], out: Path) -> list[str]:
+def write_predictions(
+    predictor: Predictor, stems: dict[Path, str], out: Path, painter: Painter | None = None
+) -> list[str]:
     """Writes `STEM.npy` and `STEM.png`. A bad file is passed over; returns a message for each."""
     failures: list[str] = []
     waiting: collections.deque[tuple[str, int, int]] = collections.deque()
@@ -57,6 +74,8 @@ def write_predictions(predictor: Predictor, stems: dict[Path, str], out: Path) -
                 failures.append(str(error))
                 continue
             waiting.append((stem, image.shape[0], image.shape[1]))
+            for name, picture in (painter(image) if painter else {}).items():
+                Image.fromarray(picture).save(out / f"{stem}_{name}.png", compress_level=1)
             yield image
 
     out.mkdir(parents=True, exist_ok=True)

@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -25,15 +25,22 @@ class Predictor:
     Attributes:
         size: the network's input, as (height, width).
         metric: whether depth is in metres. If not, each image has its own unknown scale.
+        seen: the corruptions that its training imitated.
     """
 
     def __init__(
-        self, skeleton: Skeleton[DepthNetwork], arrays: Arrays, size: Size, *, metric: bool
+        self,
+        skeleton: Skeleton[DepthNetwork],
+        arrays: Arrays,
+        size: Size,
+        *,
+        metric: bool,
+        seen: Sequence[str] = (),
     ) -> None:
         def forward(arrays: Arrays, images: UInt8[Array, "b h w 3"]) -> Float[Array, "b oh ow"]:
             return skeleton.build(arrays)(images.astype(jnp.float32) / 255)
 
-        self.size, self.metric = size, metric
+        self.size, self.metric, self.seen = size, metric, tuple(seen)
         self._device = jax.local_devices()[0]
         self._arrays = jax.device_put(arrays, self._device)
         self._forward = choice.jit(forward, [self._device])

@@ -8,52 +8,63 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from jaxdepth.errors import InputError
 from jaxdepth.kernels.resampling import double, resize
 from jaxdepth.models.encoders import Encoder
 from jaxdepth.models.layers import Conv, ConvElu, filled
+from jaxdepth.models.pyramid import STRIDES, Pyramid
 
 Features = Sequence[Float[Array, "b _ _ _"]]
 
 
-class Monodepth2Decoder(nnx.Module):
-    """The U-Net decoder of Godard et al. Its four outputs are sigmoids, from full size to 1/8."""
+class SigmoidDecoder(nnx.Module):
+    """A decoder from five scales to four sigmoids, from full size to 1/8."""
 
-    def __init__(
+    def prepare(
         self,
         encoder: Encoder,
+        rngs: nnx.Rngs,
         *,
         min_depth: float,
         max_depth: float,
         initial_depth: float,
-        rngs: nnx.Rngs,
-    ) -> None:
-        if encoder.strides != (2, 4, 8, 16, 32):
-            raise InputError(
-                "The monodepth2 decoder needs an encoder with five scales, such as a ResNet. "
-                "For this encoder, start from the `fast` recipe."
-            )
+    ) -> tuple[int, ...]:
+        """Sets the depth range. Returns the channels of the five scales."""
         self.farthest, self.span = 1 / max_depth, 1 / min_depth - 1 / max_depth
         start = (1 / initial_depth - self.farthest) / self.span
         self.offset = math.log(start / (1 - start))
-        widths, skips = (16, 32, 64, 128, 256, encoder.channels[-1]), (0, *encoder.channels)
+        self.pyramid = None if encoder.strides == STRIDES else Pyramid(encoder, rngs=rngs)
+        return (self.pyramid or encoder).channels
+
+    def scales(self, features: Features) -> Features:
+        return self.pyramid(features) if self.pyramid else features
+
+    def output(self, head: Conv, x: Float[Array, "b h w c"]) -> Float[Array, "b h w"]:
+        return jax.nn.sigmoid(head(x, jnp.float32)[..., 0] + self.offset)
+
+    def inverse_depth(self, output: Float[Array, "b h w"]) -> Float[Array, "b h w"]:
+        return self.farthest + self.span * output
+
+
+class Monodepth2Decoder(SigmoidDecoder):
+    """The U-Net decoder of Godard et al."""
+
+    def __init__(self, encoder: Encoder, *, rngs: nnx.Rngs, **depths: float) -> None:
+        channels = self.prepare(encoder, rngs, **depths)
+        widths, skips = (16, 32, 64, 128, 256, channels[-1]), (0, *channels)
         levels = range(5)
         self.reduce = nnx.List([ConvElu(widths[i + 1], widths[i], rngs=rngs) for i in levels])
         self.merge = nnx.List([ConvElu(widths[i] + skips[i], widths[i], rngs=rngs) for i in levels])
         self.heads = nnx.List([Conv(width, 1, 3, reflect=True, rngs=rngs) for width in widths[:4]])
 
     def __call__(self, features: Features) -> list[Float[Array, "b _ _"]]:
+        features = self.scales(features)
         x, outputs = features[-1], []
         for level in reversed(range(5)):
             skip = features[level - 1] if level > 0 else None
             x = self.merge[level](double(self.reduce[level](x), skip))
             if level < 4:
-                logit = self.heads[level](x, jnp.float32)[..., 0]
-                outputs.append(jax.nn.sigmoid(logit + self.offset))
+                outputs.append(self.output(self.heads[level], x))
         return outputs[::-1]
-
-    def inverse_depth(self, output: Float[Array, "b h w"]) -> Float[Array, "b h w"]:
-        return self.farthest + self.span * output
 
 
 class FusionDecoder(nnx.Module):

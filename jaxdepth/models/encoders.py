@@ -14,6 +14,8 @@ from jaxdepth.errors import InputError, unknown
 from jaxdepth.models.arrays import assign
 from jaxdepth.models.dinov2 import Dinov2
 from jaxdepth.models.efficientnet import EfficientNet
+from jaxdepth.models.mpvit import SIZES, MPViT
+from jaxdepth.models.published import read_pth
 from jaxdepth.models.resnet import ResNet
 
 
@@ -31,20 +33,27 @@ class Encoder(Protocol):
     ) -> list[Float[Array, "b _ _ _"]]: ...
 
 
-# name -> (constructor, the hub name that `weights="pretrained"` stands for)
+# name -> (constructor, the hub name that `weights="pretrained"` stands for, if there is one)
 ENCODERS: dict[str, tuple[Callable[..., Any], str]] = {
     "resnet18": (functools.partial(ResNet, 18), "timm/resnet18.a1_in1k"),
     "resnet50": (functools.partial(ResNet, 50), "timm/resnet50.a1_in1k"),
     "efficientnet_b0": (EfficientNet, "timm/efficientnet_b0.ra_in1k"),
     "dinov2_small": (functools.partial(Dinov2, 384), "facebook/dinov2-small"),
+    **{f"mpvit_{size}": (functools.partial(MPViT, size), "") for size in SIZES},
 }
 
 
 def build_encoder(name: str, weights: str, rngs: nnx.Rngs, **options: int) -> Encoder:
-    """`weights` is "pretrained", "random", a hub name, a safetensors file or its folder."""
+    """`weights` is "pretrained", "random", a hub name, a .pth or safetensors file, or a folder."""
     if name not in ENCODERS:
         raise unknown("encoder", name, ENCODERS)
     construct, default = ENCODERS[name]
+    if weights == "pretrained" and not default:
+        raise InputError(
+            f"No model hub has the ImageNet weights of {name}. Download {name}.pth from its "
+            "authors (github.com/youngwanLEE/MPViT; GPLv3 or commercial) and set encoder.weights "
+            "to that file. Or set encoder.weights=random to train from scratch."
+        )
     encoder = construct(rngs=rngs, **options)
     if weights != "random":
         source = default if weights == "pretrained" else weights
@@ -54,8 +63,17 @@ def build_encoder(name: str, weights: str, rngs: nnx.Rngs, **options: int) -> En
     return encoder
 
 
+def encode(train: bool) -> Callable[[Any, Array, Array], list[Float[Array, "b _ _ _"]]]:
+    """A function of an encoder, its images, and a key for each, which only MPViT has a use for."""
+    return lambda encoder, image, keys: (
+        encoder(image, train, keys) if isinstance(encoder, MPViT) else encoder(image, train)
+    )
+
+
 def _read_weights(source: str) -> dict[str, np.ndarray]:
     path = Path(source).expanduser()
+    if path.suffix.lower() in (".pth", ".pt"):
+        return {key: np.asarray(value) for key, value in read_pth(path).items()}
     if not path.exists():
         path = _download(source)
     file = path / "model.safetensors" if path.is_dir() else path

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 from flax import nnx
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
@@ -28,6 +29,12 @@ class Outcome(NamedTuple):
 Objective = Callable[
     [Any, dict[str, Array], Array, Array, dict[str, ArrayLike], ConfigDict], Outcome
 ]
+
+
+def branch(keys: Array, number: int) -> Array:
+    """Further keys for each example. A new use of randomness then leaves the others as they are."""
+    # `split` counts from 0 in the same stream as `fold_in`, so these start well past it.
+    return jax.vmap(jax.random.fold_in, (0, None))(keys, 1000 + number)
 
 
 class Method(NamedTuple):

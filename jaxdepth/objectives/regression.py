@@ -10,8 +10,9 @@ from ml_collections import ConfigDict
 from jaxdepth.config.losses import loss_constants
 from jaxdepth.losses.regression import LOSSES
 from jaxdepth.models.depth import DepthNetwork
+from jaxdepth.models.encoders import encode
 from jaxdepth.objectives.augmentation import augment_pairs
-from jaxdepth.objectives.method import Method, Outcome, Tuning
+from jaxdepth.objectives.method import Method, Outcome, Tuning, branch
 
 
 class RegressionModel(nnx.Module):
@@ -44,8 +45,8 @@ def objective(
     target, valid = add_noise(label, noise_keys, values["noise.e"], values["noise.k"]), label > 0
 
     remat = nnx.remat if config.remat else lambda part: part
-    encode = remat(lambda encoder, x: encoder(x, not config.encoder.frozen))
-    features = encode(model.depth.encoder, image.astype(config.dtype))
+    run_encoder = remat(encode(not config.encoder.frozen))
+    features = run_encoder(model.depth.encoder, image.astype(config.dtype), branch(keys, 2))
     (depth,) = remat(lambda decoder, x: decoder(x, True))(model.depth.decoder, features)
 
     constants = {k.removeprefix("loss."): v for k, v in values.items() if k.startswith("loss.")}

@@ -19,12 +19,13 @@ from jaxdepth.kernels.resampling import resize
 from jaxdepth.losses.smoothness import unit_mean
 from jaxdepth.models.decoders import Features
 from jaxdepth.models.depth import DepthNetwork
-from jaxdepth.models.encoders import build_encoder
+from jaxdepth.models.encoders import build_encoder, encode
 from jaxdepth.models.graph import GraphNetwork
 from jaxdepth.models.pose import PoseNetwork
 from jaxdepth.models.retinex import IlluminationDecoder, ReflectanceDecoder, TextureEncoder
 from jaxdepth.objectives.augmentation import augment
-from jaxdepth.objectives.method import Method, Outcome, Tuning
+from jaxdepth.objectives.degradation import degrade
+from jaxdepth.objectives.method import Method, Outcome, Tuning, branch
 from jaxdepth.objectives.view_synthesis import (
     estimate_motion,
     photometric_term,
@@ -122,8 +123,10 @@ def objective(
         """With `remat`, the backward pass recomputes each part and holds only one at a time."""
         return (nnx.remat(lambda *xs: part(*xs)) if config.remat else part)(*arguments)
 
-    learns = not config.encoder.frozen
-    features = run(lambda encoder, x: encoder(x, learns), model.depth.encoder, inputs[:, 1])
+    learns, seen = not config.encoder.frozen, inputs[:, 1]
+    if config.augment.degrade:  # for the student alone: the losses and the teacher never see it
+        seen = degrade(jittered[:, 1], branch(keys, 1), config.augment.degrade).astype(config.dtype)
+    features = run(encode(learns), model.depth.encoder, seen, branch(keys, 2))
     outputs = run(lambda decoder, x: decoder(x), model.depth.decoder, features)
     # While the motion is random, depth would learn from noise and the automask would hide it all.
     started = step > config.view_synthesis.pose_only_steps
@@ -145,6 +148,8 @@ def objective(
     terms["photometric"] = run(photometric, frames, inverse_depths, camera, motion, noise_keys)
     guide = pictures["illumination"][..., None] if "illumination" in pictures else target
     terms["smoothness"] = smoothness_term(outputs, jax.lax.stop_gradient(guide))
+    if config.augment.degrade:
+        pictures["degraded"] = seen.astype(jnp.float32)
     if hasattr(model, "teacher"):
         terms["distillation"] = _distillation(model, features, target)
     return Outcome(terms, {"image": target, "inverse_depth": inverse_depths[0], **pictures})

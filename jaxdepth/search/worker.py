@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
+from jaxdepth.config.additions import completed
 from jaxdepth.config.checks import check_config
 from jaxdepth.config.losses import SEARCH_RANGES
 from jaxdepth.data.plan import plan_data
@@ -43,7 +44,7 @@ def search(
     sampler: str = "random",
 ) -> list[Trial]:
     """Returns every trial, ranked by validation RMSE. Trials differ only in `ranges`' keys."""
-    config = copy.deepcopy(config)
+    config = completed(config)
     check_config(config)
     if not ranges:
         raise InputError("Every setting is fixed, which leaves nothing to search. Use `train`.")

@@ -31,7 +31,8 @@ def find_checkpoint(model: Path) -> Path:
         raise InputError(f"{model} has no checkpoint yet. Train it up to `checkpoint_every` steps.")
     state = "holds no checkpoint" if model.exists() else "does not exist"
     raise InputError(
-        f"{model} {state}. Give a work folder, or one of its checkpoints/STEP folders."
+        f"{model} {state}. Give a work folder, one of its checkpoints/STEP folders, or a "
+        "safetensors model."
     )
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from ml_collections import ConfigDict
 from rich.console import Console
 
+from jaxdepth.config.additions import completed
 from jaxdepth.config.checks import check_config
 from jaxdepth.data.pipeline import batches
 from jaxdepth.data.plan import plan_data
@@ -34,7 +35,7 @@ def train(
     config: ConfigDict, data: str, workdir: str | Path, *, val_data: str | None = None
 ) -> None:
     """Trains on all devices, or resumes the run in `workdir`. `data` is a spec: `kitti:PATH`."""
-    workdir, devices = Path(workdir), jax.devices()
+    config, workdir, devices = completed(config), Path(workdir), jax.devices()
     check_config(config)
     if config.batch_size % (len(devices) * config.accumulate):
         raise InputError(

@@ -17,6 +17,7 @@ def schedule(
     factor = {
         "step": jnp.where(progress < 0.75, 1.0, 0.1),
         "cosine": 0.5 + 0.5 * jnp.cos(jnp.pi * progress),
+        "exponential": 0.9 ** jnp.floor(20 * progress),
         "constant": jnp.float32(1),
     }[config.schedule]
     return factor * jnp.minimum((done + 1) / jnp.maximum(config.warmup * steps, 1), 1)

@@ -8,6 +8,7 @@ import numpy as np
 from flax import nnx
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Int32
+from ml_collections import ConfigDict
 
 from jaxdepth.models.arrays import Arrays, variables
 
@@ -20,6 +21,11 @@ class TrainState(NamedTuple):
     stats: Arrays  # batch statistics
     mu: Arrays  # Adam's moments
     nu: Arrays
+
+
+def frozen_parts(config: ConfigDict) -> tuple[str, ...]:
+    """How the names of the arrays that never change begin."""
+    return ("teacher.", "depth.encoder.") if config.encoder.frozen else ("teacher.",)
 
 
 def initial_state(model: nnx.Module, frozen_parts: tuple[str, ...]) -> tuple[TrainState, Arrays]:

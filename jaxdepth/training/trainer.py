@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from flax import nnx
 from ml_collections import ConfigDict
 
 from jaxdepth.evaluation.predictor import Predictor
@@ -16,7 +15,8 @@ from jaxdepth.kernels import choice
 from jaxdepth.models.arrays import Arrays, Skeleton
 from jaxdepth.objectives.methods import METHODS
 from jaxdepth.training import checkpoints
-from jaxdepth.training.state import initial_state, shardings
+from jaxdepth.training.starting import new_networks
+from jaxdepth.training.state import frozen_parts, initial_state, shardings
 from jaxdepth.training.step import Constants, TrainStep, jit_step
 
 
@@ -42,7 +42,7 @@ def _programs(
 
 def _compiled_in(config: ConfigDict, devices: Sequence[jax.Device]) -> str:
     """The settings that the compiled step depends on, as JSON."""
-    left_out = ("learning_rate", "steps", "seed", "noise", "data", "profile_steps")
+    left_out = ("learning_rate", "steps", "seed", "noise", "data", "profile_steps", "start_from")
     settings = {
         key: value
         for key, value in config.to_dict().items()
@@ -58,9 +58,8 @@ class Trainer:
     def __init__(
         self, config: ConfigDict, devices: Sequence[jax.Device], checkpoint: Path | None = None
     ) -> None:
-        model = METHODS[config.objective].model(config, nnx.Rngs(config.seed))
-        frozen_parts = ("teacher.", "depth.encoder.") if config.encoder.frozen else ("teacher.",)
-        state, frozen = initial_state(model, frozen_parts)
+        model = new_networks(config, resuming=checkpoint is not None)
+        state, frozen = initial_state(model, frozen_parts(config))
         if checkpoint:
             state, frozen = checkpoints.restore(checkpoint, state, frozen)
         everywhere, self._split = shardings(devices)

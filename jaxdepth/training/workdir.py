@@ -15,6 +15,7 @@ import jaxdepth
 from jaxdepth.config.recipes import flatten
 from jaxdepth.errors import InputError
 from jaxdepth.formats import FORMAT_VERSION, read_record
+from jaxdepth.objectives.degradation import IMITATED
 from jaxdepth.objectives.methods import METHODS
 from jaxdepth.training.checkpoints import saved_steps
 
@@ -39,6 +40,7 @@ def describe_run(
         "format_version": FORMAT_VERSION,
         "settings": config.to_dict(),
         "metric": METHODS[config.objective].metric,
+        "seen_corruptions": list(IMITATED) if config.augment.get("degrade") else [],
         "data": {
             "train": data,
             "val": val_data,

@@ -1,0 +1,20 @@
+"""`jaxdepth corrupt`."""
+
+from argparse import Namespace
+
+from jaxdepth.cli.output import tracker
+from jaxdepth.data.corruptions.writing import write_frames
+from jaxdepth.evaluation.benchmark import Benchmark
+
+
+def run(arguments: Namespace) -> None:
+    chosen = {"corruptions": arguments.corruptions, "severities": arguments.severities}
+    benchmark = Benchmark(arguments.data, arguments.split, **chosen)
+    frames, conditions = benchmark.frames, benchmark.conditions
+    tracked = tracker("Writing")(frames)
+    write_frames(frames.names, tracked, conditions, benchmark.corrupter, arguments.out)
+    print(
+        f"Wrote {len(frames)} frames, clean and under {len(conditions)} conditions, to "
+        f"{arguments.out}. Save a tool's inverse depth for each folder as FOLDER.npy, and give "
+        f"{arguments.out} to `jaxdepth evaluate --disparities`."
+    )

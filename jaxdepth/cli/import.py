@@ -1,0 +1,21 @@
+"""`jaxdepth import`."""
+
+from argparse import Namespace
+
+from jaxdepth.errors import InputError
+from jaxdepth.export.importers import import_published
+from jaxdepth.export.portable import write_model
+
+
+def run(arguments: Namespace) -> None:
+    if arguments.out.suffix.lower() == ".pth":
+        raise InputError("--out is a safetensors file, and must not replace a .pth file.")
+    record, arrays, stereo = import_published(arguments.kind, arguments.folder, arguments.size)
+    file, settings = write_model(arguments.out, record, arrays), record["settings"]
+    pose = "with" if "pose.head.bias" in arrays else "without"
+    print(
+        f"Wrote {file}: {settings['encoder']['name']} at {settings['height']} x "
+        f"{settings['width']}, {pose} a pose network. {record['licence']}"
+    )
+    if stereo:
+        print("It trained on KITTI's stereo pairs: on KITTI, its depth times 5.4 is in metres.")

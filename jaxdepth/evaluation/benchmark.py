@@ -1,0 +1,113 @@
+"""One split of a data set, clean and under corruptions, scored into a JSON-ready result."""
+
+import dataclasses
+import math
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from jaxdepth.data.corruptions.suite import generated, parse_conditions
+from jaxdepth.data.corruptions.writing import CLEAN
+from jaxdepth.data.kitti.corrupted import KittiC
+from jaxdepth.data.samples import Scoring
+from jaxdepth.data.sources import open_dataset
+from jaxdepth.errors import InputError
+from jaxdepth.evaluation.disparities import read_disparities
+from jaxdepth.evaluation.evaluator import Evaluation, Predict, Track, evaluate_versions
+from jaxdepth.evaluation.predictor import Predictor
+from jaxdepth.evaluation.robustness import dee, summarise
+
+
+class Benchmark:
+    """The arguments are `evaluate`'s flags. Opening it checks them, and the files."""
+
+    def __init__(
+        self,
+        data: str,
+        split: str = "test",
+        *,
+        corruptions: str | None = None,
+        severities: str | None = None,
+        align: Literal["none", "median"] | None = None,
+        max_depth: float | None = None,
+    ) -> None:
+        self.data, self.split, self._align = data, split, align
+        dataset = open_dataset(data)
+        stored = dataset if isinstance(dataset, KittiC) else None
+        if severities and not (corruptions or stored):
+            raise InputError("--severities needs --corruptions: all, or names such as snow,fog.")
+        self.conditions = []
+        if corruptions or stored:
+            self.conditions = parse_conditions(corruptions or "all", severities)
+        if stored and not corruptions:
+            self.conditions = [each for each in self.conditions if each in stored.conditions]
+        self._scoring = dataset.scoring
+        if max_depth is not None:
+            if not self._scoring.min_depth < max_depth < math.inf:
+                raise InputError(
+                    f"--max-depth must be a distance above {self._scoring.min_depth} m."
+                )
+            self._scoring = dataclasses.replace(
+                self._scoring, max_depth=max_depth, indoor_max_depth=None
+            )
+        self.frames = dataset.labelled(split)
+        self.unsplit = not dataset.has_labels(split) and dataset.has_labels("all")
+        self.corrupter = (
+            stored.stored(self.frames.names, self.conditions)
+            if stored
+            else generated(self.conditions)
+        )
+
+    def scoring(self, metric: bool) -> Scoring:
+        """The protocol for a model of metres, or of relative depth."""
+        default = self._scoring.align if metric else "median"
+        return dataclasses.replace(self._scoring, align=self._align or default)
+
+    def score_model(self, predictor: Predictor, track: Track = iter) -> dict[str, Any]:
+        def predict(images: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+            return predictor.inverse_depths(
+                version
+                for name, image in zip(self.frames.names, images, strict=True)
+                for version in (image, *self.corrupter(name, image))
+            )
+
+        return self._score(predict, self.scoring(predictor.metric), predictor.seen, track)
+
+    def score_disparities(self, path: Path, track: Track = iter) -> dict[str, Any]:
+        """`path` is a file, or a folder of `clean.npy` and `CORRUPTION/SEVERITY.npy`."""
+        files = [path]
+        if path.is_dir():
+            folders = (CLEAN, *(condition.folder for condition in self.conditions))
+            files = [path / f"{folder}.npy" for folder in folders]
+        elif self.conditions:
+            raise InputError(
+                "With corruptions, --disparities takes a folder of clean.npy and "
+                "CORRUPTION/SEVERITY.npy, made from the frames that `jaxdepth corrupt` writes. "
+                "One file of any condition is scored on the clean data, without --corruptions."
+            )
+        maps = [read_disparities(file, len(self.frames)) for file in files]
+
+        def predict(images: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+            return (each[index] for index, _ in enumerate(images) for each in maps)
+
+        return self._score(predict, self.scoring(metric=True), (), track)
+
+    def _score(
+        self, predict: Predict, scoring: Scoring, seen: Collection[str], track: Track
+    ) -> dict[str, Any]:
+        def cell(result: Evaluation) -> dict[str, Any]:
+            extras = {"dee": dee(result.scores), "count": result.count, "blind": result.blind}
+            return result.scores | extras
+
+        versions = 1 + len(self.conditions)
+        clean, *corrupted = evaluate_versions(predict, self.frames, scoring, versions, track)
+        protocol = {"data": self.data, "split": self.split, **dataclasses.asdict(scoring)}
+        result = cell(clean) | {"protocol": protocol, "skipped": clean.skipped}
+        cells: dict[str, dict[str, dict[str, Any]]] = {}
+        for (name, severity), each in zip(self.conditions, corrupted, strict=True):
+            cells.setdefault(name, {})[str(severity)] = cell(each)
+        if cells:
+            result |= {**summarise(clean.scores, cells, seen), "corruptions": cells}
+        return result

@@ -1,0 +1,80 @@
+"""Reading PyTorch checkpoints, and matching their tensors to our arrays by name."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxdepth.errors import InputError
+from jaxdepth.models.arrays import check_shapes
+
+# (pattern, replacement), applied in order to one of our names to give its published key. The key
+# of an array that stacks several tensors has a `{}` for each leading axis.
+Renames = Sequence[tuple[str, str]]
+_LEAVES: Renames = (
+    (r"[._](kernel|scale)$", ".weight"),
+    (r"_bias$", ".bias"),
+    (r"\.mean$", ".running_mean"),
+    (r"\.variance$", ".running_var"),
+)
+
+
+def read_pth(file: Path) -> dict[str, Any]:
+    """A state dictionary, with its tensors as float32 arrays. No code in the file is run."""
+    try:
+        import torch
+    except ImportError as error:
+        raise InputError(f"Reading {file} needs PyTorch: pip install torch") from error
+    if not file.is_file():
+        raise InputError(f"{file} does not exist.")
+    try:
+        stored = torch.load(file, map_location="cpu", weights_only=True)
+        stored = stored.get("model", stored)  # MPViT's ImageNet files
+        return {
+            key: value.detach().float().numpy() if isinstance(value, torch.Tensor) else value
+            for key, value in stored.items()
+        }
+    except Exception as error:  # a damaged pickle raises nearly any kind
+        raise InputError(
+            f"{file} is damaged, or holds more than tensors and plain values, which is not safe to "
+            f"load ({type(error).__name__})."
+        ) from error
+
+
+def match(
+    tensors: Mapping[str, Any], like: Mapping[str, Any], renames: Renames, unused: str, source: str
+) -> dict[str, np.ndarray]:
+    """Arrays with the names and shapes of `like`. Keys that match `unused` are passed over.
+
+    A missing, extra or mis-shaped tensor is reported under its published key.
+    """
+    keys: dict[str, list[str]] = {}
+    expected: dict[str, jax.ShapeDtypeStruct] = {}
+    for name, array in like.items():
+        key = name
+        for pattern, replacement in (*_LEAVES, *renames):
+            key = re.sub(pattern, replacement, key)
+        stacked = key.count("{}")
+        keys[name] = [key.format(*index) for index in np.ndindex(array.shape[:stacked])]
+        shape = _published_shape(array.shape[stacked:])
+        expected |= dict.fromkeys(keys[name], jax.ShapeDtypeStruct(shape, np.float32))
+    ignored = re.compile(rf"{unused}|.*\.num_batches_tracked")
+    found = {k: np.asarray(v) for k, v in tensors.items() if not ignored.fullmatch(k)}
+    check_shapes(found, expected, source)
+
+    def ours(tensor: np.ndarray) -> np.ndarray:
+        return tensor.transpose(2, 3, 1, 0) if tensor.ndim == 4 else tensor.T
+
+    return {
+        name: np.stack([ours(found[key]) for key in keys[name]]).reshape(array.shape)
+        for name, array in like.items()
+    }
+
+
+def _published_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    if len(shape) == 3:  # a depthwise kernel
+        return (shape[2], 1, *shape[:2])
+    return (shape[3], shape[2], *shape[:2]) if len(shape) == 4 else shape[::-1]
