@@ -7,7 +7,7 @@ import jaxdepth
 
 def get_config() -> ConfigDict:
     config = jaxdepth.recipe("fast")
-    config.steps = 600
+    config.steps = 400
     config.loss = jaxdepth.recipe("structure_resnet18").loss
     config.augment.degrade = 0.75
     # The structure terms act on the encoder, so it has to learn.

@@ -9,7 +9,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
-from jaxdepth.kernels.convolution import dense
+from jaxdepth.kernels.convolution import convolve
 from jaxdepth.kernels.depthwise import depthwise
 from jaxdepth.kernels.transformer import biased_gelu, layer_norm
 from jaxdepth.models.arrays import Arrays, arrays_of
@@ -105,15 +105,18 @@ def _transform(
         w, factors = inputs[0], inputs[1][..., None, None, None]
 
         def linear(y: Array, name: str) -> Array:
-            return (dense(y, w[f"{name}_kernel"]) + w[f"{name}_bias"]).astype(y.dtype)
+            return (convolve(y, w[f"{name}_kernel"][None, None]) + w[f"{name}_bias"]).astype(
+                y.dtype
+            )
 
         x = (x + depthwise(x, path["position_kernel"]) + path["position_bias"]).astype(x.dtype)
         y = linear(layer_norm(x, w["norm1_scale"], w["norm1_bias"]), "qkv")
         x = (x + factors[0] * linear(_attention(y, kernel, bias), "proj")).astype(x.dtype)
-        y = dense(layer_norm(x, w["norm2_scale"], w["norm2_bias"]), w["fc1_kernel"])
+        y = convolve(layer_norm(x, w["norm2_scale"], w["norm2_bias"]), w["fc1_kernel"][None, None])
         return (x + factors[1] * linear(biased_gelu(y, w["fc1_bias"]), "fc2")).astype(x.dtype), None
 
-    return jax.lax.scan(layer, x, (layers, kept))[0]
+    # Recomputing a layer is faster than stacking its activations for the backward pass.
+    return jax.lax.scan(jax.checkpoint(layer, prevent_cse=False), x, (layers, kept))[0]
 
 
 class Stage(nnx.Module):
