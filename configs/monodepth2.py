@@ -19,6 +19,7 @@ def get_config() -> ConfigDict:
             "checkpoint_every": 1000,
             "start_from": "",
             "accumulate": 1,
+            "shard": False,
             "remat": False,
             "profile_steps": 0,
             "term_gradients_every": 0,
@@ -54,6 +55,12 @@ def get_config() -> ConfigDict:
             },
             "view_synthesis": {"levels": 1, "automask": True, "pose_only_steps": 0},
             "augment": {"flip": 0.5, "jitter": 0.5, "degrade": 0.0},
-            "data": {"threads": 8, "val_frames": 256, "subset": 0},
+            "data": {
+                "threads": 8,
+                "val_frames": 256,
+                "subset": 0,
+                "max_unreadable": 50,
+                "timeout": 600.0,
+            },
         }
     )

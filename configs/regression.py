@@ -21,6 +21,7 @@ def get_config() -> ConfigDict:
             "checkpoint_every": 1000,
             "start_from": "",
             "accumulate": 1,
+            "shard": False,
             "remat": False,
             "profile_steps": 0,
             "term_gradients_every": 0,
@@ -42,6 +43,13 @@ def get_config() -> ConfigDict:
             "loss": {"name": "osl_l1", **{name: placeholder(float) for name in constants}},
             "noise": {"e": 0.0, "k": 10.0},
             "augment": {"flip": 0.5, "jitter": 1.0, "swap": 0.5},
-            "data": {"threads": 8, "val_frames": 256, "holdout": 0, "subset": 0},
+            "data": {
+                "threads": 8,
+                "val_frames": 256,
+                "holdout": 0,
+                "subset": 0,
+                "max_unreadable": 50,
+                "timeout": 600.0,
+            },
         }
     )

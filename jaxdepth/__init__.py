@@ -6,15 +6,31 @@ from typing import TYPE_CHECKING, Any
 from jaxdepth.errors import InputError
 
 if TYPE_CHECKING:
-    from jaxdepth import geometry, losses, metrics
+    from jaxdepth import extend, geometry, losses, metrics
     from jaxdepth.config.recipes import recipe
     from jaxdepth.loading import load
+    from jaxdepth.training.experiment import experiment
     from jaxdepth.training.loop import train
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "geometry", "load", "losses", "metrics", "recipe", "train"]
+__all__ = [
+    "InputError",
+    "experiment",
+    "extend",
+    "geometry",
+    "load",
+    "losses",
+    "metrics",
+    "recipe",
+    "train",
+]
 
-_HOMES = {"load": "loading", "recipe": "config.recipes", "train": "training.loop"}
+_HOMES = {
+    "experiment": "training.experiment",
+    "load": "loading",
+    "recipe": "config.recipes",
+    "train": "training.loop",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 RANDOM = ("encoder.weights=random", "pose.weights=random", "teacher.weights=random")
 SMALL = (*RANDOM, "height=64", "width=96", "batch_size=2", "log_every=1")
@@ -10,6 +11,7 @@ SUPERVISED = (
     *("encoder.name=resnet18", "encoder.weights=random"),
     *("height=64", "width=64", "batch_size=2"),
 )
+TINY = Path(__file__).with_name("tiny_recipe.py")
 SCHEDULE = ("steps=12", "eval_every=4", "checkpoint_every=3")
 
 
@@ -26,6 +28,18 @@ def run(*words, **options):
 def train_words(kitti, workdir, *settings):
     where = ("--data", f"kitti:{kitti}", "--workdir", workdir)
     return ["train", "structure_resnet18", *where, *SMALL, *SCHEDULE, *settings]
+
+
+def tiny_words(folder, *settings, fault=""):
+    return [
+        "train",
+        TINY,
+        "--data",
+        f"made:{folder},fault={fault}",
+        "--workdir",
+        folder / "run",
+        *settings,
+    ]
 
 
 def logged(workdir):

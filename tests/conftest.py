@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from commands import run, train_words
+from commands import run, tiny_words, train_words
 from fake_kitti import write_kitti
 
 
@@ -43,6 +43,13 @@ def trained(clean_kitti, tmp_path_factory):
     workdir = tmp_path_factory.mktemp("runs") / "a run"
     run(*train_words(clean_kitti, workdir))
     return workdir
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tmp_path_factory):
+    """The same, for the recipe that the tests of faults and of clusters use."""
+    run(*tiny_words(folder := tmp_path_factory.mktemp("tiny")))
+    return folder / "run"
 
 
 @pytest.fixture

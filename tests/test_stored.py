@@ -29,7 +29,8 @@ def test_a_stored_run_predicts_as_it_did_and_resumes_with_every_array(runs, reci
     np.testing.assert_allclose(jaxdepth.load(workdir).predict(IMAGE)[::8, ::12], expected, 1e-3)
 
     assert resume_step(workdir, record(config)) == 7
-    trainer = Trainer(config, jax.devices()[:1], workdir / "checkpoints/7")
+    trainer = Trainer(config, jax.devices()[:1], resuming=True)
+    assert trainer.resume(workdir, pytest.fail) == 7
     parts = trainer.state._asdict()
     assert parts.pop("step") == 7
     parts["frozen"] = {k: v for k, v in trainer.frozen.items() if not k.startswith("teacher.")}

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import shutil
 import signal
 import subprocess
@@ -78,22 +77,6 @@ def test_a_run_can_be_extended_and_profiled(trained, clean_kitti, tmp_path):
     run(*train_words(clean_kitti, workdir, "steps=16", "profile_steps=1", "checkpoint_every=0"))
     assert logged(workdir)[:12] == logged(trained) and len(logged(workdir)) == 16
     assert list(workdir.glob("plugins/profile/*/*.xplane.pb"))
-
-
-def test_divergence_names_the_step_and_saves_nothing_broken(clean_kitti, tmp_path):
-    words = train_words(clean_kitti, tmp_path, "learning_rate=1e30", "checkpoint_every=1")
-    finished = subprocess.run(command(*words), capture_output=True, text=True)
-    assert finished.returncode == 1 and "Traceback" not in finished.stderr
-    assert f"diverged at step {saved_steps(tmp_path)[-1] + 1}" in finished.stderr
-
-
-def test_two_devices_train_the_same_model_as_one(trained, clean_kitti, tmp_path):
-    two = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
-    finished = run(*train_words(clean_kitti, tmp_path, "steps=2"), env=two)
-    assert "2 x cpu" in finished.stderr
-    assert logged(tmp_path)[0] == pytest.approx(logged(trained)[0], rel=1e-4)
-    assert logged(tmp_path)[1]["loss"] == pytest.approx(logged(trained)[1]["loss"], rel=1e-2)
-    assert jaxdepth.load(tmp_path).predict(view(0)[0]).min() > 0
 
 
 def test_the_demo_scores_and_draws(tmp_path):

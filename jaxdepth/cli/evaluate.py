@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import jaxdepth
+from jaxdepth import cluster
 from jaxdepth.cli.output import print_corruptions, print_scores, tracker, write_json
+from jaxdepth.data.survey import checking_share
 from jaxdepth.errors import InputError
 from jaxdepth.evaluation.benchmark import Benchmark
 from jaxdepth.evaluation.kept import keep_scores
+from jaxdepth.locations import in_bucket
 
 _OPTIONS = ("corruptions", "severities", "align", "max_depth")
 
@@ -18,15 +21,20 @@ def run(arguments: Namespace) -> None:
     if (arguments.model is None) == (arguments.disparities is None):
         raise InputError("Give one thing to score: a MODEL, or --disparities FILE.npy.")
     options = {name: getattr(arguments, name) for name in _OPTIONS}
-    benchmark, track = Benchmark(arguments.data, arguments.split, **options), tracker("Scoring")
+    with checking_share(*cluster.share()):
+        benchmark = cluster.together(lambda: Benchmark(arguments.data, arguments.split, **options))
+    track = tracker("Scoring") if cluster.leads() else iter
     if source := arguments.disparities:
         result = benchmark.score_disparities(source, track)
     else:
         from jaxdepth.stored import find_model  # Orbax is slow to import
 
-        source = find_model(arguments.model)
-        result = benchmark.score_model(jaxdepth.load(source), track)
+        model = cluster.together(lambda: find_model(arguments.model))
+        result = benchmark.score_model(cluster.together(lambda: jaxdepth.load(model)), track)
+        source = arguments.model if in_bucket(arguments.model) else model
     result["model"] = str(source)
+    if not cluster.leads():
+        return
 
     protocol = result["protocol"]
     print(f"{source} on {result['count']} frames of {arguments.data} ({arguments.split})")
@@ -43,13 +51,13 @@ def run(arguments: Namespace) -> None:
         print_corruptions(result)
     write_json(arguments.json, result)
     if arguments.model:
-        _keep(source.resolve(), result)
+        _keep(model.resolve(), arguments.model, result)
 
 
-def _keep(checkpoint: Path, result: dict[str, Any]) -> None:
+def _keep(checkpoint: Path, given: Path, result: dict[str, Any]) -> None:
     workdir = checkpoint.parent.parent
     if checkpoint.name.isdecimal() and (workdir / "config.json").is_file():
         try:
-            keep_scores(workdir, int(checkpoint.name), result)
+            keep_scores(given if in_bucket(given) else workdir, int(checkpoint.name), result)
         except OSError as error:  # someone else's run is still worth scoring
             print(f"The scores are not kept for `jaxdepth report`: {error}", file=sys.stderr)

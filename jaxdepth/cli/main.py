@@ -2,12 +2,16 @@
 
 import argparse
 import importlib
+import os
+import re
 import sys
+import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
 import jaxdepth
-from jaxdepth.errors import InputError
+from jaxdepth.errors import InputError, Stalled, Stopped
+from jaxdepth.locations import location
 
 _SPEC = (
     "synthetic, or KIND:PATH for kitti, kitti_c, dense, diode, nyu, sunrgbd, ibims, tum, tfds or "
@@ -22,7 +26,16 @@ def _commands() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPar
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name in ("evaluate", "predict", "report", "inspect", "corrupt", "train", "search"):
+            added.add_argument(
+                "--extend",
+                action="append",
+                type=Path,
+                metavar="FILE.py",
+                help="run it for the encoders and data that it adds",
+            )
+        return added
 
     def overrides(to: argparse.ArgumentParser) -> None:
         to.add_argument("overrides", nargs="*", default=[], metavar="key=value", help="settings")
@@ -36,7 +49,7 @@ def _commands() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPar
     for each in (train, search):
         each.add_argument("recipe", metavar="RECIPE", help="a built-in name, or a config file")
         each.add_argument("--data", required=True, metavar="SPEC", help=_SPEC)
-        each.add_argument("--workdir", required=True, type=Path, metavar="DIR")
+        each.add_argument("--workdir", required=True, type=location, metavar="DIR")
         each.add_argument("--val-data", metavar="SPEC", help="validate on this data's val split")
         overrides(each)
     search.add_argument("--trials", type=int, default=20, metavar="N", help="in all (20)")
@@ -46,7 +59,7 @@ def _commands() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPar
     )
 
     evaluate = command("evaluate", "Score a model, or another tool's predictions.")
-    evaluate.add_argument("model", nargs="?", type=Path, metavar="MODEL", help=_MODEL)
+    evaluate.add_argument("model", nargs="?", type=location, metavar="MODEL", help=_MODEL)
     evaluate.add_argument(
         "--disparities", type=Path, metavar="FILE.npy", help="inverse depth, N x h x w, to score"
     )
@@ -59,10 +72,12 @@ def _commands() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPar
         each.add_argument("--severities", metavar="1,5", help="by default, all five")
     evaluate.add_argument("--align", choices=["none", "median"], help="scaling of each image")
     evaluate.add_argument("--max-depth", type=float, metavar="M", help="the cap, in metres")
-    evaluate.add_argument("--json", type=Path, metavar="FILE", help="also write the scores here")
+    evaluate.add_argument(
+        "--json", type=location, metavar="FILE", help="also write the scores here"
+    )
 
     predict = command("predict", "Write depth (.npy) and a preview (.png) for each image.")
-    predict.add_argument("model", type=Path, metavar="MODEL", help=_MODEL)
+    predict.add_argument("model", type=location, metavar="MODEL", help=_MODEL)
     predict.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="images or folders")
     predict.add_argument("--out", required=True, type=Path, metavar="DIR")
     predict.add_argument(
@@ -78,7 +93,9 @@ def _commands() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPar
     )
 
     report = command("report", "Compare runs on one HTML page.")
-    report.add_argument("runs", nargs="+", type=Path, metavar="DIR", help="work folders or models")
+    report.add_argument(
+        "runs", nargs="+", type=location, metavar="DIR", help="work folders or models"
+    )
     report.add_argument("--out", required=True, type=Path, metavar="FILE.html")
     report.add_argument("--data", metavar="SPEC", help="frames to show; by default the first run's")
     report.add_argument("--split", default="test", metavar="NAME", help="a name or a list file")
@@ -99,17 +116,48 @@ def main(argv: Sequence[str] | None = None) -> int:
     name = (
         parser.parse_args(words[:1]).command if not words or words[0] not in commands else words[0]
     )
-    # Intermixed parsing lets key=value stand before, between and after the flags.
-    arguments = commands[name].parse_intermixed_args(words[1:])
+    status, stuck = 1, False
     try:
-        if name not in ("inspect", "recipes"):
-            importlib.import_module("jaxdepth.runtime").tune_process()
-        importlib.import_module(f"jaxdepth.cli.{name}").run(arguments)
+        # Intermixed parsing lets key=value stand before, between and after the flags.
+        _run(name, commands[name].parse_intermixed_args(words[1:]))
+        return 0
+    except Stopped:
+        return 143
     except (InputError, OSError) as error:
         print(f"jaxdepth: {error}", file=sys.stderr)
-        return 1
+        stuck = isinstance(error, Stalled)
     except KeyboardInterrupt:
         resumes = " The same command resumes it." if name in ("train", "search", "demo") else ""
         print(f"jaxdepth: interrupted.{resumes}", file=sys.stderr)
-        return 130
-    return 0
+        status = 130
+    except Exception as error:
+        if not _has_peers():
+            raise
+        if not re.search("gloo|nccl|coordination|unavailable", str(error), re.IGNORECASE):
+            traceback.print_exc()
+        else:
+            cause = str(error).partition("\n")[0][:200]
+            print(
+                f"jaxdepth: another process has died, or cannot be reached ({cause}). Start them "
+                "all again: the same command resumes from the last checkpoint.",
+                file=sys.stderr,
+            )
+    if stuck or _has_peers():  # an orderly exit would wait for what may never come
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
+    return status
+
+
+def _run(name: str, arguments: argparse.Namespace) -> None:
+    if name not in ("inspect", "recipes"):
+        importlib.import_module("jaxdepth.runtime").tune_process()
+    if name in ("train", "evaluate", "search"):  # before a recipe file can touch a device
+        importlib.import_module("jaxdepth.cluster").join()
+    for file in getattr(arguments, "extend", None) or ():
+        importlib.import_module("jaxdepth.config.recipes").run_extension(file)
+    importlib.import_module(f"jaxdepth.cli.{name}").run(arguments)
+
+
+def _has_peers() -> bool:
+    return "jaxdepth.cluster" in sys.modules and sys.modules["jaxdepth.cluster"].share()[1] > 1

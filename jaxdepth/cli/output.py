@@ -8,6 +8,8 @@ from typing import Any
 from rich.console import Console
 from rich.progress import track
 
+from jaxdepth.locations import in_bucket
+
 _COLUMNS = ("abs_rel", "sq_rel", "rmse", "rmse_log", "delta1", "delta2", "delta3")
 
 
@@ -45,5 +47,6 @@ def tracker(title: str) -> Callable[[Any], Iterable[Any]]:
 
 def write_json(file: Path | None, content: Mapping[str, Any]) -> None:
     if file:
-        file.parent.mkdir(parents=True, exist_ok=True)
+        if not in_bucket(file):
+            file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(json.dumps(content, indent=2) + "\n")

@@ -4,6 +4,7 @@ import math
 from argparse import Namespace
 
 import jaxdepth
+from jaxdepth import cluster
 from jaxdepth.errors import InputError
 from jaxdepth.search.ranking import ranking_rows
 from jaxdepth.search.worker import PAPER_RATES, search, search_ranges
@@ -25,6 +26,8 @@ def run(arguments: Namespace) -> None:
         trials=arguments.trials,
         sampler=arguments.sampler,
     )
+    if not cluster.leads():
+        return
     rows = ranking_rows(trials)
     for cells in (list(rows[0]), *(list(row.values()) for row in rows)):
         texts = (f"{cell:.4g}" if isinstance(cell, float) else str(cell) for cell in cells)

@@ -1,4 +1,4 @@
-"""Keys that came after the first release, with the values that give the behaviour before them.
+"""Keys that came after the first release, with values that leave a sound run as it was.
 
 Stored runs and users' recipe files may lack them. Every new key must be listed here.
 """
@@ -11,6 +11,9 @@ from ml_collections import ConfigDict
 # dotted key -> (value, the objective that has it, or None for all)
 _ADDED: dict[str, tuple[Any, str | None]] = {
     "start_from": ("", None),
+    "shard": (False, None),
+    "data.max_unreadable": (50, None),
+    "data.timeout": (600.0, None),
     "augment.degrade": (0.0, "view_synthesis"),
 }
 

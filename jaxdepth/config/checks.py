@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 from jaxdepth.config.losses import loss_constants
 from jaxdepth.config.recipes import built_in_recipes, flatten, recipe
 from jaxdepth.errors import InputError, unknown
+from jaxdepth.objectives.structure import ADDED_TERMS
 
 # (keys, test, what the test asks for). Every number must also be finite and not negative.
 _RULES: list[tuple[str, Callable[[Any], bool], str]] = [
@@ -69,7 +70,10 @@ def _check_keys(settings: dict[str, Any]) -> None:
             f"The recipe lacks {', '.join(missing)}. Start from a built-in one that has the "
             f"{decoder} decoder: jaxdepth.recipe(NAME)."
         )
-    if extra := sorted(settings.keys() - expected.keys()):
+    added = {f"loss.{name}" for name in ADDED_TERMS}
+    if expected["objective"] == "regression":  # the loss itself says which constants it takes
+        added = {key for key in settings if key.startswith("loss.")}
+    if extra := sorted(settings.keys() - expected.keys() - added):
         raise unknown("key", extra[0], expected)
     if settings["objective"] != expected["objective"]:
         raise InputError(

@@ -49,6 +49,14 @@ def recipe(name: str | Path, overrides: Iterable[str] = ()) -> ConfigDict:
     return config
 
 
+def run_extension(file: Path) -> None:
+    """Runs a recipe file for the encoders, losses and data that it adds."""
+    try:
+        runpy.run_path(str(file)).get("get_config", dict)()
+    except Exception as error:
+        raise InputError(f"Running {file} failed: {error!r}") from error
+
+
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested settings by dotted key."""
     flat = {}

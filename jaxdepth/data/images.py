@@ -17,7 +17,7 @@ _END_MARKERS = (b"IEND\xaeB`\x82", b"\xff\xd9")  # PNG, JPEG
 def read_image(path: Path) -> UInt8[np.ndarray, "h w 3"]:
     """The picture as a viewer shows it: upright, in 8-bit RGB."""
     try:
-        with Image.open(path) as image:
+        with path.open("rb") as file, Image.open(file) as image:
             ImageOps.exif_transpose(image, in_place=True)
             if image.mode.startswith("I;16"):  # Pillow's own conversion clips at 255
                 grey = np.round(np.asarray(image) / 257).astype(np.uint8)

@@ -17,11 +17,11 @@ _PLAUSIBLE = (0.02, 400.0)  # metres, for the median of a frame
 def read_stored(path: Path) -> Shaped[np.ndarray, "h w"]:
     """The numbers in a one-channel image or a `.npy` file, in their stored type."""
     try:
-        if path.suffix.lower() == ".npy":
-            values = np.load(path, allow_pickle=False)
-        else:
-            with Image.open(path) as image:
-                values = np.asarray(ImageOps.exif_transpose(image))
+        with path.open("rb") as file:
+            if path.suffix.lower() == ".npy":
+                values = np.load(file, allow_pickle=False)
+            else:
+                values = np.asarray(ImageOps.exif_transpose(Image.open(file)))
     except (OSError, ValueError, EOFError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"Cannot read the depth file {path}: {error}") from error
     if (values := np.squeeze(values)).ndim != 2 or values.dtype.kind not in "buif":
@@ -36,7 +36,7 @@ def header(path: Path) -> object:
     """What tells a file's type and shape without decoding it."""
     if path.suffix.lower() not in SUFFIXES:
         return path.stat().st_size if path.suffix.lower() == ".npy" else None
-    with Image.open(path) as image:
+    with path.open("rb") as file, Image.open(file) as image:
         return image.mode, image.size
 
 

@@ -9,12 +9,19 @@ from jaxdepth.data.samples import Samples
 
 
 def batches(
-    examples: Samples[Any], *, batch_size: int, seed: int, start: int, threads: int
+    examples: Samples[Any],
+    *,
+    batch_size: int,
+    seed: int,
+    start: int,
+    threads: int,
+    share: tuple[int, int] = (0, 1),
 ) -> grain.DatasetIterator[dict[str, np.ndarray]]:
     """An endless stream, reshuffled each epoch, that begins at its `start`-th example.
 
     Each example carries its place in the stream as `index`. Order and augmentation depend on that
     and the seed alone, so one number is all that a checkpoint needs to resume the stream.
+    With `share=(p, n)`, it reads only the p-th of n equal runs of each batch.
     """
     stream = (
         grain.MapDataset.source(examples)
@@ -22,6 +29,10 @@ def batches(
         .repeat()
         .map_with_index(lambda index, example: {**example, "index": np.uint32(index % 2**32)})
     )
+    part, size = share[0], batch_size // share[1]
+    places = grain.MapDataset.range(2**62).map(
+        lambda n: start + n // size * batch_size + part * size + n % size
+    )
     # Threads suffice, since Pillow decodes and resizes without the interpreter lock.
-    options = grain.ReadOptions(threads, prefetch_buffer_size=max(2 * batch_size, threads))
-    return iter(stream[start:].to_iter_dataset(options).batch(batch_size))
+    options = grain.ReadOptions(threads, prefetch_buffer_size=max(2 * size, threads))
+    return iter(places.map(stream.__getitem__).to_iter_dataset(options).batch(size))

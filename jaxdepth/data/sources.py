@@ -4,7 +4,6 @@ import inspect
 import re
 import typing
 from collections.abc import Callable
-from pathlib import Path
 
 from jaxdepth.data.kitti.corrupted import KittiC
 from jaxdepth.data.kitti.reader import Kitti
@@ -12,6 +11,7 @@ from jaxdepth.data.rgbd import dense, diode, folders, ibims, nyu, sunrgbd, tfds,
 from jaxdepth.data.samples import Dataset
 from jaxdepth.data.synthetic import Synthetic
 from jaxdepth.errors import InputError, unknown
+from jaxdepth.locations import location
 
 # Each takes a path, and its options as keywords of text.
 READERS: dict[str, Callable[..., Dataset]] = {
@@ -31,20 +31,22 @@ READERS: dict[str, Callable[..., Dataset]] = {
 def open_dataset(spec: str) -> Dataset:
     if spec == "synthetic":
         return Synthetic()
-    kind, colon, location = spec.partition(":")
-    if not (colon and location):
+    kind, colon, place = spec.partition(":")
+    if not (colon and place):
         raise InputError(
             f"'{spec}' is not a data spec. Write the word synthetic, or KIND:PATH, where KIND is "
             f"one of {', '.join(READERS)}."
         )
+    if place.startswith("//"):
+        raise InputError(f"Name the kind of data before the bucket, as in kitti:{spec}.")
     if kind not in READERS:
         raise unknown("kind of data", kind, READERS)
     options = {}
-    # A shell does not expand the ~ in kitti:~/data. A path may itself hold commas.
-    while not (path := Path(location).expanduser()).exists():
-        if not (match := re.fullmatch(r"(.+),(\w+)=(.*)", location)):
+    # A path may itself hold commas.
+    while not (path := location(place)).exists():
+        if not (match := re.fullmatch(r"(.+),(\w+)=(.*)", place)):
             raise InputError(f"The data path {path} does not exist.")
-        location, options[match[2]] = match[1], match[3]
+        place, options[match[2]] = match[1], match[3]
     _check_options(kind, options)
     return READERS[kind](path, **options)
 

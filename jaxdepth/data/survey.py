@@ -1,6 +1,8 @@
 """Going through a whole split, for its problems and the range of its labels."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -10,6 +12,17 @@ from jaxdepth.data.samples import Labelled
 from jaxdepth.errors import InputError
 
 T = TypeVar("T")
+_share = contextvars.ContextVar("share", default=slice(None))
+
+
+@contextlib.contextmanager
+def checking_share(part: int, parts: int) -> Iterator[None]:
+    """Inside, `find_problems` checks one of `parts` shares. Other processes check the rest."""
+    token = _share.set(slice(part, None, parts))
+    try:
+        yield
+    finally:
+        _share.reset(token)
 
 
 def find_problems(items: Sequence[T], check: Callable[[T], object]) -> list[str]:
@@ -23,7 +36,7 @@ def find_problems(items: Sequence[T], check: Callable[[T], object]) -> list[str]
         return None
 
     with ThreadPoolExecutor(16) as pool:
-        return [message for message in pool.map(problem, items) if message]
+        return [message for message in pool.map(problem, items[_share.get()]) if message]
 
 
 def summarise_labels(

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,7 +15,7 @@ from jaxdepth.data.samples import Scoring
 from jaxdepth.data.sources import open_dataset
 from jaxdepth.errors import InputError
 from jaxdepth.evaluation.disparities import read_disparities
-from jaxdepth.evaluation.evaluator import Evaluation, Predict, Track, evaluate_versions
+from jaxdepth.evaluation.evaluator import Evaluation, PredictVersions, Track, evaluate_versions
 from jaxdepth.evaluation.predictor import Predictor
 from jaxdepth.evaluation.robustness import dee, summarise
 
@@ -66,11 +66,11 @@ class Benchmark:
         return dataclasses.replace(self._scoring, align=self._align or default)
 
     def score_model(self, predictor: Predictor, track: Track = iter) -> dict[str, Any]:
-        def predict(images: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        def predict(places: Sequence[int], images: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
             return predictor.inverse_depths(
                 version
-                for name, image in zip(self.frames.names, images, strict=True)
-                for version in (image, *self.corrupter(name, image))
+                for place, image in zip(places, images, strict=True)
+                for version in (image, *self.corrupter(self.frames.names[place], image))
             )
 
         return self._score(predict, self.scoring(predictor.metric), predictor.seen, track)
@@ -89,13 +89,13 @@ class Benchmark:
             )
         maps = [read_disparities(file, len(self.frames)) for file in files]
 
-        def predict(images: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-            return (each[index] for index, _ in enumerate(images) for each in maps)
+        def predict(places: Sequence[int], images: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+            return (each[place] for place, _ in zip(places, images, strict=True) for each in maps)
 
         return self._score(predict, self.scoring(metric=True), (), track)
 
     def _score(
-        self, predict: Predict, scoring: Scoring, seen: Collection[str], track: Track
+        self, predict: PredictVersions, scoring: Scoring, seen: Collection[str], track: Track
     ) -> dict[str, Any]:
         def cell(result: Evaluation) -> dict[str, Any]:
             extras = {"dee": dee(result.scores), "count": result.count, "blind": result.blind}

@@ -3,14 +3,14 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
-from jaxdepth import metrics
+from jaxdepth import cluster, metrics
 from jaxdepth.data.images import resize_map
 from jaxdepth.data.samples import Labelled, Samples, Scoring
 from jaxdepth.errors import InputError
@@ -18,6 +18,10 @@ from jaxdepth.errors import InputError
 Scores = dict[str, float]
 # From images to their inverse depths, in order and all of one size.
 Predict = Callable[[Iterable[UInt8[np.ndarray, "_ _ 3"]]], Iterable[Float[np.ndarray, "h w"]]]
+# The same, for the frames at these places in the split, with several maps in a row for each.
+PredictVersions = Callable[
+    [Sequence[int], Iterable[UInt8[np.ndarray, "_ _ 3"]]], Iterable[Float[np.ndarray, "h w"]]
+]
 # Goes through the frames, and may show progress.
 Track = Callable[[Samples[Labelled]], Iterable[Labelled]]
 
@@ -34,41 +38,62 @@ class Evaluation:
 def evaluate(
     predict: Predict, frames: Samples[Labelled], scoring: Scoring, track: Track = iter
 ) -> Evaluation:
-    """Scores every frame once. Only a few are in memory at a time."""
-    return evaluate_versions(predict, frames, scoring, 1, track)[0]
+    """Scores every frame once, each process its share. Only a few are in memory at a time."""
+    return evaluate_versions(lambda _, images: predict(images), frames, scoring, 1, track)[0]
 
 
 def evaluate_versions(
-    predict: Predict, frames: Samples[Labelled], scoring: Scoring, count: int, track: Track = iter
+    predict: PredictVersions,
+    frames: Samples[Labelled],
+    scoring: Scoring,
+    count: int,
+    track: Track = iter,
 ) -> list[Evaluation]:
-    """`evaluate`, where `predict` gives `count` maps in a row for each image: its versions."""
-    for_model, for_labels = itertools.tee(track(frames))
-    predictions = iter(predict(frame.image for frame in for_model))
-    totals, skipped = [np.zeros(())] * count, []
-    rows: list[dict[int, Scores]] = [{} for _ in range(count)]
-    for index, (name, frame) in enumerate(zip(frames.names, for_labels, strict=True)):
-        for version in range(count):
-            prediction = next(predictions)
-            if not np.isfinite(prediction).all() or prediction.min() < 0 or prediction.max() == 0:
-                raise InputError(
-                    f"The prediction for {name} is not inverse depth: it must be finite, not "
-                    "negative, and not zero everywhere."
-                )
-            totals[version] = totals[version] + _interpolated(prediction, scoring)
-            if row := score_frame(prediction, frame.depth, scoring.of(frame)):
-                rows[version][index] = row
-        if index not in rows[0]:
-            skipped.append(name)
-    if not rows[0]:
+    """`evaluate`, for `count` versions of each image, such as its corruptions."""
+    part, parts = cluster.share()
+    places = range(part, len(frames), parts)
+    totals = [np.zeros(())] * count
+
+    def score_share() -> list[list[Scores | None]]:
+        for_model, for_labels = itertools.tee(track(frames.take(places)))
+        predictions, rows = iter(predict(places, (frame.image for frame in for_model))), []
+        for place, frame in zip(places, for_labels, strict=True):
+            maps = [_checked(next(predictions), frames.names[place]) for _ in range(count)]
+            totals[:] = [t + _interpolated(x, scoring) for t, x in zip(totals, maps, strict=True)]
+            rows.append([score_frame(x, frame.depth, scoring.of(frame)) for x in maps])
+        return rows
+
+    rows = _scored(score_share)
+    if not rows:
         raise InputError(
             f"No frame has a label between {scoring.min_depth} and {scoring.max_depth} m: there is "
             f"no valid pixel to score in {frames.names[0]}, or in any other."
         )
-    means = [_interpolated(total / len(frames), scoring).astype(np.float32) for total in totals]
+    shapes = cluster.gather([total.shape for total in totals])[0]  # a process may have no frame
+    sums = [cluster.total(np.broadcast_to(t, s)) for t, s in zip(totals, shapes, strict=True)]
+    means = [_interpolated(np.asarray(total) / len(frames), scoring) for total in sums]
+    skipped = [name for place, name in enumerate(frames.names) if place not in rows]
+    versions = ({place: row[version] for place, row in rows.items()} for version in range(count))
     return [
         Evaluation(_mean(list(each.values())), blind, len(each), skipped, each)
-        for each, blind in zip(rows, score_fixed(means, frames, scoring), strict=True)
+        for each, blind in zip(versions, score_fixed(means, frames, scoring), strict=True)
     ]
+
+
+def _checked(prediction: Float[np.ndarray, "h w"], name: str) -> Float[np.ndarray, "h w"]:
+    if not np.isfinite(prediction).all() or prediction.min() < 0 or prediction.max() == 0:
+        raise InputError(
+            f"The prediction for {name} is not inverse depth: it must be finite, not negative, "
+            "and not zero everywhere."
+        )
+    return prediction
+
+
+def _scored(score_share: Callable[[], list[list[Scores | None]]]) -> dict[int, list[Scores]]:
+    """Every process's rows by their place in the split, less those of frames with no label."""
+    shares = cluster.gather(cluster.together(score_share))
+    rows = itertools.chain.from_iterable(itertools.zip_longest(*shares))
+    return {place: row for place, row in enumerate(rows) if row and row[0]}
 
 
 def _interpolated(values: Float[np.ndarray, "h w"], scoring: Scoring) -> Float[np.ndarray, "h w"]:
@@ -80,8 +105,12 @@ def score_fixed(
     inverse_depths: list[Float[np.ndarray, "_ _"]], frames: Samples[Labelled], scoring: Scoring
 ) -> list[Scores]:
     """For each map, the scores of giving it as the answer for every frame."""
-    rows = [[score_frame(x, f.depth, scoring.of(f)) for x in inverse_depths] for f in frames]
-    return [_mean([row for row in column if row]) for column in zip(*rows, strict=True)]
+    part, parts = cluster.share()
+    share = frames.take(range(part, len(frames), parts))
+    rows = _scored(
+        lambda: [[score_frame(x, f.depth, scoring.of(f)) for x in inverse_depths] for f in share]
+    )
+    return [_mean(list(column)) for column in zip(*rows.values(), strict=True)]
 
 
 def score_frame(

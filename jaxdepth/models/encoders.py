@@ -48,7 +48,7 @@ def build_encoder(name: str, weights: str, rngs: nnx.Rngs, **options: int) -> En
     if name not in ENCODERS:
         raise unknown("encoder", name, ENCODERS)
     construct, default = ENCODERS[name]
-    if weights == "pretrained" and not default:
+    if weights == "pretrained" and name.startswith("mpvit_") and not default:
         raise InputError(
             f"No model hub has the ImageNet weights of {name}. Download {name}.pth from its "
             "authors (github.com/youngwanLEE/MPViT; GPLv3 or commercial) and set encoder.weights "
@@ -56,6 +56,8 @@ def build_encoder(name: str, weights: str, rngs: nnx.Rngs, **options: int) -> En
         )
     encoder = construct(rngs=rngs, **options)
     if weights != "random":
+        if not hasattr(encoder, "convert"):
+            raise InputError(f"{name} keeps the weights that it is built with: set weights=random.")
         source = default if weights == "pretrained" else weights
         assign(encoder, encoder.convert(_read_weights(source)), f"'{source}'")
         if isinstance(encoder, ResNet):

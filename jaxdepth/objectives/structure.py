@@ -33,6 +33,16 @@ from jaxdepth.objectives.view_synthesis import (
     solve_motion,
 )
 
+TERMS = (
+    "photometric",
+    "smoothness",
+    "illumination",
+    "reconstruction",
+    "orthogonality",
+    "distillation",
+)
+ADDED_TERMS: dict[str, Callable[[Array, Array], Array]] = {}  # by `jaxdepth.extend.add_term`
+
 
 class StructureModel(nnx.Module):
     """Every network that the configured terms need."""
@@ -148,6 +158,8 @@ def objective(
     terms["photometric"] = run(photometric, frames, inverse_depths, camera, motion, noise_keys)
     guide = pictures["illumination"][..., None] if "illumination" in pictures else target
     terms["smoothness"] = smoothness_term(outputs, jax.lax.stop_gradient(guide))
+    for name in sorted(ADDED_TERMS.keys() & values.keys()):
+        terms[name] = ADDED_TERMS[name](inverse_depths[0], target)
     if config.augment.degrade:
         pictures["degraded"] = seen.astype(jnp.float32)
     if hasattr(model, "teacher"):
@@ -155,6 +167,9 @@ def objective(
     return Outcome(terms, {"image": target, "inverse_depth": inverse_depths[0], **pictures})
 
 
-METHOD = Method(
-    StructureModel, objective, lambda config: Tuning(dict(config.loss), {}), metric=False
-)
+def tuning(config: ConfigDict) -> Tuning:
+    weights = dict(config.loss)
+    return Tuning(weights, {name: weights[name] for name in weights.keys() - set(TERMS)})
+
+
+METHOD = Method(StructureModel, objective, tuning, metric=False)

@@ -29,7 +29,7 @@ def _draw(name: str, logs: Sequence[Log]) -> bytes:
     figure = Figure((3.7, 2.4), layout="constrained")
     axes = figure.subplots()
     for index, log in enumerate(logs):
-        if points := [(line["step"], line[name]) for line in log if name in line]:
+        if points := [(line["step"], line[name]) for line in log if line.get(name) is not None]:
             parts = np.array_split(points, min(len(points), _POINTS))
             steps, values = np.transpose([part.mean(axis=0) for part in parts])
             axes.plot(

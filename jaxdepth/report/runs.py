@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from jaxdepth.errors import InputError
 from jaxdepth.evaluation.kept import kept_scores
 from jaxdepth.formats import read_record
-from jaxdepth.stored import find_model, model_record
+from jaxdepth.stored import find_model, local_copy, model_record
 from jaxdepth.training.checkpoints import saved_steps
 
 
@@ -26,7 +26,7 @@ def read_runs(paths: Sequence[Path]) -> list[Run]:
     unique = {path.resolve(): path for path in paths}
     counts = collections.Counter(path.name for path in unique)
     return [
-        _read_run(path, path.name if counts[path.name] == 1 else str(given))
+        _read_run(local_copy(path), path.name if counts[path.name] == 1 else str(given))
         for path, given in unique.items()
     ]
 

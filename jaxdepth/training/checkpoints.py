@@ -1,6 +1,14 @@
-"""Orbax checkpoints: the run's `record`, the depth `model`, and the rest of `training`."""
+"""Orbax checkpoints: the run's `record`, the depth `model`, and the rest of `training`.
 
+One process writes a whole checkpoint, and any reads it alone. These models fit one host, and a save
+then needs no other process to stay alive.
+"""
+
+import contextlib
 import math
+import tempfile
+import zlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +16,8 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from jaxdepth.errors import InputError
+from jaxdepth import cluster
+from jaxdepth.errors import InputError, cannot_write
 from jaxdepth.formats import read_record
 from jaxdepth.models.arrays import Arrays
 from jaxdepth.training.state import TrainState
@@ -54,18 +63,47 @@ def _items(state: TrainState, frozen: Arrays) -> dict[str, dict[str, Any]]:
     return {"model": depth_arrays(state, frozen), "training": training}
 
 
-def read_item(checkpoint: Path, item: str, like: dict[str, Any]) -> dict[str, Any]:
+def _alone() -> ocp.options.MultiprocessingOptions:
+    index = cluster.share()[0]
+    return ocp.options.MultiprocessingOptions(primary_host=index, active_processes={index})
+
+
+def _checksum(arrays: dict[str, Any]) -> int:
+    """Orbax finds a missing or short file, but not a changed byte."""
+    total = 0
+    for array in jax.tree.leaves(arrays):
+        total = zlib.crc32(np.ascontiguousarray(array).data, total)
+    return total
+
+
+def read_item(checkpoint: Path, item: str, like: dict[str, Any] | None) -> dict[str, Any]:
     """Reads arrays to the host, whatever devices saved them."""
     target = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), like)
+    handler = ocp.StandardCheckpointHandler(multiprocessing_options=_alone())
     try:
-        with ocp.StandardCheckpointer() as reader:
-            return reader.restore(checkpoint.resolve() / item, target)
+        with ocp.Checkpointer(handler, multiprocessing_options=_alone()) as reader:
+            arrays = reader.restore(checkpoint.resolve() / item, ocp.args.StandardRestore(target))
+        checksum = checkpoint_record(checkpoint).get("checksums", {}).get(item)
+        if checksum not in (None, _checksum(arrays)):
+            raise ValueError("its arrays do not match their checksum")
     except Exception as error:  # Orbax and TensorStore raise many kinds, plain Exception included
         cause = str(error).partition("\n")[0][:300]
         raise InputError(
             f"The checkpoint {checkpoint} is damaged or incomplete ({cause}). Copy it again, or "
-            "move it away to use the one before."
+            "name an earlier one."
         ) from error
+    return arrays
+
+
+def is_sound(checkpoint: Path) -> bool:
+    """Whether it can be read, as far as that shows without building its networks."""
+    try:
+        if "checksums" in checkpoint_record(checkpoint):
+            for item in ("model", "training"):
+                read_item(checkpoint, item, None)
+    except InputError:
+        return False
+    return True
 
 
 def restore(checkpoint: Path, state: TrainState, frozen: Arrays) -> tuple[TrainState, Arrays]:
@@ -75,6 +113,31 @@ def restore(checkpoint: Path, state: TrainState, frozen: Arrays) -> tuple[TrainS
     params, stats = ({name: arrays[name] for name in part} for part in (state.params, state.stats))
     frozen = {name: arrays.get(name, value) for name, value in frozen.items()}
     return TrainState(training["step"], params, stats, training["mu"], training["nu"]), frozen
+
+
+def restore_newest(
+    workdir: Path, state: TrainState, frozen: Arrays, warn: Callable[[str], None]
+) -> tuple[TrainState, Arrays]:
+    """`restore` from the newest sound checkpoint. Damaged ones after it move to `damaged/`."""
+    damaged: dict[Path, InputError] = {}
+    for step in reversed(saved_steps(workdir)):
+        try:
+            restored = restore(checkpoint := workdir / "checkpoints" / str(step), state, frozen)
+        except InputError as error:
+            damaged[checkpoint] = error
+            continue
+        for checkpoint, failure in damaged.items():
+            (workdir / "damaged").mkdir(exist_ok=True)
+            moved = checkpoint.replace(
+                tempfile.mkdtemp("", f"{checkpoint.name}-", workdir / "damaged")
+            )
+            cause = str(failure.__cause__).partition("\n")[0][:200]
+            warn(
+                f"Checkpoint {checkpoint.name} is damaged ({cause}), so step {step} is used "
+                f"instead. It is now {moved}."
+            )
+        return restored
+    raise InputError(f"No checkpoint of {workdir} can be read. {next(iter(damaged.values()))}")
 
 
 class CheckpointWriter:
@@ -93,17 +156,40 @@ class CheckpointWriter:
             best_mode="min",
             preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(2), best]),
             cleanup_tmp_directories=True,
+            create=False,
+            multiprocessing_options=_alone(),
         )
-        self._record = record
-        self._manager = ocp.CheckpointManager(workdir.resolve() / "checkpoints", options=options)
+        self._record, self._folder, self._failed = record, workdir.resolve() / "checkpoints", False
+        self._folder.mkdir(exist_ok=True)
+        handlers = {
+            name: ocp.StandardCheckpointHandler(multiprocessing_options=_alone())
+            for name in ("model", "training")
+        }
+        self._manager = ocp.CheckpointManager(
+            self._folder,
+            options=options,
+            item_handlers={"record": ocp.JsonCheckpointHandler(), **handlers},
+        )
 
     def save(self, step: int, state: TrainState, frozen: Arrays, abs_rel: float | None) -> None:
-        items = {name: ocp.args.StandardSave(tree) for name, tree in _items(state, frozen).items()}
-        record = ocp.args.JsonSave({**self._record, "step": step})
+        trees = jax.device_get(_items(state, frozen))
+        checksums = {name: _checksum(tree) for name, tree in trees.items()}
+        items = {name: ocp.args.StandardSave(tree) for name, tree in trees.items()}
+        record = ocp.args.JsonSave({**self._record, "step": step, "checksums": checksums})
         metrics = {} if abs_rel is None else {"abs_rel": abs_rel}
-        self._manager.save(
-            step, args=ocp.args.Composite(record=record, **items), metrics=metrics, force=True
-        )
+        with self._explained():
+            self._manager.save(
+                step, args=ocp.args.Composite(record=record, **items), metrics=metrics, force=True
+            )
+
+    def check(self) -> None:
+        """Raises if the save in the background has failed."""
+        if not self._manager.is_saving_in_progress():
+            self.wait()
+
+    def wait(self) -> None:
+        with self._explained():
+            self._manager.wait_until_finished()
 
     def best_step(self) -> int | None:
         """The checkpoint with the least validation AbsRel. Among equals, the newest."""
@@ -111,4 +197,14 @@ class CheckpointWriter:
 
     def close(self) -> None:
         """Waits for the last save."""
-        self._manager.close()
+        if not self._failed:
+            with self._explained():
+                self._manager.close()
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # as in `read_item`
+            self._failed = True
+            raise cannot_write(f"a checkpoint in {self._folder}", error) from error

@@ -1,158 +1,202 @@
-"""The training loop."""
+"""The training loop. Every process runs it, and the leading one writes and prints."""
 
 import contextlib
-import dataclasses
 import math
-import time
-from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 from ml_collections import ConfigDict
 from rich.console import Console
 
+from jaxdepth import cluster
 from jaxdepth.config.additions import completed
 from jaxdepth.config.checks import check_config
-from jaxdepth.data.pipeline import batches
-from jaxdepth.data.plan import plan_data
-from jaxdepth.data.samples import Labelled, Samples, Scoring
+from jaxdepth.data.plan import Plan, plan_data
+from jaxdepth.data.survey import checking_share
 from jaxdepth.errors import Diverged, InputError
-from jaxdepth.evaluation.evaluator import evaluate
 from jaxdepth.kernels import choice
-from jaxdepth.models.arrays import Arrays
-from jaxdepth.training.checkpoints import CheckpointWriter
+from jaxdepth.training.checkpoints import CheckpointWriter, is_sound
+from jaxdepth.training.feed import Feed, sigterm
+from jaxdepth.training.folder import Folder, locked, open_folder
+from jaxdepth.training.health import Health
 from jaxdepth.training.logs import Logs
 from jaxdepth.training.progress import ProgressBar
+from jaxdepth.training.reporter import Reporter, due
 from jaxdepth.training.trainer import Trainer
+from jaxdepth.training.validation import validate
 from jaxdepth.training.workdir import describe_run, resume_step, write_record
 
 _PROFILE_AFTER = 2  # steps; the first ones compile and fill the caches
-_ADVICE = "Earlier checkpoints are intact. Try a lower learning_rate, or set optimizer.warmup."
 
 
 def train(
     config: ConfigDict, data: str, workdir: str | Path, *, val_data: str | None = None
 ) -> None:
-    """Trains on all devices, or resumes the run in `workdir`. `data` is a spec: `kitti:PATH`."""
-    config, workdir, devices = completed(config), Path(workdir), jax.devices()
+    """Trains on all devices, or resumes the run in `workdir`. `data` is a spec: `kitti:PATH`.
+
+    On SIGTERM it saves, and raises SystemExit(143).
+    """
+    cluster.join()
+    config = completed(config)
     check_config(config)
+    with open_folder(workdir) as folder:
+        train_in(folder, config, data, val_data)
+
+
+def train_in(folder: Folder, config: ConfigDict, data: str, val_data: str | None) -> None:
+    """`train`, for checked settings and an open folder."""
+    devices = cluster.all_devices()
     if config.batch_size % (len(devices) * config.accumulate):
         raise InputError(
             f"batch_size ({config.batch_size}) must be a multiple of the number of devices "
             f"({len(devices)}) times accumulate ({config.accumulate})."
         )
-    examples, validation = plan_data(config, data, val_data)
-    record = describe_run(config, data, val_data, examples.names)
-    done = resume_step(workdir, record)
+    with checking_share(*cluster.share()):
+        plan = cluster.together(lambda: plan_data(config, data, val_data))
+    record = describe_run(config, data, val_data, plan.examples.names)
+    if any(other != record["data"]["digest"] for other in cluster.gather(record["data"]["digest"])):
+        raise InputError(f"The processes find different examples in {data}. Give all one copy.")
+    style: dict[str, Any] = dict.fromkeys(("markup", "highlight", "emoji"), False)
+    console = Console(stderr=True, soft_wrap=True, quiet=not cluster.leads(), **style)
 
-    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    if done == config.steps:
-        console.print(f"{workdir} has already finished its {done} steps.")
-        return
-    choice.prepare(devices)
-    console.print(
-        f"{f'Resuming after step {done}' if done else 'Training'} on {len(examples)} examples, "
-        f"with {choice.describe(devices)}, in {choice.precision(config.dtype, devices)}."
-    )
-    if validation is None:
-        console.print("No validation: only the newest checkpoints are kept.")
-    trainer = Trainer(config, devices, workdir / "checkpoints" / str(done) if done else None)
-    write_record(workdir, record)
-    stream = batches(
-        examples,
-        batch_size=config.batch_size,
-        seed=config.seed,
-        start=done * config.batch_size,
-        threads=config.data.threads,
-    )
-    with (
-        contextlib.closing(stream),
-        contextlib.closing(Logs(workdir, done)) as logs,
-        contextlib.closing(CheckpointWriter(workdir, record)) as checkpoints,
-        contextlib.closing(ProgressBar(console, done, config.steps)) as bar,
-        contextlib.ExitStack() as profiler,
-    ):
-        reporter = _Reporter(config, logs, bar)
-        for step in range(done + 1, config.steps + 1):
-            if config.profile_steps and step == done + _PROFILE_AFTER + 1:
-                profiler.enter_context(jax.profiler.trace(workdir))
-            asked = time.monotonic()
-            batch = next(stream)
-            reporter.waited += time.monotonic() - asked
-            norms = trainer.term_gradients(batch) if _due(step, config.term_gradients_every) else {}
-            scalars, pictures = trainer.advance(batch)
-            # The previous step is read only now that this one is queued, so the device never idles.
-            reporter.flush()
-            reporter.pending = (step, scalars | norms)
+    with contextlib.ExitStack() as stack:
 
-            last = step == config.steps
-            if step == done + _PROFILE_AFTER + config.profile_steps:
-                jax.block_until_ready(scalars)
-                profiler.close()
-            scores = {}
-            if last or _due(step, config.eval_every):
-                logs.pictures(step, {name: np.asarray(p)[0] for name, p in pictures.items()})
-                if validation and math.isfinite(scalars["loss"]):
-                    scores = _validate(trainer, *validation, step, console)
-            if last or scores or _due(step, config.checkpoint_every):
-                reporter.flush(scores)  # first, so that no checkpoint is ahead of the log
-                checkpoints.save(step, trainer.state, trainer.frozen, scores.get("val_abs_rel"))
-        best = checkpoints.best_step()
-    console.print(f"Saved {workdir / 'checkpoints' / str(config.steps)}")
-    if best != config.steps:
-        console.print(f"Best on validation: {workdir / 'checkpoints' / str(best)}")
+        def claim() -> int:
+            stack.enter_context(locked(folder.path))
+            return resume_step(folder.path, record)
 
-
-def _due(step: int, every: int) -> bool:
-    return every > 0 and step % every == 0
-
-
-def _validate(
-    trainer: Trainer, frames: Samples[Labelled], scoring: Scoring, step: int, console: Console
-) -> dict[str, float]:
-    predictor = trainer.predictor()
-
-    def predict(images: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        for inverse_depth in predictor.inverse_depths(images):
-            if not np.isfinite(inverse_depth).all():
-                raise Diverged(f"Training diverged at step {step}: depth not finite. {_ADVICE}")
-            yield inverse_depth
-
-    align = scoring.align if predictor.metric else "median"
-    result = evaluate(predict, frames, dataclasses.replace(scoring, align=align))
-    scores, blind = result.scores, result.blind["abs_rel"]
-    console.print(
-        f"step {step}: validation AbsRel {scores['abs_rel']:.4f} (blind control {blind:.4f}), "
-        f"delta1 {scores['delta1']:.3f}"
-    )
-    return {f"val_{name}": value for name, value in (scores | {"blind_abs_rel": blind}).items()}
-
-
-class _Reporter:
-    """Brings a step's scalars to the host and hands them to the bar and the logs."""
-
-    def __init__(self, config: ConfigDict, logs: Logs, bar: ProgressBar) -> None:
-        self.pending: tuple[int, Arrays] | None = None
-        self.waited = 0.0
-        self._config, self._logs, self._bar = config, logs, bar
-        self._logged: tuple[int, float] | None = None
-
-    def flush(self, scores: dict[str, float] | None = None) -> None:
-        if self.pending is None:
+        if (newest := cluster.on_leader(claim)) == config.steps and cluster.on_leader(
+            lambda: is_sound(folder.path / "checkpoints" / str(newest))
+        ):
+            console.print(f"{folder.name} has already finished its {newest} steps.")
             return
-        (step, scalars), self.pending, config = self.pending, None, self._config
-        values = {name: float(value) for name, value in jax.device_get(scalars).items()}
-        if broken := [name for name, value in values.items() if not math.isfinite(value)]:
-            raise Diverged(
-                f"Training diverged at step {step}: {', '.join(broken)} not finite. {_ADVICE}"
-            )
-        self._bar.update(step, values["loss"])
-        periods = (config.log_every, config.term_gradients_every)
-        if scores or step == config.steps or any(_due(step, every) for every in periods):
-            self._logs.scalars(step, values | (scores or {}))
-            now = time.monotonic()
-            if self._logged:
-                seconds = now - self._logged[1]
-                self._logs.speed(step, seconds / (step - self._logged[0]), self.waited / seconds)
-            self._logged, self.waited = (step, now), 0.0
+        choice.prepare(devices)
+        trainer = Trainer(config, devices, resuming=bool(newest))
+        done = trainer.resume(folder.path, console.print) if newest else 0
+        console.print(
+            f"{f'Resuming after step {done}' if done else 'Training'} on {len(plan.examples)} "
+            f"examples, with {choice.describe(devices)}, in "
+            f"{choice.precision(config.dtype, devices)}."
+        )
+        if plan.validation is None:
+            console.print("No validation: only the newest checkpoints are kept.")
+        _Loop(config, plan, trainer, folder, console).run(record, done)
+
+
+class _Loop:
+    def __init__(
+        self, config: ConfigDict, plan: Plan, trainer: Trainer, folder: Folder, console: Console
+    ) -> None:
+        self.config, self.plan, self.trainer = config, plan, trainer
+        self.folder, self.console = folder, console
+        self.logs: Logs | None = None
+        self.writer: CheckpointWriter | None = None
+
+    def run(self, record: dict[str, Any], done: int) -> None:
+        config, console, saved = self.config, self.console, f"{self.folder.name}/checkpoints"
+        with contextlib.ExitStack() as stack:
+
+            def closing(thing: Any) -> Any:
+                return stack.enter_context(contextlib.closing(thing))
+
+            def open_outputs() -> None:
+                write_record(self.folder.path, record)
+                self.logs = closing(Logs(self.folder.path, done))
+                self.writer = closing(CheckpointWriter(self.folder.path, record))
+                self._finish_writing()
+
+            terminated = stack.enter_context(sigterm())
+            cluster.on_leader(open_outputs)
+            feed = closing(Feed(self.plan.examples, config, done, terminated))
+            bar = closing(ProgressBar(console, done, config.steps))
+            reporter = Reporter(config, self.logs, bar, feed, Health(config, console.print))
+            profiler = stack.enter_context(contextlib.ExitStack())
+            feed.fetch()
+            step, stop = done, feed.settle()
+            while step < config.steps and stop is None:
+                step += 1
+                if config.profile_steps and step == done + _PROFILE_AFTER + 1 and cluster.leads():
+                    profiler.enter_context(jax.profiler.trace(self.folder.path))
+                stop = self._step(step, feed, reporter)
+                if step == done + _PROFILE_AFTER + config.profile_steps:
+                    jax.block_until_ready(self.trainer.state)
+                    profiler.close()
+            best = cluster.on_leader(self._finish_writing)
+        for name, count in reporter.counts.items():
+            if count:
+                console.print(f"{name.replace('_', ' ').capitalize()}: {count}")
+        if step:
+            console.print(f"Saved {saved}/{step}")
+        if stop is not None:
+            console.print(f"Stopped after step {step}. The same command resumes it.")
+            raise stop
+        if best != step:
+            console.print(f"Best on validation: {saved}/{best}")
+
+    def _step(self, step: int, feed: Feed, reporter: Reporter) -> BaseException | None:
+        """One update, and whatever is due after it. Returns the reason to stop, if there is one."""
+        config, trainer, last = self.config, self.trainer, step == self.config.steps
+        batch, unreadable = feed.batch, feed.unreadable
+        if not last:
+            feed.fetch()
+        norms = trainer.term_gradients(batch) if due(step, config.term_gradients_every) else {}
+        scalars, pictures = trainer.advance(batch)
+        # The previous step is read only now that this one is queued, so the device never idles.
+        reporter.flush()
+        reporter.pending = (step, scalars | norms, unreadable)
+        stop = None if last else feed.settle()
+        if self.writer:
+            self.writer.check()
+
+        scoring, scores = last or due(step, config.eval_every), {}
+        if not (scoring or stop or due(step, config.checkpoint_every)):
+            return None
+        # Periodic checkpoints of a run that is going wrong would push out the good ones.
+        if not (last or stop or math.isfinite(scalars["loss"] + scalars["gradient_norm"])):
+            return None
+        if scoring and stop is None:
+            if self.logs:
+                local = {name: np.asarray(p.addressable_data(0)) for name, p in pictures.items()}
+                self.logs.pictures(step, {name: picture[0] for name, picture in local.items()})
+            try:
+                scores = self._validate(step)
+            except Diverged:
+                raise
+            except (InputError, OSError) as error:  # training can go on without it
+                self.console.print(f"step {step}: no validation. {error}")
+        if last or stop or scores or due(step, config.checkpoint_every):
+            reporter.flush(scores)  # first, so that no checkpoint is ahead of the log
+            self._save(step, scores.get("val_abs_rel"))
+        return stop
+
+    def _validate(self, step: int) -> dict[str, float]:
+        if self.plan.validation is None:
+            return {}
+        scores = validate(self.trainer.predictor(), *self.plan.validation, step)
+        self.console.print(
+            "step {}: validation AbsRel {val_abs_rel:.4f} (blind control {val_blind_abs_rel:.4f}), "
+            "delta1 {val_delta1:.3f}".format(step, **scores)
+        )
+        return scores
+
+    def _save(self, step: int, abs_rel: float | None) -> None:
+        arrays = cluster.whole((self.trainer.state, self.trainer.frozen))
+
+        def save() -> None:
+            assert self.writer
+            self.writer.save(step, *arrays, abs_rel)
+            if self.folder.publish:
+                self._finish_writing()
+
+        cluster.on_leader(save)
+
+    def _finish_writing(self) -> int | None:
+        """Waits until the folder is whole, in its bucket too. Returns the best checkpoint."""
+        assert self.writer and self.logs
+        self.writer.wait()
+        if self.folder.publish:
+            self.logs.flush()
+            self.folder.publish()
+        return self.writer.best_step()

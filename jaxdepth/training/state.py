@@ -1,7 +1,7 @@
 """What training changes, what it leaves alone, and where both live."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -47,3 +47,19 @@ def shardings(devices: Sequence[jax.Device]) -> tuple[NamedSharding, NamedShardi
     """Data parallelism: a copy on every device, and a batch split between them."""
     mesh = Mesh(np.array(devices), ("data",))
     return NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("data"))
+
+
+def state_shardings(state: TrainState, devices: Sequence[jax.Device], shard: bool) -> Any:
+    """With `shard`, weights and Adam's moments are split along their longest axis that divides."""
+    everywhere, _ = shardings(devices)
+
+    def split(array: Array) -> NamedSharding:
+        fitting = [size * (size % len(devices) == 0) for size in array.shape]
+        if not (shard and array.ndim > 1 and any(fitting)):
+            return everywhere
+        axes = [None] * int(np.argmax(fitting)) + ["data"]
+        return NamedSharding(everywhere.mesh, PartitionSpec(*axes))
+
+    layout = jax.tree.map(split, state.params)
+    parts: tuple[Any, ...] = (everywhere, layout, dict.fromkeys(state.stats, everywhere))
+    return TrainState(*parts, *[layout] * 2)

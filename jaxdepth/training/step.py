@@ -7,16 +7,18 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Key, UInt32
 from ml_collections import ConfigDict
 
 from jaxdepth.kernels import choice
+from jaxdepth.losses.smoothness import unit_mean
 from jaxdepth.models.arrays import Arrays, Skeleton, arrays_of
 from jaxdepth.objectives.method import Objective, Tuning
 from jaxdepth.objectives.methods import METHODS
 from jaxdepth.training.optimizer import schedule, update
-from jaxdepth.training.state import TrainState, shardings
+from jaxdepth.training.state import TrainState, shardings, state_shardings
 
 
 class Constants(NamedTuple):
@@ -51,14 +53,35 @@ class TrainStep:
     config: ConfigDict
 
     def __call__(
-        self, state: TrainState, frozen: Arrays, batch: Arrays, constants: Constants
+        self,
+        state: TrainState,
+        frozen: Arrays,
+        batch: Arrays,
+        constants: Constants,
+        axis_name: str | None = None,
     ) -> tuple[TrainState, Arrays, Arrays]:
+        """Under `pmap`, give its `axis_name`. Each device then normalises by its own examples."""
         gradients, (stats, scalars, pictures) = self.gradients(state, frozen, batch, constants)
-        settings = self.config.optimizer
+        if axis_name:
+            gradients, stats, scalars = jax.lax.pmean((gradients, stats, scalars), axis_name)
+        return (*self.apply(state, gradients, stats, scalars, constants), pictures)
+
+    def apply(
+        self,
+        state: TrainState,
+        gradients: Arrays,
+        stats: Arrays,
+        scalars: Arrays,
+        constants: Constants,
+    ) -> tuple[TrainState, Arrays]:
+        """The update. If the loss or the gradient is not finite, only the step count moves."""
+        settings, norm = self.config.optimizer, optax.tree.norm(gradients)
         factor = schedule(state.step, jnp.asarray(constants.steps), settings)
-        rate = factor * constants.learning_rate
-        state = update(state._replace(stats=stats), gradients, rate, settings)
-        return state, {**scalars, "learning_rate": rate}, pictures
+        rate, sound = factor * constants.learning_rate, jnp.isfinite(scalars["loss"] + norm)
+        updated = update(state._replace(stats=stats), gradients, rate, settings)
+        state = jax.tree.map(lambda new, old: jnp.where(sound, new, old), updated, state)
+        extras = {"learning_rate": rate, "gradient_norm": norm}
+        return state._replace(step=updated.step), scalars | extras
 
     def gradients(
         self, state: TrainState, frozen: Arrays, batch: Arrays, constants: Constants
@@ -113,6 +136,9 @@ class TrainStep:
         count = jnp.sum(counted)
         means = {k: jnp.sum(v, where=counted) / jnp.maximum(count, 1) for k, v in terms.items()}
         loss = jnp.sum(jnp.stack([weights[name] * mean for name, mean in means.items()]))
+        if (inverse_depth := pictures.get("inverse_depth")) is not None:
+            shape = unit_mean(jax.lax.stop_gradient(inverse_depth))
+            means["depth_variation"] = jnp.mean(jnp.std(shape, axis=(1, 2)))
         after = arrays_of(model)
         return loss, ({k: after[k] for k in stats}, {"loss": loss, **means}, pictures, count)
 
@@ -120,10 +146,20 @@ class TrainStep:
 def jit_step(step: TrainStep, devices: Sequence[jax.Device]) -> jax.stages.Wrapped:
     """The step, data-parallel over `devices`. It consumes the state that it is given."""
     everywhere, split = shardings(devices)
+
+    def train_step(state: TrainState, frozen: Arrays, batch: Arrays, constants: Constants) -> Any:
+        # Whole weights and gradients: left to choose, XLA might gather the images instead.
+        whole = state._replace(params=jax.lax.with_sharding_constraint(state.params, everywhere))
+        gradients, (stats, scalars, pictures) = step.gradients(whole, frozen, batch, constants)
+        gradients = jax.lax.with_sharding_constraint(gradients, everywhere)
+        state, scalars = step.apply(state, gradients, stats, scalars, constants)
+        layout = state_shardings(state, devices, step.config.shard)
+        return jax.lax.with_sharding_constraint(state, layout), scalars, pictures
+
     return choice.jit(
-        step.__call__,
+        train_step,
         devices,
-        in_shardings=(everywhere, everywhere, split, everywhere),
-        out_shardings=(everywhere, everywhere, split),
+        in_shardings=(None, everywhere, split, everywhere),
+        out_shardings=(None, everywhere, split),
         donate_argnums=0,
     )

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,13 +10,16 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from jaxdepth import cluster
 from jaxdepth.evaluation.predictor import Predictor
 from jaxdepth.kernels import choice
+from jaxdepth.losses.regression import LOSSES
 from jaxdepth.models.arrays import Arrays, Skeleton
 from jaxdepth.objectives.methods import METHODS
+from jaxdepth.objectives.structure import ADDED_TERMS
 from jaxdepth.training import checkpoints
 from jaxdepth.training.starting import new_networks
-from jaxdepth.training.state import frozen_parts, initial_state, shardings
+from jaxdepth.training.state import frozen_parts, initial_state, shardings, state_shardings
 from jaxdepth.training.step import Constants, TrainStep, jit_step
 
 
@@ -29,9 +32,16 @@ class _Programs(NamedTuple):
 
 @functools.lru_cache(maxsize=1)
 def _programs(
-    model: Skeleton[Any], depth: Skeleton[Any], settings: str, devices: tuple[jax.Device, ...]
+    model: Skeleton[Any],
+    depth: Skeleton[Any],
+    settings: str,
+    devices: tuple[jax.Device, ...],
+    losses: tuple[Any, ...],
 ) -> _Programs:
-    """Runs in a row that differ only in their `Constants` share what the first one compiled."""
+    """Runs in a row that differ only in their `Constants` share what the first one compiled.
+
+    `losses` only keys the cache, since a user may add another function under the same name.
+    """
     config = ConfigDict(json.loads(settings))
     method = METHODS[config.objective]
     step = TrainStep(model, method.objective, config)
@@ -56,31 +66,50 @@ class Trainer:
     """Holds the state between calls of the pure step."""
 
     def __init__(
-        self, config: ConfigDict, devices: Sequence[jax.Device], checkpoint: Path | None = None
+        self, config: ConfigDict, devices: Sequence[jax.Device], resuming: bool = False
     ) -> None:
-        model = new_networks(config, resuming=checkpoint is not None)
+        """With `resuming`, the weights mean nothing until `resume`."""
+        model = cluster.together(lambda: new_networks(config, resuming))
         state, frozen = initial_state(model, frozen_parts(config))
-        if checkpoint:
-            state, frozen = checkpoints.restore(checkpoint, state, frozen)
         everywhere, self._split = shardings(devices)
-        self.state, self.frozen = jax.device_put((state, frozen), everywhere)
+        self._layout = (state_shardings(state, devices, config.shard), everywhere)
+        self.state, self.frozen = cluster.place((state, frozen), self._layout)
         constants = Constants.of(config)
         self._terms = [name for name, weight in constants.tuning.weights.items() if weight]
-        self.constants = jax.device_put(constants, everywhere)
+        self.constants = cluster.place(constants, everywhere)
         skeletons = Skeleton.of(model), Skeleton.of(model.depth)
-        programs = _programs(*skeletons, _compiled_in(config, devices), tuple(devices))
+        programs = _programs(
+            *skeletons,
+            _compiled_in(config, devices),
+            tuple(devices),
+            (*LOSSES.values(), *ADDED_TERMS.values()),
+        )
         self.pure_step, self.jitted_step, self._gradient_norm, self._predictor = programs
 
+    def resume(self, workdir: Path, warn: Callable[[str], None]) -> int:
+        """Takes the newest sound checkpoint, which only the leader reads. Returns its step."""
+        arrays = cluster.whole((self.state, self.frozen))
+        stored = cluster.together(
+            lambda: (
+                checkpoints.restore_newest(workdir, *arrays, warn) if cluster.leads() else arrays
+            )
+        )
+        self.state, self.frozen = cluster.place(cluster.from_leader(stored), self._layout)
+        return int(self.state.step)
+
     def advance(self, batch: dict[str, np.ndarray]) -> tuple[Arrays, Arrays]:
-        """Queues one update without waiting for it. Returns its scalars and pictures."""
+        """Queues one update without waiting for it. Returns its scalars and pictures.
+
+        `batch` is this process's share.
+        """
         self.state, scalars, pictures = self.jitted_step(
-            self.state, self.frozen, jax.device_put(batch, self._split), self.constants
+            self.state, self.frozen, self._spread(batch), self.constants
         )
         return scalars, pictures
 
     def term_gradients(self, batch: dict[str, np.ndarray]) -> Arrays:
         """The norm of each weighted term's gradient on the depth encoder."""
-        on_devices, tuning, norms = jax.device_put(batch, self._split), self.constants.tuning, {}
+        on_devices, tuning, norms = self._spread(batch), self.constants.tuning, {}
         for term in self._terms:
             alone = {name: weight * (name == term) for name, weight in tuning.weights.items()}
             constants = self.constants._replace(tuning=tuning._replace(weights=alone))
@@ -91,4 +120,8 @@ class Trainer:
 
     def predictor(self) -> Predictor:
         """The depth network as it is now. Valid until the next update consumes its arrays."""
-        return self._predictor.with_arrays(checkpoints.depth_arrays(self.state, self.frozen))
+        arrays = checkpoints.depth_arrays(self.state, self.frozen)
+        return self._predictor.with_arrays(cluster.whole(arrays))
+
+    def _spread(self, batch: dict[str, np.ndarray]) -> Arrays:
+        return {k: jax.make_array_from_process_local_data(self._split, v) for k, v in batch.items()}

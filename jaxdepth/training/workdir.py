@@ -22,7 +22,7 @@ from jaxdepth.training.checkpoints import saved_steps
 # These leave the steps already taken valid. New `steps` stretch the rest of the schedule.
 _MAY_CHANGE = (
     *("steps", "log_every", "eval_every", "checkpoint_every", "term_gradients_every"),
-    *("profile_steps", "remat", "data.threads"),
+    *("profile_steps", "remat", "shard", "data.threads", "data.max_unreadable", "data.timeout"),
 )
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy", "pillow")
 

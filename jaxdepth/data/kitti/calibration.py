@@ -49,7 +49,7 @@ class LidarProjection:
 
     def __call__(self, scan: Path) -> Float[np.ndarray, "h w"]:
         check_scan(scan)
-        points = np.fromfile(scan, "<f4").reshape(-1, 4)[:, :3]
+        points = np.frombuffer(scan.read_bytes(), "<f4").reshape(-1, 4)[:, :3]
         points = points[points[:, 0] >= 0]
         u, v, w = self.matrix[:, :3] @ points.T + self.matrix[:, 3:]
         # Published scores rest on two quirks, kept here: pixels are shifted by one, as in MATLAB,

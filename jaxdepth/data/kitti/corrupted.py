@@ -9,6 +9,7 @@ from jaxdepth.data.images import check_image, read_image
 from jaxdepth.data.kitti.reader import Kitti
 from jaxdepth.data.survey import find_problems
 from jaxdepth.errors import InputError
+from jaxdepth.locations import location
 
 _LAYOUT = "CORRUPTION/SEVERITY/kitti_data/DAY/DRIVE/image_02/data"
 
@@ -23,7 +24,7 @@ class KittiC(Kitti):
         if not self.conditions:
             raise InputError(f"{root} is not KITTI-C. It must hold {_LAYOUT}.")
         try:
-            super().__init__(Path(raw).expanduser() if raw else self._folder.absolute().parent)
+            super().__init__(location(raw) if raw else self._folder.absolute().parent)
         except InputError as error:
             raise InputError(
                 f"KITTI-C has no labels of its own: write kitti_c:PATH,raw=KITTI_FOLDER. {error}"

@@ -15,6 +15,7 @@ from jaxdepth.data.kitti.splits import Frame, read_split, split_file
 from jaxdepth.data.samples import Labelled, Samples, Scoring, Size, Triplet
 from jaxdepth.data.survey import find_problems, summarise_labels
 from jaxdepth.errors import InputError
+from jaxdepth.locations import location
 
 _SUFFIXES = (".png", ".jpg", ".jpeg")
 _GARG_CROP = (0.40810811, 0.99189189, 0.03594771, 0.96405229)
@@ -33,9 +34,7 @@ class Kitti:
             )
         self.root, self._improved = root, None
         if labels != "lidar":
-            self._improved = ImprovedLabels(
-                root if labels == "improved" else Path(labels).expanduser()
-            )
+            self._improved = ImprovedLabels(root if labels == "improved" else location(labels))
             self.scoring = dataclasses.replace(self.scoring, crop=(0, 1, 0, 1))
         self._files = functools.cache(self._list_files)
         self._camera = functools.cache(camera_matrix)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxdepth.errors import InputError
+from jaxdepth.locations import location
 
 _LINE = re.compile(r"(?P<drive>[^/\s]+/[^/\s]+)/?\s+(?P<number>[0-9]+)\s+(?P<side>[lr23])")
 _PUBLISHED = "https://raw.githubusercontent.com/nianticlabs/monodepth2/master/splits"
@@ -32,7 +33,7 @@ class Frame(NamedTuple):
 def split_file(root: Path, split: str) -> Path:
     """`ROOT/splits/NAME_files.txt`, unless `split` is itself the path of a list."""
     named = root / "splits" / f"{split}_files.txt"
-    return Path(split) if not named.is_file() and Path(split).is_file() else named
+    return location(split) if not named.is_file() and location(split).is_file() else named
 
 
 def read_split(root: Path, split: str) -> list[Frame]:

@@ -12,6 +12,7 @@ from jaxdepth.data.labels import checked, header
 from jaxdepth.data.samples import Labelled, Samples, Scoring, Size, Triplet
 from jaxdepth.data.survey import find_problems, summarise_labels
 from jaxdepth.errors import InputError
+from jaxdepth.locations import location
 
 ALL = "all"  # the only split of a data set that has none
 INDOORS = Scoring(max_depth=10.0, align="none", interpolate="depth")
@@ -125,8 +126,8 @@ class Collection:
     def _entries(self, split: str) -> Sequence[Entry]:
         if (name := self._aliases.get(split, split)) in self._splits:
             return self._splits[name]
-        if self._read_list and Path(split).is_file():
-            return self._read_list(Path(split))
+        if self._read_list and location(split).is_file():
+            return self._read_list(location(split))
         hint = " To validate on training frames, set data.holdout." if split == "val" else ""
         raise InputError(
             f"{self.root} has no '{split}' split, only: {', '.join(self._splits)}.{hint}"

@@ -58,5 +58,5 @@ def open_dense(root: Path, *, echo: Literal["last", "strongest"] = "last") -> Co
 
 
 def _projected(file: Path) -> Float[np.ndarray, "h w"]:
-    with np.load(file, allow_pickle=False) as archive:
+    with file.open("rb") as stream, np.load(stream, allow_pickle=False) as archive:
         return np.squeeze(archive["arr_0"])

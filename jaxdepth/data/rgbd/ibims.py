@@ -1,5 +1,6 @@
 """iBims-1, as `.mat` files or as folders of PNG files. In both masks, 0 means leave out."""
 
+import io
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +27,7 @@ def _mat(file: Path) -> Entry:
     def read() -> Labelled:
         import scipy.io
 
-        fields = scipy.io.loadmat(file)["data"][0, 0]
+        fields = scipy.io.loadmat(io.BytesIO(file.read_bytes()))["data"][0, 0]
         image, depth, invalid, transparent = (fields[part] for part in _PARTS)
         label = np.where((invalid != 0) & (transparent != 0), depth, 0)
         return Labelled(image.astype(np.uint8), label)

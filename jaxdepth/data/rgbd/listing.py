@@ -41,7 +41,7 @@ def read_pairs(file: Path, root: Path) -> list[tuple[Path, Path]]:
                 f"{file}, line {number}: expected 'IMAGE,DEPTH' in UTF-8, not {line[:80]!r}."
             )
         if pairs or any(path.suffix for path in paths):
-            pairs.append((root / paths[0], root / paths[1]))
+            pairs.append((root / paths[0].as_posix(), root / paths[1].as_posix()))
     if not pairs:
         raise InputError(f"{file} lists no frames.")
     return pairs

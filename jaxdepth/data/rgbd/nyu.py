@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import io
 from pathlib import Path
 from typing import Literal
 
@@ -14,6 +15,7 @@ from jaxdepth.data.rgbd.collection import ALL, INDOORS, Collection, Entry, pair
 from jaxdepth.data.rgbd.listing import read_pairs, visible
 from jaxdepth.data.samples import Labelled
 from jaxdepth.errors import InputError
+from jaxdepth.locations import in_bucket
 
 SCORING = dataclasses.replace(INDOORS, crop=(45 / 480, 471 / 480, 41 / 640, 601 / 640))  # Eigen's
 _LAYOUT = "data/nyu2_train.csv, nyu_depth_v2_labeled.mat, rgb_N.jpg with sync_depth_N.png, or *.h5"
@@ -79,7 +81,7 @@ def _h5(root: Path, file: Path) -> Entry:
     def read() -> Labelled:
         import h5py
 
-        with h5py.File(file) as stored:
+        with h5py.File(io.BytesIO(file.read_bytes())) as stored:
             return Labelled(stored["rgb"][()].transpose(1, 2, 0), stored["depth"][()])
 
     return Entry(file.relative_to(root).as_posix(), (file,), read)
@@ -92,7 +94,7 @@ def _mat(file: Path, depth: str) -> Splits:
 
     key, split_file = {"raw": "rawDepths", "filled": "depths"}[depth], file.with_name("splits.mat")
     try:
-        stored = h5py.File(file)
+        stored = h5py.File(file.open("rb") if in_bucket(file) else file)
         images, labels = stored["images"], stored[key]
     except (OSError, KeyError) as error:
         raise InputError(f"{file} is not a whole {_MAT}: {error}") from error
@@ -103,7 +105,7 @@ def _mat(file: Path, depth: str) -> Splits:
     if not split_file.exists():
         return {ALL: [entry(n) for n in range(len(images))]}
     try:
-        lists = scipy.io.loadmat(split_file)
+        lists = scipy.io.loadmat(io.BytesIO(split_file.read_bytes()))
         return {s: [entry(int(n) - 1) for n in lists[f"{s}Ndxs"].flat] for s in ("train", "test")}
     except (OSError, KeyError, ValueError, scipy.io.matlab.MatReadError) as error:
         raise InputError(f"Cannot read NYU's split from {split_file}: {error!r}") from error

@@ -1,5 +1,6 @@
 """SUN RGB-D: a folder for each frame, holding `image/`, `depth/` and `depth_bfx/`."""
 
+import io
 from pathlib import Path
 from typing import Literal
 
@@ -49,7 +50,7 @@ def _official(root: Path, file: Path) -> dict[str, list[Path]]:
 
     base = root / "SUNRGBD" if (root / "SUNRGBD").is_dir() else root
     try:
-        lists = scipy.io.loadmat(file, squeeze_me=True)
+        lists = scipy.io.loadmat(io.BytesIO(file.read_bytes()), squeeze_me=True)
         return {
             split: [base / path.split("/SUNRGBD/", 1)[1] for path in np.ravel(lists[f"all{split}"])]
             for split in ("train", "test")

@@ -53,7 +53,7 @@ def _builder(root: Path) -> Any:
             f"{root} holds {len(found)} prepared data sets. Name the folder of one, which has "
             "dataset_info.json, such as tensorflow_datasets/nyu_depth_v2/0.0.1."
         )
-    builder = tfds.builder_from_directory(found[0].parent)
+    builder = tfds.builder_from_directory(str(found[0].parent))
     if builder.info.file_format != tfds.core.FileFormat.ARRAY_RECORD:
         raise InputError(
             f"{root} is not in the ArrayRecord format, which random access needs. Prepare it with "

@@ -1,0 +1,56 @@
+"""Watching a run for steps that are not finite, and for depth that has collapsed."""
+
+import collections
+import math
+from collections.abc import Callable, Mapping
+
+from ml_collections import ConfigDict
+
+from jaxdepth.errors import Diverged
+
+ADVICE = "Earlier checkpoints are intact. Try a lower learning_rate, or set optimizer.warmup."
+SKIPS, WINDOW = 5, 20  # so many skipped steps among so many in a row end a run
+FLAT, PATIENCE = 0.01, 50  # depth that varies by less than this share, for so many steps
+
+_CAUSES = {
+    "view_synthesis": "a learning_rate that is too high, a camera that barely moves, wrong "
+    "intrinsics, or depth that reached its limit before the motion had grown (raise "
+    "decoder.initial_depth and pose.translation_scale)",
+    "regression": "a learning_rate that is too high, labels in a wrong unit, or a loss.epsilon "
+    "as wide as the scene",
+}
+
+
+class Health:
+    """Every process sees the same values, so all reach the same verdict at the same step."""
+
+    def __init__(self, config: ConfigDict, warn: Callable[[str], None]) -> None:
+        self._warn, self._causes = warn, _CAUSES[config.objective]
+        self._learns_after = config.get("view_synthesis", {}).get("pose_only_steps", 0)
+        self._skipped: collections.deque[int] = collections.deque(maxlen=SKIPS)
+        self._flat = 0
+
+    def check(self, step: int, values: Mapping[str, float]) -> bool:
+        """Whether the step was skipped. Raises if too many were."""
+        if math.isfinite(values["loss"] + values["gradient_norm"]):
+            self._check_variation(step, values["depth_variation"])
+            return False
+        broken = [name for name, value in values.items() if not math.isfinite(value)]
+        terms = [n for n in broken if not n.startswith(("loss", "gradient_", "depth_variation"))]
+        cause = f"{', '.join(terms) or 'the gradient'} not finite"
+        self._skipped.append(step)
+        if len(self._skipped) == SKIPS and step - self._skipped[0] < WINDOW:
+            raise Diverged(
+                f"Training diverged at step {self._skipped[0]}: {cause}, with {SKIPS} steps "
+                f"skipped by step {step}. {ADVICE}"
+            )
+        self._warn(f"Skipped step {step}: {cause}.")
+        return True
+
+    def _check_variation(self, step: int, variation: float) -> None:
+        self._flat = self._flat + 1 if variation < FLAT and step > self._learns_after else 0
+        if self._flat == PATIENCE:
+            self._warn(
+                f"Warning: depth has collapsed to a constant. Since step {step - PATIENCE + 1} it "
+                f"varies by under {FLAT:.0%} across an image. Likely causes: {self._causes}."
+            )
