@@ -8,14 +8,22 @@ import pytest
 from commands import run, tiny_words, train_words
 from fake_kitti import write_kitti
 
+# Test programs are small and run briefly, so LLVM's optimisations cost far more than they save.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    """Compiled code goes to a fresh folder. Downloaded weights stay where the user keeps them."""
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    """Workers share a fresh folder for compiled code. Weights stay where the user keeps them."""
+    home, base = (
+        Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"),
+        tmp_path_factory.getbasetemp(),
+    )
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(home / "huggingface")))
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv(
+            "XDG_CACHE_HOME", str(base.parent if "PYTEST_XDIST_WORKER" in os.environ else base)
+        )
         yield
 
 

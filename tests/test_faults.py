@@ -115,12 +115,13 @@ def test_a_kill_during_a_save_and_then_a_full_disk(cli, tiny_run, tmp_path):
     assert saved_steps(workdir) == [8] and list(workdir.glob("checkpoints/12*/model"))
 
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, limits[1]))  # a checkpoint no longer fits
-    try:
-        printed = cli(*words, status=1)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert "Cannot write a checkpoint" in printed and saved_steps(workdir) == [8]
+    for room, first_to_fail in ((40_000, "a checkpoint"), (5_000, "the logs")):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+        try:
+            printed = cli(*words, status=1)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert f"Cannot write {first_to_fail}" in printed and saved_steps(workdir) == [8]
     assert "Resuming after step 8" in cli(*words)
     assert_same_run(workdir, tiny_run)
     assert not list(workdir.glob("checkpoints/*tmp*"))

@@ -3,59 +3,75 @@
 import contextlib
 import json
 import math
-from collections.abc import Mapping
+import time
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
-from tensorboardX import SummaryWriter
+from tensorboardX import summary
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from jaxdepth.errors import cannot_write
 from jaxdepth.report.pictures import colour_inverse_depth, to_uint8
 
 
 class Logs:
-    """Opens both logs to continue after step `restored`. What came after that step is dropped."""
+    """Opens both logs to continue after step `restored`. What came after that step is dropped.
+
+    Events are written at once. On a full disk, `SummaryWriter`'s thread dies and its queue hangs.
+    """
 
     def __init__(self, workdir: Path, restored: int) -> None:
-        self._file = (workdir / "metrics.jsonl").open("a+b")
+        self.last: dict[str, Any] = {}  # the last line that stays
+        self._workdir, self._file, kept = workdir, (workdir / "metrics.jsonl").open("a+b"), 0
         self._file.seek(0)
-        kept, self.last = 0, dict[str, Any]()  # `last` is the last line that stays
         for line in self._file:
             if not line.endswith(b"\n") or (line.strip() and json.loads(line)["step"] > restored):
                 break
             kept, self.last = kept + len(line), json.loads(line) if line.strip() else self.last
         self._file.truncate(kept)
-        self._board = SummaryWriter(str(workdir), purge_step=restored + 1, flush_secs=10)
+        with self._explained():
+            self._board = EventsWriter(str(workdir.absolute() / "events"))
+            restart = SessionLog(status=SessionLog.START)  # TensorBoard forgets from this step on
+            self._board.write_event(Event(step=restored + 1, session_log=restart))
 
     def scalars(self, step: int, values: Mapping[str, float]) -> None:
         """JSON has no NaN, so the values of a skipped step may be null."""
         finite = {name: value for name, value in values.items() if math.isfinite(value)}
         ordered = {"step": step, "loss": None, **dict.fromkeys(values), **finite}
-        try:
+        with self._explained():
             self._file.write(json.dumps(ordered).encode() + b"\n")
             self._file.flush()
-        except OSError as error:
-            raise cannot_write(Path(self._file.name), error) from error
-        for name, value in finite.items():
-            tag = name.replace("val_", "val/") if name.startswith("val_") else f"train/{name}"
-            self._board.add_scalar(tag, value, step)
+        tags = (f"val/{name[4:]}" if name[:4] == "val_" else f"train/{name}" for name in finite)
+        self._show(step, map(summary.scalar, tags, finite.values()))
 
     def speed(self, step: int, seconds: float, waiting: float) -> None:
         """Timings go to TensorBoard alone, so that a repeated run repeats `metrics.jsonl`."""
-        self._board.add_scalar("speed/seconds_per_step", seconds, step)
-        self._board.add_scalar("speed/share_waiting_for_data", waiting, step)
+        tags = ("speed/seconds_per_step", "speed/share_waiting_for_data")
+        self._show(step, map(summary.scalar, tags, (seconds, waiting)))
 
     def pictures(self, step: int, pictures: Mapping[str, Float[np.ndarray, "h w ..."]]) -> None:
         for name, values in pictures.items():
             picture = (colour_inverse_depth if name.endswith("inverse_depth") else to_uint8)(values)
-            self._board.add_image(f"train/{name}", picture, step, dataformats="HWC")
-
-    def flush(self) -> None:
-        self._board.flush()
+            self._show(step, [summary.image(f"train/{name}", picture, dataformats="HWC")])
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):  # only a line that `scalars` has failed on is unwritten
-            self._file.close()
-        self._board.close()
+        for log in (self._file, self._board):
+            with contextlib.suppress(OSError):  # only what has already failed is unwritten
+                log.close()
+
+    def _show(self, step: int, summaries: Iterable[Any]) -> None:
+        with self._explained():
+            for each in summaries:
+                self._board.write_event(Event(wall_time=time.time(), step=step, summary=each))
+            self._board.flush()
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise cannot_write(f"the logs in {self._workdir}", error) from error

@@ -194,9 +194,8 @@ class _Loop:
 
     def _finish_writing(self) -> int | None:
         """Waits until the folder is whole, in its bucket too. Returns the best checkpoint."""
-        assert self.writer and self.logs
+        assert self.writer
         self.writer.wait()
         if self.folder.publish:
-            self.logs.flush()
             self.folder.publish()
         return self.writer.best_step()
