@@ -5,6 +5,7 @@ then needs no other process to stay alive.
 """
 
 import contextlib
+import logging
 import math
 import tempfile
 import zlib
@@ -140,6 +141,11 @@ def restore_newest(
     raise InputError(f"No checkpoint of {workdir} can be read. {next(iter(damaged.values()))}")
 
 
+def _without_traceback(entry: logging.LogRecord) -> bool:
+    """Orbax logs a failed save several times over, and then raises it for us to explain."""
+    return not (entry.exc_info and "orbax" in entry.pathname)
+
+
 class CheckpointWriter:
     """Saves in the background. It keeps the two newest, and the one with the least AbsRel."""
 
@@ -161,6 +167,7 @@ class CheckpointWriter:
         )
         self._record, self._folder, self._failed = record, workdir.resolve() / "checkpoints", False
         self._folder.mkdir(exist_ok=True)
+        logging.getLogger("absl").addFilter(_without_traceback)
         handlers = {
             name: ocp.StandardCheckpointHandler(multiprocessing_options=_alone())
             for name in ("model", "training")
