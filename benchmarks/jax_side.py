@@ -42,7 +42,7 @@ class Side:
         """Writes the weights, and the batch as the step will augment it."""
         self._write("weights", self.trainer.state.params | self.trainer.state.stats)
         keys = jax.vmap(jax.random.split)(example_keys(self.config.seed, self.batch["index"]))[:, 0]
-        chances = {f"{name}_chance": value for name, value in self.config.augment.items()}
+        chances = {f"{name}_chance": self.config.augment[name] for name in ("flip", "jitter")}
         batch = jax.device_put(self.batch)
         augmented = augment(batch["frames"], batch["camera"], keys, **chances)
         self._write("batch", dict(zip(("frames", "jittered", "camera"), augmented, strict=True)))

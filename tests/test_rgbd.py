@@ -196,7 +196,7 @@ def test_test_frames_never_serve_as_validation(tmp_path):
 def test_the_mean_training_label_scores_as_the_reference_says(real_data):
     nyu = open_dataset(f"nyu:{real_data / 'nyu'}")
     train, test = nyu.labelled("train"), nyu.labelled("test")
-    found = score_fixed(len(train) / sum(frame.depth for frame in train), test, nyu.scoring)
+    (found,) = score_fixed([len(train) / sum(frame.depth for frame in train)], test, nyu.scoring)
     assert (len(train), len(test)) == (795, 330)
     assert [round(found[key], 2) for key in ("abs_rel", "rmse", "delta1")] == [0.39, 1.15, 0.42]
 

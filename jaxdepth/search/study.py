@@ -20,7 +20,7 @@ from optuna.trial import FrozenTrial
 
 from jaxdepth.config.recipes import flatten
 from jaxdepth.errors import InputError
-from jaxdepth.formats import read_record
+from jaxdepth.formats import parse_record, read_record
 
 _RANDOM_FIRST = 5  # trials before the TPE sampler has enough to go on
 
@@ -118,7 +118,7 @@ def _check_same(file: Path, record: dict[str, Any]) -> None:
         draft = file.with_suffix(".tmp")
         draft.write_text(json.dumps(record, indent=2) + "\n")
         draft.replace(file)
-    old, new = flatten(read_record(file)), flatten(json.loads(json.dumps(record)))
+    old, new = flatten(read_record(file)), flatten(parse_record(json.dumps(record), file))
     if conflicts := [
         f"{key.removeprefix('settings.')} was {old.get(key)} and is now {new.get(key)}"
         for key in sorted(old.keys() | new.keys())
