@@ -6,6 +6,7 @@ import tarfile
 import jax
 import numpy as np
 import pytest
+from commands import TINY
 from stored_runs import ARCHIVES, IMAGE, RECIPES, pattern, record, settings
 
 import jaxdepth
@@ -37,6 +38,14 @@ def test_a_stored_run_predicts_as_it_did_and_resumes_with_every_array(runs, reci
     for part, arrays in parts.items():
         for name, array in arrays.items():
             assert np.array_equal(array, pattern(part, name, array.shape)), (part, name)
+
+
+def test_a_stored_model_file_predicts_as_it_did():
+    jaxdepth.recipe(TINY)  # for its encoder
+    expected = json.loads((ARCHIVES / "model_1.json").read_text())
+    assert np.std(expected) > 0.01 * np.mean(expected)
+    found = jaxdepth.load(ARCHIVES / "model_1.safetensors").predict(IMAGE)
+    np.testing.assert_allclose(found[::8, ::12], expected, 1e-3)
 
 
 def test_a_newer_format_is_refused(runs):
