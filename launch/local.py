@@ -41,6 +41,9 @@ def supervise(processes: list[subprocess.Popen]) -> int:
         codes = [process.poll() for process in processes]
         if not status and (status := next(filter(None, codes), 0)):
             deadline = time.monotonic() + GRACE
+        # A killed process can take longer to end than its peers take to notice.
+        if -signal.SIGKILL in codes and time.monotonic() <= deadline:
+            status = -signal.SIGKILL
         if None not in codes:
             return status if status >= 0 else 128 - status
         if time.monotonic() > deadline:
