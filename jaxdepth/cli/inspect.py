@@ -3,6 +3,7 @@
 from argparse import Namespace
 
 from jaxdepth.cli.output import write_json
+from jaxdepth.data.capture import Camera
 from jaxdepth.data.sources import open_dataset
 
 _SHOWN = 20
@@ -20,6 +21,9 @@ def run(arguments: Namespace) -> None:
             )
             line += f", {counts['holes']:.1%} holes"
         print(line)
+    for name, clip in findings.get("clips", {}).items():
+        print("  {}: {frames} frames, {examples} examples, {shots} shots".format(name, **clip))
+        print(f"    {Camera.from_json(clip['camera'])}")
     problems = findings["problems"]
     print(f"Problems: {len(problems) or 'none'}")
     for problem in problems[:_SHOWN]:

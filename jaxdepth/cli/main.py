@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import traceback
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,8 +15,8 @@ from jaxdepth.errors import InputError, Stalled, Stopped
 from jaxdepth.locations import location
 
 _SPEC = (
-    "synthetic, or KIND:PATH for kitti, kitti_c, dense, diode, nyu, sunrgbd, ibims, tum, tfds or "
-    "rgbd"
+    "a video, a folder of videos or of frames, synthetic, or KIND:PATH for kitti, kitti_c, dense, "
+    "diode, nyu, sunrgbd, ibims, tum, tfds or rgbd. Options follow commas: clip.mp4,fov=70"
 )
 _MODEL = "a work folder (its newest checkpoint), one of its checkpoints, or a safetensors model"
 
@@ -27,7 +28,7 @@ def _commands() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPar
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        if name in ("evaluate", "predict", "report", "inspect", "corrupt", "train", "search"):
+        if name not in ("demo", "import", "recipes"):
             added.add_argument(
                 "--extend",
                 action="append",
@@ -76,13 +77,28 @@ def _commands() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPar
         "--json", type=location, metavar="FILE", help="also write the scores here"
     )
 
-    predict = command("predict", "Write depth (.npy) and a preview (.png) for each image.")
+    predict = command("predict", "Write depth (.npy) and a preview for each image and video.")
     predict.add_argument("model", type=location, metavar="MODEL", help=_MODEL)
-    predict.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="images or folders")
+    predict.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="files or folders")
     predict.add_argument("--out", required=True, type=Path, metavar="DIR")
     predict.add_argument(
         "--features", action="store_true", help="also draw the features, and the Retinex split"
     )
+    predict.add_argument(
+        "--png16", metavar="UNIT", help="also write 16-bit PNGs, in mm, cm, or steps of so many m"
+    )
+    predict.add_argument("--ply", action="store_true", help="also write coloured point clouds")
+    lens = predict.add_mutually_exclusive_group()
+    lens.add_argument("--fov", metavar="DEGREES", help="across the longer side, for --ply")
+    lens.add_argument("--camera", type=Path, metavar="FILE", help="its 3 x 3 matrix, for --ply")
+    predict.add_argument(
+        "--every", type=int, default=1, metavar="N", help="write files for every N-th video frame"
+    )
+
+    export = command("export", "Write a model for use elsewhere, and check that it runs.")
+    export.add_argument("model", type=location, metavar="MODEL", help=_MODEL)
+    export.add_argument("--format", required=True, choices=["safetensors", "onnx", "stablehlo"])
+    export.add_argument("--out", required=True, type=Path, metavar="PATH")
 
     convert = command("import", "Convert a published PyTorch checkpoint into a model file.")
     convert.add_argument("kind", choices=["monodepth2", "monovit"])
@@ -150,6 +166,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(name: str, arguments: argparse.Namespace) -> None:
+    # `read_image` has its own limit, and its own message.
+    warnings.filterwarnings("ignore", "Image size .* exceeds limit")
     if name not in ("inspect", "recipes"):
         importlib.import_module("jaxdepth.runtime").tune_process()
     if name in ("train", "evaluate", "search"):  # before a recipe file can touch a device

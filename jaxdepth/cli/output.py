@@ -37,12 +37,16 @@ def print_corruptions(result: Mapping[str, Any]) -> None:
         print("Published mCE and mRR cover all 18 corruptions at 5 severities. These do not.")
 
 
-def tracker(title: str) -> Callable[[Any], Iterable[Any]]:
-    """Goes through a sequence, with a progress bar if there is a terminal."""
+def tracker(title: str) -> Callable[..., Iterable[Any]]:
+    """Goes through a sequence, or items and their count, with a bar if there is a terminal."""
     console = Console(stderr=True)
     if not console.is_terminal:
-        return iter
-    return lambda items: track(items, title, len(items), console=console, transient=True)
+        return lambda items, total=None: iter(items)
+    return lambda items, total=None: track(items, title, total, console=console, transient=True)
+
+
+def depth_unit(metric: bool) -> str:
+    return "in metres" if metric else "relative: each image has its own unknown scale"
 
 
 def write_json(file: Path | None, content: Mapping[str, Any]) -> None:

@@ -14,7 +14,11 @@ from jaxdepth.objectives.structure import ADDED_TERMS
 
 # (keys, test, what the test asks for). Every number must also be finite and not negative.
 _RULES: list[tuple[str, Callable[[Any], bool], str]] = [
-    ("height width", lambda v: v >= 64 and v % 32 == 0, "a multiple of 32, and at least 64"),
+    (
+        "height width",
+        lambda v: v != 32 and v % 32 == 0,
+        "a multiple of 32, and at least 64 (or 0, to follow the data)",
+    ),
     (
         "steps batch_size accumulate log_every data.threads decoder.width decoder.*_depth loss.c",
         lambda v: v > 0,
@@ -30,7 +34,11 @@ _RULES: list[tuple[str, Callable[[Any], bool], str]] = [
     ),
     ("loss.fraction", lambda v: v < 1, "below 1"),
     ("decoder.output", lambda v: v in ("auto", "linear", "log"), "auto, linear or log"),
-    ("pose.method", lambda v: v in ("network", "alignment"), "network or alignment"),
+    (
+        "pose.method",
+        lambda v: v in ("network", "alignment", "tracks"),
+        "tracks, network or alignment",
+    ),
     ("pose.downscale", lambda v: v in (1, 2, 4), "1, 2 or 4"),
     ("view_synthesis.levels", lambda v: 1 <= v <= 5, "between 1 and 5"),
 ]

@@ -11,6 +11,7 @@ from jaxdepth.data.samples import Size
 from jaxdepth.errors import InputError
 
 SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff"}
+MAX_PIXELS = 120_000_000  # a phone's 108 megapixels fit
 _END_MARKERS = (b"IEND\xaeB`\x82", b"\xff\xd9")  # PNG, JPEG
 
 
@@ -18,13 +19,26 @@ def read_image(path: Path) -> UInt8[np.ndarray, "h w 3"]:
     """The picture as a viewer shows it: upright, in 8-bit RGB."""
     try:
         with path.open("rb") as file, Image.open(file) as image:
+            if image.width * image.height > MAX_PIXELS:  # only the header has been read
+                raise too_large(path, (image.height, image.width))
             ImageOps.exif_transpose(image, in_place=True)
             if image.mode.startswith("I;16"):  # Pillow's own conversion clips at 255
                 grey = np.round(np.asarray(image) / 257).astype(np.uint8)
                 return np.repeat(grey[..., None], 3, axis=-1)
             return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError as error:
+        raise too_large(path, None) from error
+    except InputError:
+        raise
+    except (OSError, SyntaxError, ValueError) as error:
         raise InputError(f"Cannot read the image {path}: {error}") from error
+
+
+def too_large(path: Path, size: Size | None) -> InputError:
+    shown = f", at {size[1]} x {size[0]}" if size else ""
+    return InputError(
+        f"{path} is over the limit of {MAX_PIXELS // 10**6} million pixels{shown}. Shrink it."
+    )
 
 
 def check_image(path: Path) -> None:
@@ -40,7 +54,9 @@ def resize_image(image: UInt8[np.ndarray, "H W 3"], size: Size) -> UInt8[np.ndar
     """Resizes to a network's input. Training and prediction must share this filter."""
     if image.shape[:2] == size:
         return image
-    return np.asarray(Image.fromarray(image).resize(size[::-1], Image.Resampling.LANCZOS))
+    # Across, then down, as exported graphs do it. Left to itself, Pillow chooses the order.
+    across = Image.fromarray(image).resize((size[1], len(image)), Image.Resampling.LANCZOS)
+    return np.asarray(across.resize(size[::-1], Image.Resampling.LANCZOS))
 
 
 def resize_camera(
@@ -50,6 +66,13 @@ def resize_camera(
     y, x = np.divide(new_size, size)
     scaling = np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]])
     return (scaling @ camera).astype(np.float32)
+
+
+def resize_points(
+    points: Float[np.ndarray, "*n 2"], size: Size, new_size: Size
+) -> Float[np.ndarray, "*n 2"]:
+    """Where (column, row) positions are in the resized image."""
+    return np.asarray((points + 0.5) * np.divide(new_size, size)[::-1] - 0.5, np.float32)
 
 
 def resize_map(values: Float[np.ndarray, "H W"], size: Size) -> Float[np.ndarray, "h w"]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Float, Shaped, UInt16
+from jaxtyping import Shaped, UInt16
 from PIL import Image, ImageOps
 
 from jaxdepth.data.images import SUFFIXES
@@ -90,7 +90,7 @@ def checked(frame: Labelled, source: str) -> Labelled:
     return frame._replace(depth=depth)
 
 
-def resize_label(depth: Float[np.ndarray, "H W"], size: Size) -> Float[np.ndarray, "h w"]:
+def resize_label(depth: Shaped[np.ndarray, "H W"], size: Size) -> Shaped[np.ndarray, "h w"]:
     """Takes the nearest label. Blending would invent depths at edges and around holes."""
     rows, columns = (
         (2 * np.arange(new) + 1) * old // (2 * new)

@@ -1,26 +1,40 @@
 """Which frames a run trains on, and which it validates on."""
 
+import copy
 from typing import Any, NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
 
+from jaxdepth.data.capture import Capture
 from jaxdepth.data.images import resize_image
 from jaxdepth.data.labels import resize_label
-from jaxdepth.data.samples import Labelled, Pair, Samples, Scoring, Size
+from jaxdepth.data.samples import Dataset, Labelled, Pair, Samples, Scoring, Size
 from jaxdepth.data.sources import open_dataset
+from jaxdepth.data.video.tracked import with_tracks
 from jaxdepth.errors import InputError
+
+_PIXELS = 192 * 288  # of an input whose size follows the data
 
 
 class Plan(NamedTuple):
     examples: Samples[Any]
     validation: tuple[Samples[Labelled], Scoring] | None
+    size: Size
+    capture: Capture
+
+    def sized(self, config: ConfigDict) -> ConfigDict:
+        """A copy of the settings in which a `height` or `width` of 0 has become a number."""
+        config = copy.deepcopy(config)
+        config.height, config.width = self.size
+        return config
 
 
 def plan_data(config: ConfigDict, data: str, val_data: str | None) -> Plan:
     """Validation uses `val_data`, or else the held-out frames, or else the data's `val` split."""
-    dataset, size = open_dataset(data), (config.height, config.width)
-    held_out = None
+    dataset, held_out, capture = open_dataset(data), None, Capture({})
+    validator = open_dataset(val_data) if val_data else dataset
+    size = _input_size(config, dataset)
     if config.objective == "regression":
         frames, count = dataset.labelled("train"), config.data.holdout
         if count >= len(frames):
@@ -31,16 +45,34 @@ def plan_data(config: ConfigDict, data: str, val_data: str | None) -> Plan:
         examples: Samples[Any] = _pairs(frames, size, dataset.scoring, data)
     else:
         examples = dataset.triplets(size)
+        if config.pose.method == "tracks":
+            examples = with_tracks(examples)
+        capture = dataset.capture(size) if hasattr(dataset, "capture") else capture
+        if capture.metres and not (config.loss.get("metres") and config.pose.method == "tracks"):
+            raise InputError(
+                f"These settings cannot learn metres from {capture.metres[0]}. Use the recipe "
+                "`video`, with its pose.method and loss.metres, or leave that option out."
+            )
     examples = draw_subset(examples, config.data.subset, config.seed)
 
-    validator = open_dataset(val_data) if val_data else dataset
+    plan = Plan(examples, None, size, capture)
     if not (config.eval_every and config.data.val_frames):
-        return Plan(examples, None)
+        return plan
     if val_data or (held_out is None and dataset.has_labels("val")):
         held_out = validator.labelled("val")
     if held_out is None:
-        return Plan(examples, None)
-    return Plan(examples, (held_out.at_most(config.data.val_frames), validator.scoring))
+        return plan
+    return plan._replace(validation=(held_out.at_most(config.data.val_frames), validator.scoring))
+
+
+def _input_size(config: ConfigDict, dataset: Dataset) -> Size:
+    """A side of 0 follows the shape of the frames, to the nearest multiple of 32."""
+    height, width = config.height, config.width
+    if height and width:
+        return height, width
+    rows, columns = dataset.frame_size() if hasattr(dataset, "frame_size") else (2, 3)
+    factor = height / rows or width / columns or (_PIXELS / (rows * columns)) ** 0.5
+    return max(32 * round(rows * factor / 32), 64), max(32 * round(columns * factor / 32), 64)
 
 
 def draw_subset(examples: Samples[Any], count: int, seed: int) -> Samples[Any]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Generic, Literal, NamedTuple, Protocol, TypedDict, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, NotRequired, Protocol, TypedDict, TypeVar
 
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
@@ -16,6 +16,14 @@ class Triplet(TypedDict):
 
     frames: UInt8[np.ndarray, "3 h w 3"]
     camera: Float[np.ndarray, "3 3"]
+    tracks: NotRequired[Float[np.ndarray, "3 n 2"]]  # corners in each frame; NaN where lost
+    mask: NotRequired[Bool[np.ndarray, "h w"]]  # false where the losses must not look
+    # What tells the scale, all in metres:
+    camera_height: NotRequired[np.float32]
+    travel: NotRequired[Float[np.ndarray, "2"]]  # to the previous and to the next frame
+    stereo_depth: NotRequired[Float[np.ndarray, " n"]]  # of each track; 0 where unknown
+    known: NotRequired[Float[np.ndarray, "m 3"]]  # column, row and depth, in `known_image`
+    known_image: NotRequired[UInt8[np.ndarray, "h w 3"]]
 
 
 class Pair(TypedDict):
@@ -85,7 +93,11 @@ class Scoring:
 
 
 class Dataset(Protocol):
-    """A reader. Asking for a split checks its files, so that training fails before it compiles."""
+    """A reader. Asking for a split checks its files, so that training fails before it compiles.
+
+    One that has triplets may also have `frame_size()`, for a recipe whose size follows the data,
+    and `capture(size)`, for the cameras that are saved with the model.
+    """
 
     scoring: Scoring
 

@@ -1,15 +1,21 @@
-"""From a data spec, `KIND:PATH[,option=value]` or `synthetic`, to its reader."""
+"""From a data spec, `[KIND:]PATH[,option=value]` or `synthetic`, to its reader."""
 
+import dataclasses
 import inspect
+import os
 import re
 import typing
 from collections.abc import Callable
+from pathlib import Path
 
 from jaxdepth.data.kitti.corrupted import KittiC
 from jaxdepth.data.kitti.reader import Kitti
 from jaxdepth.data.rgbd import dense, diode, folders, ibims, nyu, sunrgbd, tfds, tum
 from jaxdepth.data.samples import Dataset
 from jaxdepth.data.synthetic import Synthetic
+from jaxdepth.data.video.clips import is_video
+from jaxdepth.data.video.options import Options
+from jaxdepth.data.video.reader import Video
 from jaxdepth.errors import InputError, unknown
 from jaxdepth.locations import location
 
@@ -32,32 +38,59 @@ def open_dataset(spec: str) -> Dataset:
     if spec == "synthetic":
         return Synthetic()
     kind, colon, place = spec.partition(":")
-    if not (colon and place):
-        raise InputError(
-            f"'{spec}' is not a data spec. Write the word synthetic, or KIND:PATH, where KIND is "
-            f"one of {', '.join(READERS)}."
-        )
+    if kind not in READERS or not colon:
+        return _open_video(spec)
+    if not place:
+        raise InputError(f"'{spec}' is not a data spec. Write {kind}:PATH.")
     if place.startswith("//"):
         raise InputError(f"Name the kind of data before the bucket, as in kitti:{spec}.")
-    if kind not in READERS:
-        raise unknown("kind of data", kind, READERS)
-    options = {}
-    # A path may itself hold commas.
-    while not (path := location(place)).exists():
-        if not (match := re.fullmatch(r"(.+),(\w+)=(.*)", place)):
-            raise InputError(f"The data path {path} does not exist.")
-        place, options[match[2]] = match[1], match[3]
-    _check_options(kind, options)
+    path, options = _split_options(place)
+    _, *parameters = inspect.signature(READERS[kind]).parameters.values()
+    choices = {parameter.name: typing.get_args(parameter.annotation) for parameter in parameters}
+    _check_options(f"{kind}:", options, choices)
     return READERS[kind](path, **options)
 
 
-def _check_options(kind: str, options: dict[str, str]) -> None:
-    _, *parameters = inspect.signature(READERS[kind]).parameters.values()
-    choices = {parameter.name: typing.get_args(parameter.annotation) for parameter in parameters}
+def _open_video(spec: str) -> Video:
+    """A plain path. A folder in a bucket says `video:`, lest a data set be searched for videos."""
+    kind, colon, place = spec.partition(":")
+    if not spec:
+        raise InputError("The data spec is empty. Give the path of a video, or KIND:PATH.")
+    if place.startswith("//") and not is_video(Path(spec.partition(",")[0])):
+        raise InputError(f"Name the kind of data before the bucket, as in kitti:{spec}.")
+    try:
+        path, options = _split_options(place if colon and kind == "video" else spec)
+    except InputError as error:
+        if colon and kind != "video" and kind.isidentifier() and not place.startswith("//"):
+            raise unknown("kind of data", kind, READERS) from None
+        raise InputError(
+            f"{error} A data spec is the path of a video or of a folder, the word synthetic, or "
+            f"KIND:PATH, where KIND is one of {', '.join(READERS)}."
+        ) from None
+    _check_options("video", options, {field.name: () for field in dataclasses.fields(Options)})
+    return Video(path, **options)
+
+
+def _split_options(place: str) -> tuple[Path, dict[str, str]]:
+    """A path may itself hold commas."""
+    options = {}
+    while not _exists(path := location(place)):
+        if not (match := re.fullmatch(r"(.+),(\w+)=(.*)", place)):
+            raise InputError(f"The data path {path} does not exist.")
+        place, options[match[2]] = match[1], match[3]
+    return path, options
+
+
+def _exists(path: Path) -> bool:
+    """With its options still on it, a path can be too long to ask about."""
+    return all(len(os.fsencode(part)) < 256 for part in path.parts) and path.exists()
+
+
+def _check_options(kind: str, options: dict[str, str], choices: dict[str, tuple[str, ...]]) -> None:
     for name, value in options.items():
         if not choices:
-            raise InputError(f"{kind}: takes no options, and was given {name}={value}.")
+            raise InputError(f"{kind} takes no options, and was given {name}={value}.")
         if name not in choices:
-            raise unknown(f"option of {kind}:", name, choices)
+            raise unknown(f"option of {kind}", name, choices)
         if choices[name] and value not in choices[name]:
             raise InputError(f"{name} must be {' or '.join(choices[name])}, not '{value}'.")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from jaxdepth.data.capture import Camera, Capture
 from jaxdepth.data.samples import Labelled, Samples, Scoring, Size, Triplet
 from jaxdepth.data.scene import random_street, render
 from jaxdepth.errors import unknown
@@ -47,6 +48,12 @@ class Synthetic:
             return {"frames": np.stack(frames), "camera": camera}
 
         return Samples([f"street {seed}" for seed in _STREETS["train"]], read)
+
+    def frame_size(self) -> Size:
+        return _LABELLED_SIZE
+
+    def capture(self, size: Size) -> Capture:
+        return Capture({"synthetic": Camera(camera_for(_LABELLED_SIZE), _LABELLED_SIZE, "given")})
 
     def labelled(self, split: str) -> Samples[Labelled]:
         if split not in _STREETS:

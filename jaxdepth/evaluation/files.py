@@ -1,87 +1,117 @@
-"""Depth for image files."""
+"""Depth for image and video files."""
 
 import collections
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
-from jaxtyping import UInt8
+from jaxtyping import Float, UInt8
 from PIL import Image
 
-from jaxdepth.data.images import SUFFIXES, read_image
+from jaxdepth.data.capture import Camera
+from jaxdepth.data.images import read_image
+from jaxdepth.data.samples import Size
+from jaxdepth.data.video.clips import Clip, is_video
 from jaxdepth.errors import InputError
 from jaxdepth.evaluation.predictor import BATCH, Predictor
+from jaxdepth.report.cloud import write_cloud
+from jaxdepth.report.movie import DepthMovie
 from jaxdepth.report.pictures import colour_inverse_depth
 
-# From an image to further pictures of it, by name.
-Painter = Callable[[UInt8[np.ndarray, "h w 3"]], dict[str, UInt8[np.ndarray, "h w ..."]]]
+T = TypeVar("T")
+Rgb = UInt8[np.ndarray, "_ _ 3"]
+PNG16 = "16bit"
 
 
-def plan_outputs(inputs: Sequence[Path], out: Path, extras: Sequence[str] = ()) -> dict[Path, str]:
-    """The stem of the outputs for each image among `inputs`, which are files or folders.
+@dataclasses.dataclass
+class Writer:
+    """Writes `STEM.npy`, a preview, and whichever of the optional outputs it is given."""
 
-    `extras` name the pictures that will be written as `STEM_NAME.png`.
-    """
+    predictor: Predictor
+    out: Path
+    painter: Callable[[Rgb], dict[str, np.ndarray]] | None = None  # further pictures, by name
+    camera: Callable[[Path, Size], Camera] | None = None  # for point clouds
+    png_step: float | None = None  # the depth in one step of a 16-bit PNG
+    every: int = 1  # which of a video's frames get files; 0 for none
+    track: Callable[[Iterable[Any], int | None], Iterable[Any]] = lambda items, total: items
+    clipped: int = 0  # counts the PNGs that had depth beyond their range
 
-    def written(stem: str) -> list[str]:
-        return [stem, *(f"{stem}_{name}" for name in extras)]
+    def write(self, stems: dict[Path, str]) -> list[str]:
+        """A bad file is passed over. Returns a message for each."""
+        failures: list[str] = []
+        photos = [file for file in stems if not is_video(file)]
 
-    files: dict[Path, Path] = {}
-    for path in inputs:
-        if not path.exists():
-            raise InputError(f"The input {path} does not exist.")
-        found = sorted(filter(_is_image, path.iterdir())) if path.is_dir() else [path]
-        if not found:
-            raise InputError(f"{path} holds no images ({', '.join(sorted(SUFFIXES))}).")
-        files.update({file.resolve(): file for file in found})
-    stems: dict[Path, str] = {}
-    taken: set[str] = set()
-    reserved = {file.stem.casefold() for file in files.values()}
-    for file in files.values():
-        numbered = (f"{file.stem}_{n}" for n in itertools.count(2))
-        stem = file.stem
-        while not (taken if stem == file.stem else taken | reserved).isdisjoint(
-            written(stem.casefold())
-        ):
-            stem = next(numbered)
-        for name in written(stem):
-            if (out / f"{name}.png").resolve() in files:
-                raise InputError(
-                    f"A preview would overwrite the input {name}.png. Use another --out."
-                )
-        taken.update(written(stem.casefold()))
-        stems[file] = stem
-    return stems
+        def readable() -> Iterator[tuple[Path, Rgb]]:
+            for file in self.track(photos, len(photos)):
+                try:
+                    yield file, read_image(file)
+                except InputError as error:
+                    failures.append(str(error))
 
-
-def _is_image(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES and not path.name.startswith(".") and path.is_file()
-
-
-def write_predictions(
-    predictor: Predictor, stems: dict[Path, str], out: Path, painter: Painter | None = None
-) -> list[str]:
-    """Writes `STEM.npy` and `STEM.png`. A bad file is passed over; returns a message for each."""
-    failures: list[str] = []
-    waiting: collections.deque[tuple[str, int, int]] = collections.deque()
-
-    def images() -> Iterator[UInt8[np.ndarray, "_ _ 3"]]:
-        for file, stem in stems.items():
+        self.out.mkdir(parents=True, exist_ok=True)
+        for file, image, inverse_depth in self._predict(readable(), min(BATCH, len(photos))):
+            depth = self._save(self.out, stems[file], file, image, inverse_depth)
+            _save_png(self.out / f"{stems[file]}.png", colour_inverse_depth(1 / depth))
+        for file in filter(is_video, stems):
             try:
-                image = read_image(file)
+                self._write_video(file, stems[file])
             except InputError as error:
                 failures.append(str(error))
-                continue
-            waiting.append((stem, image.shape[0], image.shape[1]))
-            for name, picture in (painter(image) if painter else {}).items():
-                Image.fromarray(picture).save(out / f"{stem}_{name}.png", compress_level=1)
-            yield image
+        return failures
 
-    out.mkdir(parents=True, exist_ok=True)
-    for inverse_depth in predictor.inverse_depths(images(), min(BATCH, len(stems))):
-        stem, height, width = waiting.popleft()
-        depth = predictor.depth_at(inverse_depth, (height, width))
-        np.save(out / f"{stem}.npy", depth)
-        Image.fromarray(colour_inverse_depth(1 / depth)).save(out / f"{stem}.png", compress_level=1)
-    return failures
+    def _predict(
+        self, named: Iterator[tuple[T, Rgb]], batch: int
+    ) -> Iterator[tuple[T, Rgb, Float[np.ndarray, "h w"]]]:
+        waiting: collections.deque[tuple[T, Rgb]] = collections.deque()
+
+        def images() -> Iterator[Rgb]:
+            for pair in named:
+                waiting.append(pair)
+                yield pair[1]
+
+        for inverse_depth in self.predictor.inverse_depths(images(), batch):
+            yield *waiting.popleft(), inverse_depth
+
+    def _write_video(self, file: Path, stem: str) -> None:
+        """A damaged video gets outputs for the frames before the damage, and then raises."""
+        clip, damage = Clip(file.name, file), []
+        size, count = clip.measure()
+
+        def frames() -> Iterator[tuple[tuple[int, float], Rgb]]:
+            try:
+                for frame in self.track(clip.frames(), count):
+                    yield (frame.number, frame.time), frame.image()
+            except InputError as error:
+                damage.append(error)
+
+        if self.every:
+            (self.out / stem).mkdir(exist_ok=True)
+        with DepthMovie(self.out / f"{stem}.mp4") as movie:
+            for (number, time), image, inverse_depth in self._predict(frames(), BATCH):
+                movie.add(time, inverse_depth)
+                if self.every and number % self.every == 0:
+                    self._save(self.out / stem, f"{number:06d}", file, image, inverse_depth)
+            movie.write(size)
+        if damage:
+            raise damage[0]
+
+    def _save(
+        self, folder: Path, stem: str, source: Path, image: Rgb, inverse_depth: np.ndarray
+    ) -> Float[np.ndarray, "H W"]:
+        size = (image.shape[0], image.shape[1])
+        np.save(folder / f"{stem}.npy", depth := self.predictor.depth_at(inverse_depth, size))
+        if self.png_step:
+            steps = np.maximum(np.round(depth / self.png_step), 1)
+            self.clipped += bool(steps.max() >= 65535)
+            _save_png(folder / f"{stem}_{PNG16}.png", (steps * (steps < 65535)).astype(np.uint16))
+        if self.camera:
+            write_cloud(folder / f"{stem}.ply", image, depth, self.camera(source, size).at(size))
+        for name, picture in (self.painter(image) if self.painter else {}).items():
+            _save_png(folder / f"{stem}_{name}.png", picture)
+        return depth
+
+
+def _save_png(file: Path, pixels: np.ndarray) -> None:
+    Image.fromarray(pixels).save(file, compress_level=1)

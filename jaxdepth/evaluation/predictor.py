@@ -41,7 +41,7 @@ class Predictor:
             return skeleton.build(arrays)(images.astype(jnp.float32) / 255)
 
         self.size, self.metric, self.seen = size, metric, tuple(seen)
-        self._device = jax.local_devices()[0]
+        self._skeleton, self._device = skeleton, jax.local_devices()[0]
         self._arrays = jax.device_put(arrays, self._device)
         self._forward = choice.jit(forward, [self._device])
 
@@ -72,6 +72,10 @@ class Predictor:
         while group := list(itertools.islice(resized, batch)):
             padded = np.stack(group + group[-1:] * (batch - len(group)))  # one shape, one compile
             yield from np.asarray(self._forward(self._arrays, padded))[: len(group)]
+
+    def network(self) -> DepthNetwork:
+        """The Flax module, from RGB in [0, 1] at `size` to inverse depth."""
+        return self._skeleton.build(self._arrays)
 
     def with_arrays(self, arrays: Arrays) -> "Predictor":
         """The same compiled network with other weights."""

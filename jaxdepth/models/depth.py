@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
 from jaxdepth.errors import unknown
-from jaxdepth.models.decoders import LightDecoder, Monodepth2Decoder
+from jaxdepth.models.decoders import LightDecoder, Monodepth2Decoder, ScaledDecoder
 from jaxdepth.models.encoders import build_encoder
 from jaxdepth.models.monovit import MonoViTDecoder
 from jaxdepth.models.unet import UnetDecoder
@@ -17,6 +18,7 @@ DECODERS: dict[str, Callable[..., Any]] = {
     "monodepth2": Monodepth2Decoder,
     "monovit": MonoViTDecoder,
     "light": LightDecoder,
+    "scaled": ScaledDecoder,
     "unet": UnetDecoder,
 }
 
@@ -41,4 +43,8 @@ class DepthNetwork(nnx.Module):
 
     def __call__(self, image: Float[Array, "b h w 3"]) -> Float[Array, "b oh ow"]:
         """Inverse depth, at the decoder's finest scale."""
-        return self.decoder.inverse_depth(self.decoder(self.encoder(image))[0])
+        features = self.encoder(image)
+        inverse_depth = self.decoder.inverse_depth(self.decoder(features)[0])
+        if isinstance(self.decoder, ScaledDecoder):
+            return inverse_depth * jnp.exp(-self.decoder.log_scale(features))[:, None, None]
+        return inverse_depth

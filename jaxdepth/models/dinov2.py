@@ -66,7 +66,7 @@ class Dinov2(nnx.Module):
     def __call__(
         self, image: Float[Array, "b h w 3"], train: bool = False
     ) -> list[Float[Array, "b h//16 w//16 c"]]:
-        b, rows, columns = len(image), image.shape[1] // CELL, image.shape[2] // CELL
+        b, rows, columns = image.shape[0], image.shape[1] // CELL, image.shape[2] // CELL
         x = standardise_image(image)
         x = x.reshape(b, rows, CELL, columns, CELL * 3).swapaxes(2, 3).reshape(b, -1, 3 * CELL**2)
         shrink = _interpolation(CELL, PATCH, cubic=False)

@@ -171,7 +171,7 @@ class MPViT(nnx.Module):
     ) -> list[Float[Array, "b _ _ _"]]:
         """In training, a key for each example drops residuals: more often in later layers."""
         count = sum(stage.shape[1] for stage in self.stages)
-        kept = jnp.ones((max(_PATHS), count, 2, len(image)))
+        kept = jnp.ones((max(_PATHS), count, 2, image.shape[0]))
         if train and keys is not None:
             chance = np.linspace(0, DROP_PATH, count, dtype=np.float32)[:, None, None]
             draws = jax.vmap(lambda key: jax.random.uniform(key, kept.shape[:3]), out_axes=3)(keys)

@@ -57,6 +57,21 @@ def jitter(
     return jnp.stack(_turn_hue(red, green, blue, 0.1 * hue), axis=-1)
 
 
+def _draws(keys: Array) -> Float[Array, "b 6"]:
+    return jax.vmap(lambda key: jax.random.uniform(key, (6,)))(keys)
+
+
+def flip_extras(batch: dict[str, Array], keys: Array, chance: float) -> dict[str, Array]:
+    """The batch's tracks and mask, if it has them, mirrored as `augment` mirrors its frames."""
+    chosen, last, extras = _draws(keys)[:, :1, None] < chance, batch["frames"].shape[3] - 1, {}
+    if (tracks := batch.get("tracks")) is not None:
+        columns = jnp.where(chosen, last - tracks[..., 0], tracks[..., 0])
+        extras["tracks"] = jnp.stack([columns, tracks[..., 1]], axis=-1)
+    if (mask := batch.get("mask")) is not None:
+        extras["mask"] = jnp.where(chosen, mask[..., ::-1], mask)
+    return extras
+
+
 def augment(
     frames: UInt8[Array, "b n h w 3"],
     camera: Float[Array, "b 3 3"],
@@ -66,7 +81,7 @@ def augment(
     jitter_chance: float,
 ) -> tuple[UInt8[Array, "b n h w 3"], Float[Array, "b n h w 3"], Float[Array, "b 3 3"]]:
     """Returns the frames for the losses, the frames for the networks, and their camera."""
-    draws = jax.vmap(lambda key: jax.random.uniform(key, (6,)))(keys)
+    draws = _draws(keys)
     frames, camera = flip(frames, camera, draws[:, 0] < flip_chance)
     amounts = jnp.where(draws[:, 1:2] < jitter_chance, 2 * draws[:, 2:] - 1, 0)
     return frames, jitter(frames.astype(jnp.float32) / 255, amounts), camera

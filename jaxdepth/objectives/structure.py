@@ -17,15 +17,17 @@ from ml_collections import ConfigDict
 from jaxdepth import losses
 from jaxdepth.kernels.resampling import resize
 from jaxdepth.losses.smoothness import unit_mean
-from jaxdepth.models.decoders import Features
+from jaxdepth.models.decoders import Features, ScaledDecoder
 from jaxdepth.models.depth import DepthNetwork
 from jaxdepth.models.encoders import build_encoder, encode
 from jaxdepth.models.graph import GraphNetwork
 from jaxdepth.models.pose import PoseNetwork
 from jaxdepth.models.retinex import IlluminationDecoder, ReflectanceDecoder, TextureEncoder
-from jaxdepth.objectives.augmentation import augment
+from jaxdepth.objectives.augmentation import augment, flip_extras
 from jaxdepth.objectives.degradation import degrade
 from jaxdepth.objectives.method import Method, Outcome, Tuning, branch
+from jaxdepth.objectives.metres import CUES, metres_term
+from jaxdepth.objectives.tracks import fit_tracks
 from jaxdepth.objectives.view_synthesis import (
     estimate_motion,
     photometric_term,
@@ -127,6 +129,8 @@ def objective(
         flip_chance=config.augment.flip,
         jitter_chance=config.augment.jitter,
     )
+    extras = flip_extras(batch, augment_keys, config.augment.flip)
+    batch = {**batch, **extras, "frames": frames, "camera": camera}
     inputs, target = jittered.astype(config.dtype), frames[:, 1].astype(jnp.float32) / 255
 
     def run(part: Callable[..., Any], *arguments: Any) -> Any:
@@ -148,13 +152,26 @@ def objective(
         photometric_term,
         levels=config.view_synthesis.levels,
         automask=started & config.view_synthesis.automask,
+        mask=batch.get("mask"),
     )
+    fit = None
     if hasattr(model, "pose"):
         motion = run(estimate_motion, model.pose, inputs)
     else:
         # A solved motion fits any scale. With nothing to hold it, depth would drift to its limit.
         inverse_depths = [unit_mean(inverse_depth) for inverse_depth in inverse_depths]
-        motion = solve_motion(frames, inverse_depths[0], camera, config.pose.downscale)
+        if config.pose.method == "tracks":
+            fit = fit_tracks(batch["tracks"], inverse_depths[0], camera, frames.shape[2:4])
+            motion = fit.motion
+        else:
+            motion = solve_motion(frames, inverse_depths[0], camera, config.pose.downscale)
+    if fit and isinstance(model.depth.decoder, ScaledDecoder):
+        terms["tracks"] = fit.term
+        if CUES & batch.keys():
+            log_scale = model.depth.decoder.log_scale(features)
+            terms["metres"] = metres_term(
+                model.depth, log_scale, inverse_depths[0], batch, fit, branch(keys, 3), config.dtype
+            )
     terms["photometric"] = run(photometric, frames, inverse_depths, camera, motion, noise_keys)
     guide = pictures["illumination"][..., None] if "illumination" in pictures else target
     terms["smoothness"] = smoothness_term(outputs, jax.lax.stop_gradient(guide))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array, Bool, Float, UInt8
 
 from jaxdepth import losses
 from jaxdepth.geometry import invert_transform
@@ -54,6 +54,7 @@ def photometric_term(
     *,
     levels: int,
     automask: Array | bool,
+    mask: Bool[Array, "b h w"] | None = None,
 ) -> Float[Array, " b"]:
     """L_p, averaged over the decoder's scales and over `levels` sizes of the images.
 
@@ -67,6 +68,8 @@ def photometric_term(
         # The noise breaks ties, which would otherwise hold the motion at zero.
         noise = 1e-5 * jax.vmap(lambda key, size=size: jax.random.normal(key, size))(keys)
         unwarped = jnp.where(automask, jnp.min(unwarped_errors(frames), axis=1) + noise, jnp.inf)
+        if mask is not None:  # an error below zero always wins, and has no gradient
+            unwarped = jnp.where(resize(mask.astype(jnp.float32), *size) == 1, unwarped, -1e-6)
         for inverse_depth in inverse_depths:
             errors = warped_errors(frames, resize(inverse_depth, *size), camera, source_from_target)
             values.append(losses.reprojection_loss(errors, unwarped))

@@ -73,12 +73,12 @@ def search(
 
 def _plan(config: ConfigDict, data: str, val_data: str | None) -> dict[str, str]:
     """Holds frames out in `config` if there are no others to validate on. Returns the digests."""
-    examples, validation = plan_data(config, data, val_data)
+    examples, validation, *_ = plan_data(config, data, val_data)
     if validation is None and config.objective == "regression" and config.data.val_frames:
         available = len(plan_data(_with(config, {"data.subset": 0}), data, None).examples)
         config.data.holdout = max(available // 10, 1)
         _say(f"{data} has no val split. Validating on its last {config.data.holdout} frames.")
-        examples, validation = plan_data(config, data, val_data)
+        examples, validation, *_ = plan_data(config, data, val_data)
     if validation is None:
         raise InputError("A search ranks trials on labelled validation frames. Give --val-data.")
     return {"train": digest(examples.names), "val": digest(validation[0].names)}

@@ -34,7 +34,8 @@ def experiment(config: ConfigDict, data: str) -> Experiment:
     config = completed(config)
     check_config(config)
     config.dtype = choice.precision(config.dtype, jax.devices())
-    examples, networks = plan_data(config, data, None).examples, new_networks(config, False)
+    plan = plan_data(config, data, None)
+    examples, networks = plan.examples, new_networks(plan.sized(config), False)
     options = {"batch_size": config.batch_size, "seed": config.seed, "threads": config.data.threads}
     return Experiment(
         TrainStep(Skeleton.of(networks), METHODS[config.objective].objective, config),

@@ -28,12 +28,13 @@ class Health:
         self._warn, self._causes = warn, _CAUSES[config.objective]
         self._learns_after = config.get("view_synthesis", {}).get("pose_only_steps", 0)
         self._skipped: collections.deque[int] = collections.deque(maxlen=SKIPS)
-        self._flat = 0
+        self._flat = self._unscaled = 0
 
     def check(self, step: int, values: Mapping[str, float]) -> bool:
         """Whether the step was skipped. Raises if too many were."""
         if math.isfinite(values["loss"] + values["gradient_norm"]):
             self._check_variation(step, values["depth_variation"])
+            self._check_scale(step, values.get("metres"))
             return False
         broken = [name for name, value in values.items() if not math.isfinite(value)]
         terms = [n for n in broken if not n.startswith(("loss", "gradient_", "depth_variation"))]
@@ -46,6 +47,15 @@ class Health:
             )
         self._warn(f"Skipped step {step}: {cause}.")
         return True
+
+    def _check_scale(self, step: int, term: float | None) -> None:
+        self._unscaled = self._unscaled + 1 if term == 0 else 0
+        if self._unscaled == PATIENCE:
+            self._warn(
+                f"Warning: no frame has told the scale since step {step - PATIENCE + 1}. If that "
+                "goes on, the depth will not be in metres. camera_height needs ground at the "
+                "bottom of the view."
+            )
 
     def _check_variation(self, step: int, variation: float) -> None:
         self._flat = self._flat + 1 if variation < FLAT and step > self._learns_after else 0

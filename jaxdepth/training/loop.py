@@ -55,7 +55,8 @@ def train_in(folder: Folder, config: ConfigDict, data: str, val_data: str | None
         )
     with checking_share(*cluster.share()):
         plan = cluster.together(lambda: plan_data(config, data, val_data))
-    record = describe_run(config, data, val_data, plan.examples.names)
+    config = plan.sized(config)
+    record = describe_run(config, data, val_data, plan.examples.names, plan.capture)
     if any(other != record["data"]["digest"] for other in cluster.gather(record["data"]["digest"])):
         raise InputError(f"The processes find different examples in {data}. Give all one copy.")
     style: dict[str, Any] = dict.fromkeys(("markup", "highlight", "emoji"), False)
@@ -72,6 +73,8 @@ def train_in(folder: Folder, config: ConfigDict, data: str, val_data: str | None
         ):
             console.print(f"{folder.name} has already finished its {newest} steps.")
             return
+        for line in plan.capture.describe():
+            console.print(line)
         choice.prepare(devices)
         trainer = Trainer(config, devices, resuming=bool(newest))
         done = trainer.resume(folder.path, console.print) if newest else 0
@@ -174,7 +177,9 @@ class _Loop:
     def _validate(self, step: int) -> dict[str, float]:
         if self.plan.validation is None:
             return {}
-        scores = validate(self.trainer.predictor(), *self.plan.validation, step)
+        predictor = self.trainer.predictor()
+        predictor.metric |= bool(self.plan.capture.metres)
+        scores = validate(predictor, *self.plan.validation, step)
         self.console.print(
             "step {}: validation AbsRel {val_abs_rel:.4f} (blind control {val_blind_abs_rel:.4f}), "
             "delta1 {val_delta1:.3f}".format(step, **scores)

@@ -9,10 +9,12 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from ml_collections import ConfigDict
 
 import jaxdepth
 from jaxdepth.config.recipes import flatten
+from jaxdepth.data.capture import Camera, Capture
 from jaxdepth.errors import InputError
 from jaxdepth.formats import FORMAT_VERSION, read_record
 from jaxdepth.objectives.degradation import IMITATED
@@ -32,14 +34,21 @@ def digest(names: Sequence[str]) -> str:
 
 
 def describe_run(
-    config: ConfigDict, data: str, val_data: str | None, examples: Sequence[str]
+    config: ConfigDict,
+    data: str,
+    val_data: str | None,
+    examples: Sequence[str],
+    capture: Capture | None = None,
 ) -> dict[str, Any]:
     """The record of a run. It knows the examples by name, so the data folder is free to move."""
+    capture = capture or Capture({})
     versions = {"jaxdepth": jaxdepth.__version__, "python": platform.python_version()}
     return {
         "format_version": FORMAT_VERSION,
         "settings": config.to_dict(),
-        "metric": METHODS[config.objective].metric,
+        "metric": METHODS[config.objective].metric or bool(capture.metres),
+        "metres_from": list(capture.metres),
+        "cameras": {name: camera.to_json() for name, camera in capture.cameras.items()},
         "seen_corruptions": list(IMITATED) if config.augment.get("degrade") else [],
         "data": {
             "train": data,
@@ -73,6 +82,13 @@ def resume_step(workdir: Path, record: dict[str, Any]) -> int:
     if stored["data"]["digest"] != record["data"]["digest"]:
         was, now = ("{examples} examples of {train}".format(**r["data"]) for r in (stored, record))
         conflicts.append(f"the training data was {was} and is now another list, {now}")
+    if (cues := stored.get("metres_from", [])) != record["metres_from"]:
+        was, now = (" and ".join(each) or "nothing" for each in (cues, record["metres_from"]))
+        conflicts.append(f"metres came from {was} and now from {now}")
+    for name, camera in record["cameras"].items():
+        before, after = map(Camera.from_json, (stored.get("cameras", {}).get(name, camera), camera))
+        if not np.allclose(before.at((1, 1)), after.at((1, 1)), atol=0.01):
+            conflicts.append(f"the camera of {name} had {before}")
     if conflicts:
         raise InputError(
             f"Cannot resume {workdir}: {'; '.join(conflicts)}. "

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from jaxdepth.data.images import resize_camera
+from jaxdepth.data.capture import Camera
 from jaxdepth.data.samples import Size
 from jaxdepth.errors import InputError
 
@@ -30,10 +30,14 @@ def _rectified(day: Path, camera: int) -> tuple[Float[np.ndarray, "3 4"], Size]:
     return _read(file, f"P_rect_0{camera}", (3, 4)), (int(height), int(width))
 
 
+def recorded_camera(day: Path, camera: int) -> Camera:
+    projection, recorded = _rectified(day, camera)
+    return Camera(projection[:, :3], recorded, "given")
+
+
 def camera_matrix(day: Path, camera: int, size: Size) -> Float[np.ndarray, "3 3"]:
     """The camera for whole frames resized to `size`, whatever size they are stored at."""
-    projection, recorded = _rectified(day, camera)
-    return resize_camera(projection[:, :3], recorded, size)
+    return recorded_camera(day, camera).at(size)
 
 
 class LidarProjection:

@@ -8,8 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from jaxdepth.data.capture import Camera, Capture, positive
 from jaxdepth.data.images import check_image, read_image, resize_image
-from jaxdepth.data.kitti.calibration import LidarProjection, camera_matrix, check_scan
+from jaxdepth.data.kitti.calibration import (
+    LidarProjection,
+    camera_matrix,
+    check_scan,
+    recorded_camera,
+)
 from jaxdepth.data.kitti.improved import ImprovedLabels
 from jaxdepth.data.kitti.splits import Frame, read_split, split_file
 from jaxdepth.data.samples import Labelled, Samples, Scoring, Size, Triplet
@@ -26,13 +32,14 @@ class Kitti:
 
     scoring = Scoring(max_depth=80.0, align="median", crop=_GARG_CROP)
 
-    def __init__(self, root: Path, *, labels: str = "lidar") -> None:
+    def __init__(self, root: Path, *, labels: str = "lidar", camera_height: str = "") -> None:
         if not any(root.glob("*/*/image_0[23]")):
             raise InputError(
                 f"{root} is not a KITTI raw folder. It must be the one that holds the days, as in "
                 f"{root / '2011_09_26/2011_09_26_drive_0001_sync/image_02/data'}."
             )
         self.root, self._improved = root, None
+        self._height = positive("camera_height", camera_height)
         if labels != "lidar":
             self._improved = ImprovedLabels(root if labels == "improved" else location(labels))
             self.scoring = dataclasses.replace(self.scoring, crop=(0, 1, 0, 1))
@@ -48,9 +55,18 @@ class Kitti:
             frame = frames[index]
             images = [resize_image(read_image(self._image(frame, n)), size) for n in (-1, 0, 1)]
             camera = self._camera(self.root / frame.day, frame.camera, size)
-            return {"frames": np.stack(images), "camera": camera}
+            example: Triplet = {"frames": np.stack(images), "camera": camera}
+            if self._height:
+                example["camera_height"] = np.float32(self._height)
+            return example
 
         return Samples([frame.name for frame in frames], read)
+
+    def frame_size(self) -> Size:
+        return next(iter(self._cameras().values())).size
+
+    def capture(self, size: Size) -> Capture:
+        return Capture(self._cameras(), ("camera_height",) if self._height else ())
 
     def labelled(self, split: str) -> Samples[Labelled]:
         frames = _checked(self._with_labels(split), split, self._check_labelled)
@@ -88,6 +104,10 @@ class Kitti:
             "splits": splits,
             "problems": list(dict.fromkeys(problems)),
         }
+
+    def _cameras(self) -> dict[str, Camera]:
+        used = sorted({(frame.day, frame.camera) for frame in read_split(self.root, "train")})
+        return {f"{day}/image_0{n}": recorded_camera(self.root / day, n) for day, n in used}
 
     def _with_labels(self, split: str) -> list[Frame]:
         """The split, less the frames for which KITTI publishes no improved label."""

@@ -1,0 +1,17 @@
+"""Ours, for your own video, indoors or on the road: no calibration, and metres if you can tell."""
+
+from ml_collections import ConfigDict
+
+import jaxdepth
+
+
+def get_config() -> ConfigDict:
+    config = jaxdepth.recipe("fast")
+    config.steps = 2000
+    config.height = config.width = 0  # from the video's shape
+    config.eval_every = config.checkpoint_every = 500
+    with config.unlocked():
+        config.decoder = ConfigDict({"name": "scaled", "width": 96, "bound": 3.0})
+        config.loss.update(tracks=0.05, metres=0.01)
+    config.pose.method = "tracks"
+    return config

@@ -1,0 +1,1 @@
+"""A user's own video as training triplets (docs/video.md)."""

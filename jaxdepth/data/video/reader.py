@@ -1,0 +1,116 @@
+"""A video, a folder of videos or a folder of frames, as a data set."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+from jaxdepth.data.capture import ASSUMED_FOV, Capture
+from jaxdepth.data.samples import Labelled, Samples, Scoring, Size, Triplet
+from jaxdepth.data.video.clips import Clip, find_clips
+from jaxdepth.data.video.keyframes import PARALLAX
+from jaxdepth.data.video.options import METRES, Options
+from jaxdepth.data.video.recording import Recording
+from jaxdepth.errors import InputError
+
+_STORED = 640  # pixels along a cached frame's longer side, unless the network wants more
+
+
+class Video:
+    """A clip in which the camera never moves is left out, and all being so is an error."""
+
+    scoring = Scoring(max_depth=80.0, align="median")
+
+    def __init__(self, path: Path, **options: str) -> None:
+        self._path, self._options, self._clips = path, Options(**options), find_clips(path)
+        self._recording = functools.cache(self._open)
+        for name in ("speeds", "poses", "right", "depths"):
+            if len(self._clips) > 1 and "{name}" not in options.get(name, "{name}"):
+                raise InputError(
+                    f"{path} has {len(self._clips)} clips, and each needs its own {name}. Put "
+                    f"{{name}} in that path, which stands for a clip's name."
+                )
+
+    def frame_size(self) -> Size:
+        return self._clips[0].measure()[0]
+
+    def triplets(self, size: Size) -> Samples[Triplet]:
+        pairs = [(each, middle) for each in self._moving(size) for middle in each.footage.middles]
+        return Samples(
+            [f"{each.clip.name} frame {each.footage.numbers[middle]}" for each, middle in pairs],
+            lambda index: pairs[index][0].example(pairs[index][1], size),
+        )
+
+    def capture(self, size: Size) -> Capture:
+        notes = [note for each in self._all(size) for note in _problems(each)]
+        return Capture(
+            {each.clip.name: each.camera for each in self._moving(size)},
+            tuple(name for name in METRES if getattr(self._options, name)),
+            tuple(notes),
+        )
+
+    def labelled(self, split: str) -> Samples[Labelled]:
+        raise InputError(
+            f"{self._path} is video, which has no depth labels. Train on it with the recipe "
+            "`video`, and score on labelled frames, such as rgbd:PATH,unit=mm."
+        )
+
+    def has_labels(self, split: str) -> bool:
+        return False
+
+    def inspect(self) -> dict[str, Any]:
+        clips, problems = {}, []
+        for clip in self._clips:
+            try:
+                each = self._recording(clip, _STORED)
+            except InputError as error:
+                problems.append(str(error))
+                continue
+            problems += _problems(each)
+            clips[clip.name] = {
+                "frames": len(each.footage.times) - self._options.span()[0],
+                "examples": len(each.footage.middles),
+                "shots": each.footage.shots,
+                "camera": each.camera.to_json(),
+            }
+        totals = {key: sum(clip[key] for clip in clips.values()) for key in ("frames", "examples")}
+        return {**totals, "clips": clips, "splits": {}, "problems": problems}
+
+    def _open(self, clip: Clip, longest: int) -> Recording:
+        return Recording(clip, self._options, longest)
+
+    def _all(self, size: Size) -> list[Recording]:
+        return [self._recording(clip, max(_STORED, *size)) for clip in self._clips]
+
+    def _moving(self, size: Size) -> list[Recording]:
+        if not (moving := [each for each in self._all(size) if each.footage.middles]):
+            raise InputError(_problems(self._all(size)[0])[0])
+        return moving
+
+
+def _problems(recording: Recording) -> list[str]:
+    footage, path = recording.footage, recording.clip.path
+    if len(footage.times) < 3:
+        return [f"{path} is too short: training needs three frames, and it has fewer."]
+    if not footage.middles and len(footage.numbers) > max(2, len(footage.times) / 2):
+        return [
+            f"The frames of {path} cannot be followed from one to the next. They must be in order, "
+            "overlap, and be neither dark nor blurred."
+        ]
+    if not footage.middles:
+        return [
+            f"The camera never moves in {path}, or too briefly, and depth is learned from its "
+            "motion. Film while you walk or drive. If a bonnet fills half the view, give a mask."
+        ]
+    problems = []
+    if footage.parallax < PARALLAX / 4:
+        problems.append(
+            f"{path} shows almost no parallax: the camera only turns, or the scene is flat or far "
+            "away. There is little depth to learn from it."
+        )
+    if recording.camera.source == "assumed":
+        problems.append(
+            f"The motion in {path} does not tell the focal length, as is usual on a road, so a "
+            f"view of {ASSUMED_FOV:g} degrees is assumed. For true point clouds, and for metres "
+            "from a height or a baseline, add ,fov=DEGREES or ,camera=FILE."
+        )
+    return problems

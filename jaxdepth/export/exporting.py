@@ -1,0 +1,99 @@
+"""Writing a model for use elsewhere. No file gets its name before it has run and agreed."""
+
+import json
+import tempfile
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float, UInt8
+
+from jaxdepth.data.images import resize_image
+from jaxdepth.errors import InputError
+from jaxdepth.evaluation.predictor import Predictor
+from jaxdepth.export.graph import graph_of, signature
+from jaxdepth.export.portable import write_model
+from jaxdepth.loading import load
+from jaxdepth.stored import find_model, model_record, read_all
+
+TOLERANCE = 1e-3  # of each pixel's depth, as a share of it
+GRAPH_VERSION = 1  # of what an exported graph takes, gives and notes
+
+Runner = Callable[[UInt8[np.ndarray, "n H W 3"]], Float[np.ndarray, "n H W"]]
+
+
+def export(model: str | Path, kind: str, out: Path) -> tuple[Path, float, Predictor]:
+    """Returns the file, its greatest difference from the model, and the model."""
+    if kind == "onnx" and not (find_spec("onnx") and find_spec("onnxruntime")):
+        raise InputError('ONNX needs the `onnx` extra. In your clone, run: pip install ".[onnx]"')
+    source = find_model(model)
+    file = out / f"model.{kind}" if out.is_dir() else out
+    if file.resolve() == source.resolve():
+        raise InputError(f"{file} is the model itself. Use another --out.")
+    predictor = load(source)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".export-", dir=file.parent) as folder:
+        draft = Path(folder) / file.name
+        difference = _difference(_WRITERS[kind](source, predictor, draft), predictor)
+        if not difference <= TOLERANCE:
+            raise InputError(
+                f"The {kind} export differs from the model by {difference:.1e}, which is over "
+                f"{TOLERANCE:g}, so {file} was not written. Does the model predict finite depth?"
+            )
+        draft.replace(file)
+    return file, difference, predictor
+
+
+def _difference(run: Runner, predictor: Predictor) -> float:
+    """On a batch at the network's size, and on one image of another."""
+    rng, (height, width), worst = np.random.default_rng(0), predictor.size, []
+    for count, size in ((2, (height, width)), (1, (2 * height + 7, 3 * width // 2 + 3))):
+        blobs = rng.integers(0, 256, (count, 12, 16, 3), np.uint8)
+        images = np.stack([resize_image(image, size) for image in blobs])
+        expected = np.stack([predictor.predict(image) for image in images])
+        worst.append(np.abs(run(images) / expected - 1).max())
+    return float(np.max(worst))
+
+
+def _safetensors(source: Path, predictor: Predictor, file: Path) -> Runner:
+    record = {key: value for key, value in model_record(source).items() if key != "checksums"}
+    arrays = read_all(source)
+    stored = read_all(write_model(file, record, arrays))
+    if changed := [name for name, a in arrays.items() if not np.array_equal(a, stored.get(name))]:
+        raise InputError(f"The tensor '{changed[0]}' did not load back the same. Is it finite?")
+    loaded = load(file)
+    return lambda images: np.stack([loaded.predict(image) for image in images])
+
+
+def _stablehlo(source: Path, predictor: Predictor, file: Path) -> Runner:
+    exporter = jax.export.export(jax.jit(graph_of(predictor)), platforms=("cpu", "cuda", "tpu"))
+    file.write_bytes(exporter(signature()).serialize())
+    call = jax.export.deserialize(bytearray(file.read_bytes())).call
+    return lambda images: np.asarray(call(images / np.float32(255)))
+
+
+def _onnx(source: Path, predictor: Predictor, file: Path) -> Runner:
+    import onnxruntime
+
+    from jaxdepth.export.onnx_writer import to_onnx
+
+    notes: dict[str, Any] = {
+        "format_version": GRAPH_VERSION,
+        "metric": predictor.metric,
+        "size": predictor.size,
+        "cameras": model_record(source).get("cameras", {}),
+    }
+    try:
+        file.write_bytes(to_onnx(graph_of(predictor), {"jaxdepth": json.dumps(notes)}))
+    except NotImplementedError as error:
+        raise InputError(
+            f"This network uses {error}, which has no ONNX form here. Use --format stablehlo."
+        ) from error
+    session = onnxruntime.InferenceSession(file.read_bytes(), providers=["CPUExecutionProvider"])
+    return lambda images: session.run(["depth"], {"image": images / np.float32(255)})[0]
+
+
+_WRITERS = {"safetensors": _safetensors, "stablehlo": _stablehlo, "onnx": _onnx}

@@ -1,0 +1,107 @@
+"""The term that teaches a depth network its scale (docs/video.md).
+
+View synthesis gives each depth map a shape, as inverse depth of mean one. Whatever the user knows
+about true distances says how many metres that unit is, and the decoder's `log_scale` learns to say
+the same. No gradient reaches the shape, so a wrong cue cannot bend it.
+"""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jaxdepth.geometry.camera import pixel_rays
+from jaxdepth.kernels.resampling import resize
+from jaxdepth.models.depth import DepthNetwork
+from jaxdepth.objectives.tracks import Fit, sample
+
+CUES = {"camera_height", "travel", "stereo_depth", "known"}  # keys of a batch
+_GROUND_ROWS = 0.3  # the share of the visible rows, from the bottom, where the ground is sought
+_OFF_PLANE = 0.03  # in inverse depth, as a share
+_LEVEL = 0.5  # the cosine of the most that the camera may tilt: 60 degrees
+_STEADY = 3.0  # how much more it counts that neighbouring frames agree on the scale
+
+
+def camera_height(
+    inverse_depth: Float[Array, "h w"], camera: Float[Array, "3 3"], mask: Bool[Array, "h w"]
+) -> tuple[Float[Array, ""], Bool[Array, ""]]:
+    """The distance to the plane at the bottom of the view, and whether it looks like ground."""
+    height, width = inverse_depth.shape
+    mask &= jnp.abs(jnp.arange(width) / width - 0.5) < 0.25
+    below = jnp.cumsum(mask[::-1], axis=0)[::-1]
+    region = (mask & (below <= _GROUND_ROWS * jnp.sum(mask, axis=0))).ravel()
+    # On a plane, inverse depth is the ray times the plane's normal, over its distance.
+    rays = jnp.stack([*pixel_rays(camera, height, width), jnp.ones((height, width))], axis=-1)
+    rows = (rays / inverse_depth[..., None]).reshape(-1, 3)
+    weight = region.astype(jnp.float32)
+    with jax.default_matmul_precision("highest"):
+        for _ in range(6):
+            plane = jnp.linalg.solve((rows.T * weight) @ rows + 1e-4 * jnp.eye(3), weight @ rows)
+            weight = region / (1 + ((rows @ plane - 1) / _OFF_PLANE) ** 2)
+    length = jnp.linalg.norm(plane) + 1e-9
+    return 1 / length, (plane[1] > _LEVEL * length) & (jnp.sum(weight) > 0.5 * jnp.sum(region))
+
+
+def metres_term(
+    network: DepthNetwork,
+    log_scale: Float[Array, " b"],
+    shape: Float[Array, "b _ _"],
+    batch: dict[str, Array],
+    fit: Fit,
+    keys: Array,
+    dtype: str,
+) -> Float[Array, " b"]:
+    """The sum over the batch's cues. `batch` is augmented."""
+    shape, fit = jax.lax.stop_gradient((shape, fit))
+    size, total = batch["frames"].shape[2:4], jnp.zeros_like(log_scale)
+    if "camera_height" in batch:
+        mask = batch.get("mask", jnp.ones((len(shape), *size), bool))
+        found, valid = jax.vmap(camera_height)(resize(shape, *size), batch["camera"], mask)
+        total += _miss(log_scale, jnp.log(batch["camera_height"] / found), valid)
+    if "travel" in batch:
+        solved = jnp.linalg.norm(fit.motion[..., :3, 3], axis=-1).sum(1)
+        travel = batch["travel"].sum(1)
+        total += _miss(log_scale, jnp.log(travel / solved), (travel > 0) & (solved > 1e-4))
+    if "stereo_depth" in batch:
+        depth = batch["stereo_depth"]
+        total += _miss(log_scale, *_median(jnp.log(depth * fit.inverse_depth), depth > 0))
+    if "known" in batch:
+        total += _known_term(network, log_scale, batch, fit, keys, dtype)
+    return total
+
+
+def _known_term(
+    network: DepthNetwork,
+    log_scale: Float[Array, " b"],
+    batch: dict[str, Array],
+    fit: Fit,
+    keys: Array,
+    dtype: str,
+) -> Float[Array, " b"]:
+    """A few frames have known depths, and their scale must spread to all the others.
+
+    So each example shows the network one more image: a known frame, or its own next frame, which
+    must agree with the target on the depth of the points that both see.
+    """
+    anchored, known = jax.vmap(lambda key: jax.random.uniform(key) < 0.3)(keys), batch["known"]
+    image = jnp.where(anchored[:, None, None, None], batch["known_image"], batch["frames"][:, 2])
+    features = network.encoder((image / 255).astype(dtype))
+    shape, other = network.decoder(features)[0], network.decoder.log_scale(features)
+    shape, size = jax.lax.stop_gradient(shape), image.shape[1:3]
+    given = jnp.median(jnp.log(known[..., 2] * sample(shape, known[..., :2], size)), axis=1)
+    carried = fit.ratio[:, 1] / fit.inverse_depth * sample(shape, fit.pixels[:, 2], size)
+    change, valid = _median(jnp.log(carried), fit.seen[:, 1])
+    steady = _miss(other - log_scale, change, valid & ~anchored)
+    return _miss(other, given, anchored) + _STEADY * steady
+
+
+def _median(
+    values: Float[Array, "b n"], valid: Bool[Array, "b n"]
+) -> tuple[Float[Array, " b"], Bool[Array, " b"]]:
+    return jnp.nanmedian(jnp.where(valid, values, jnp.nan), axis=1), jnp.sum(valid, axis=1) >= 8
+
+
+def _miss(
+    value: Float[Array, " b"], wanted: Float[Array, " b"], valid: Bool[Array, " b"]
+) -> Float[Array, " b"]:
+    """Like an absolute error, so that a table taken for the floor is outvoted."""
+    return valid * (jnp.sqrt((value - jnp.where(valid, wanted, 0)) ** 2 + 0.05**2) - 0.05)
