@@ -8,6 +8,7 @@ import jaxdepth
 def get_config() -> ConfigDict:
     config = jaxdepth.recipe("fast")
     config.steps = 2000
+    config.learning_rate = 1e-3
     config.height = config.width = 0  # from the video's shape
     config.eval_every = config.checkpoint_every = 500
     with config.unlocked():

@@ -41,6 +41,8 @@ def made_up(recipe, file, *settings):
     config = jaxdepth.recipe(recipe, ["height=64", "width=64", *settings])
     network = nnx.eval_shape(lambda: DepthNetwork(config, nnx.Rngs(0), pretrained=False))
     arrays = {f"depth.{k}": pattern("params", k, v.shape) for k, v in arrays_of(network).items()}
+    if recipe == "monovit":  # at full strength its outputs saturate, and one grey level flips them
+        arrays = {k: v * np.float32(0.7 if k.endswith("kernel") else 1) for k, v in arrays.items()}
     record = {"format_version": 1, "settings": config.to_dict(), "metric": recipe == "regression"}
     return write_model(file, record, arrays)
 

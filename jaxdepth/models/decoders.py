@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from jaxdepth.kernels.resampling import double, resize
 from jaxdepth.models.encoders import Encoder
-from jaxdepth.models.layers import Conv, ConvElu, Linear, filled
+from jaxdepth.models.layers import Conv, ConvElu, filled
 from jaxdepth.models.pyramid import STRIDES, Pyramid
 
 Features = Sequence[Float[Array, "b _ _ _"]]
@@ -108,8 +108,6 @@ class LightDecoder(nnx.Module):
     Starting from a plausible road saves hundreds of steps, and the bound keeps that start stable.
     """
 
-    backdrop = 0.1  # the inverse depth above the horizon; the ground's rises by 1 over the height
-
     def __init__(
         self, encoder: Encoder, *, width: int, horizon: float, bound: float, rngs: nnx.Rngs
     ) -> None:
@@ -121,27 +119,9 @@ class LightDecoder(nnx.Module):
         residual = self.fusion(features)[..., 0]
         height, width = 2 * residual.shape[1], 2 * residual.shape[2]
         rows = (jnp.arange(height)[:, None] + 0.5) / height
-        ground = jnp.maximum(rows - self.horizon, 0) + self.backdrop
+        ground = jnp.maximum(rows - self.horizon, 0) + 0.1
         output = ground * jnp.exp(self.bound * jnp.tanh(resize(residual, height, width)))
         return [output / jnp.mean(output, axis=(1, 2), keepdims=True)]
 
     def inverse_depth(self, output: Float[Array, "b h w"]) -> Float[Array, "b h w"]:
         return output
-
-
-class ScaledDecoder(LightDecoder):
-    """The light decoder with a start that also suits rooms, and a head for the scale."""
-
-    backdrop = 0.5
-
-    def __init__(self, encoder: Encoder, *, width: int, bound: float, rngs: nnx.Rngs) -> None:
-        super().__init__(encoder, width=width, horizon=0.4, bound=bound, rngs=rngs)
-        self.scale_hidden = Linear(encoder.channels[-1], 64, rngs=rngs)
-        self.scale_head = Linear(64, 1, rngs=rngs)
-        for array in (self.scale_head.kernel, self.scale_head.bias):
-            array.set_value(filled(array.shape, 0))
-
-    def log_scale(self, features: Features) -> Float[Array, " b"]:
-        """The logarithm of the metres in one unit of depth. It stays 0 unless it is taught."""
-        hidden = jax.nn.relu(self.scale_hidden(features[-1])).astype(jnp.float32)
-        return self.scale_head(jnp.mean(hidden, axis=(1, 2)))[:, 0]

@@ -9,9 +9,10 @@ from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
 from jaxdepth.errors import unknown
-from jaxdepth.models.decoders import LightDecoder, Monodepth2Decoder, ScaledDecoder
+from jaxdepth.models.decoders import LightDecoder, Monodepth2Decoder
 from jaxdepth.models.encoders import build_encoder
 from jaxdepth.models.monovit import MonoViTDecoder
+from jaxdepth.models.scaled import ScaledDecoder
 from jaxdepth.models.unet import UnetDecoder
 
 DECODERS: dict[str, Callable[..., Any]] = {
@@ -44,7 +45,7 @@ class DepthNetwork(nnx.Module):
     def __call__(self, image: Float[Array, "b h w 3"]) -> Float[Array, "b oh ow"]:
         """Inverse depth, at the decoder's finest scale."""
         features = self.encoder(image)
-        inverse_depth = self.decoder.inverse_depth(self.decoder(features)[0])
         if isinstance(self.decoder, ScaledDecoder):
-            return inverse_depth * jnp.exp(-self.decoder.log_scale(features))[:, None, None]
-        return inverse_depth
+            (shape,) = self.decoder(features, image)
+            return shape * jnp.exp(-self.decoder.log_scale(features))[:, None, None]
+        return self.decoder.inverse_depth(self.decoder(features)[0])

@@ -84,8 +84,8 @@ def _known_term(
     """
     anchored, known = jax.vmap(lambda key: jax.random.uniform(key) < 0.3)(keys), batch["known"]
     image = jnp.where(anchored[:, None, None, None], batch["known_image"], batch["frames"][:, 2])
-    features = network.encoder((image / 255).astype(dtype))
-    shape, other = network.decoder(features)[0], network.decoder.log_scale(features)
+    features = network.encoder(image := (image / 255).astype(dtype))
+    shape, other = network.decoder(features, image)[0], network.decoder.log_scale(features)
     shape, size = jax.lax.stop_gradient(shape), image.shape[1:3]
     given = jnp.median(jnp.log(known[..., 2] * sample(shape, known[..., :2], size)), axis=1)
     carried = fit.ratio[:, 1] / fit.inverse_depth * sample(shape, fit.pixels[:, 2], size)

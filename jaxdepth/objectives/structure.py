@@ -17,12 +17,13 @@ from ml_collections import ConfigDict
 from jaxdepth import losses
 from jaxdepth.kernels.resampling import resize
 from jaxdepth.losses.smoothness import unit_mean
-from jaxdepth.models.decoders import Features, ScaledDecoder
+from jaxdepth.models.decoders import Features
 from jaxdepth.models.depth import DepthNetwork
 from jaxdepth.models.encoders import build_encoder, encode
 from jaxdepth.models.graph import GraphNetwork
 from jaxdepth.models.pose import PoseNetwork
 from jaxdepth.models.retinex import IlluminationDecoder, ReflectanceDecoder, TextureEncoder
+from jaxdepth.models.scaled import ScaledDecoder
 from jaxdepth.objectives.augmentation import augment, flip_extras
 from jaxdepth.objectives.degradation import degrade
 from jaxdepth.objectives.method import Method, Outcome, Tuning, branch
@@ -141,7 +142,8 @@ def objective(
     if config.augment.degrade:  # for the student alone: the losses and the teacher never see it
         seen = degrade(jittered[:, 1], branch(keys, 1), config.augment.degrade).astype(config.dtype)
     features = run(encode(learns), model.depth.encoder, seen, branch(keys, 2))
-    outputs = run(lambda decoder, x: decoder(x), model.depth.decoder, features)
+    scaled = isinstance(model.depth.decoder, ScaledDecoder)
+    outputs = run(lambda net, *xs: net(*xs), model.depth.decoder, features, *[seen] * scaled)
     # While the motion is random, depth would learn from noise and the automask would hide it all.
     started = step > config.view_synthesis.pose_only_steps
     outputs = [jnp.where(started, output, jax.lax.stop_gradient(output)) for output in outputs]
@@ -165,7 +167,7 @@ def objective(
             motion = fit.motion
         else:
             motion = solve_motion(frames, inverse_depths[0], camera, config.pose.downscale)
-    if fit and isinstance(model.depth.decoder, ScaledDecoder):
+    if fit and scaled:
         terms["tracks"] = fit.term
         if CUES & batch.keys():
             log_scale = model.depth.decoder.log_scale(features)

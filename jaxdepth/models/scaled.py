@@ -1,0 +1,61 @@
+"""The `video` recipe's decoder: a shape, and a scale that can be taught to be metres."""
+
+from types import SimpleNamespace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from jaxdepth.kernels.resampling import resize
+from jaxdepth.models.decoders import Features, FusionDecoder
+from jaxdepth.models.encoders import Encoder
+from jaxdepth.models.layers import ConvElu, Linear, filled, standardise_image
+
+_STEM = (16, 32, 32)  # channels at strides 2, 4 and 8
+
+
+class ScaledDecoder(nnx.Module):
+    """Like the light decoder, with a start that also suits rooms.
+
+    It looks at the image too, through a small stem, since DINOv2's cells are too coarse for edges.
+    """
+
+    def __init__(self, encoder: Encoder, *, width: int, bound: float, rngs: nnx.Rngs) -> None:
+        self.bound = bound
+        sizes = zip((3, *_STEM), _STEM, strict=False)
+        self.stem = nnx.List([ConvElu(*size, stride=2, rngs=rngs) for size in sizes])
+        strides, channels = (2, 4, 8, *encoder.strides), (*_STEM, *encoder.channels)
+        self.order = tuple(sorted(range(len(strides)), key=strides.__getitem__))
+        both: Any = SimpleNamespace(
+            strides=tuple(strides[n] for n in self.order),
+            channels=tuple(channels[n] for n in self.order),
+        )
+        self.fusion = FusionDecoder(both, width=width, stride=4, outputs=1, rngs=rngs)
+        self.scale_hidden = Linear(encoder.channels[-1], 64, rngs=rngs)
+        self.scale_head = Linear(64, 1, rngs=rngs)
+        for array in (self.fusion.head.kernel, self.scale_head.kernel, self.scale_head.bias):
+            array.set_value(filled(array.shape, 0))
+
+    def __call__(
+        self, features: Features, image: Float[Array, "b h w 3"]
+    ) -> list[Float[Array, "b h//2 w//2"]]:
+        """The shape: inverse depth of mean one. It starts with the bottom twice as near."""
+        x, maps = standardise_image(image), []
+        for conv in self.stem:
+            maps.append(x := conv(x))
+        maps += features
+        residual = self.fusion([maps[n] for n in self.order])[..., 0]
+        height, width = 2 * residual.shape[1], 2 * residual.shape[2]
+        ramp = 2 ** ((jnp.arange(height)[:, None] + 0.5) / height)
+        output = ramp * jnp.exp(self.bound * jnp.tanh(resize(residual, height, width)))
+        return [output / jnp.mean(output, axis=(1, 2), keepdims=True)]
+
+    def inverse_depth(self, output: Float[Array, "b h w"]) -> Float[Array, "b h w"]:
+        return output
+
+    def log_scale(self, features: Features) -> Float[Array, " b"]:
+        """The logarithm of the metres in one unit of the shape. It stays 0 unless it is taught."""
+        hidden = jax.nn.relu(self.scale_hidden(features[-1])).astype(jnp.float32)
+        return self.scale_head(jnp.mean(hidden, axis=(1, 2)))[:, 0]
