@@ -12,7 +12,7 @@ from PIL import Image
 from jaxdepth import InputError, geometry
 from jaxdepth.data.sources import open_dataset
 from jaxdepth.data.video import logs
-from jaxdepth.data.video.clips import Clip, find_clips
+from jaxdepth.data.video.clips import Clip, Frame, find_clips
 from jaxdepth.data.video.keyframes import choose_keyframes
 
 
@@ -31,7 +31,7 @@ def numbers(samples):
 
 
 def chosen(images):
-    keys = list(choose_keyframes(enumerate(images), None))
+    keys = list(choose_keyframes([Frame(n, 0, x.copy) for n, x in enumerate(images)], None))
     return [k.number for k in keys], [k.number for k in keys if k.after is None]
 
 

@@ -62,7 +62,7 @@ def _safetensors(source: Path, predictor: Predictor, file: Path) -> Runner:
     record = {key: value for key, value in model_record(source).items() if key != "checksums"}
     arrays = read_all(source)
     stored = read_all(write_model(file, record, arrays))
-    if changed := [name for name, a in arrays.items() if not np.array_equal(a, stored.get(name))]:
+    if changed := [name for name, a in arrays.items() if not np.array_equal(a, stored[name])]:
         raise InputError(f"The tensor '{changed[0]}' did not load back the same. Is it finite?")
     loaded = load(file)
     return lambda images: np.stack([loaded.predict(image) for image in images])

@@ -40,7 +40,8 @@ def _walk(graph: OnnxGraph, program: Any, inputs: Sequence[Value]) -> list[Value
     values.update(zip(jaxpr.constvars, map(np.asarray, constants), strict=True))
 
     def read(atom: Any) -> Value:
-        return np.asarray(atom.val, atom.aval.dtype) if isinstance(atom, Literal) else values[atom]
+        dtype = atom.aval.dtype
+        return np.asarray(atom.val, dtype) if isinstance(atom, Literal) else values[atom]
 
     for eqn in jaxpr.eqns:
         results = _apply(graph, eqn, [read(atom) for atom in eqn.invars])

@@ -61,7 +61,7 @@ def _fit(
     iterations: int,
 ) -> tuple[np.ndarray, ...]:
     """Gauss-Newton on the distances to the epipolar lines. Returns each pair's cost and motion."""
-    seen = exists(pairs).all(axis=1)
+    seen = exists(pairs[:, 0]) & exists(pairs[:, 1])
     rays = np.concatenate([np.nan_to_num(pairs) / focal, np.ones((*pairs.shape[:3], 1))], axis=-1)
     first, second = rays[:, 0], rays[:, 1]
     for step in range(iterations + 1):

@@ -96,7 +96,7 @@ def _fill(folder: Path, request: Request) -> None:
     def save(number: int, image: UInt8[np.ndarray, "h w 3"]) -> None:
         Image.fromarray(image).save(folder / f"{number}.jpg", quality=97, subsampling=0)
 
-    def wanted(frames: Iterator[Frame]) -> Iterator[tuple[int, UInt8[np.ndarray, "h w 3"]]]:
+    def wanted(frames: Iterator[Frame]) -> Iterator[Frame]:
         console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
         console.print(f"Reading {clip.path}, once.")
         total = min(filter(None, (count, end)), default=None)
@@ -106,7 +106,7 @@ def _fill(folder: Path, request: Request) -> None:
             if frame.number in request.also:
                 save(frame.number, frame.image())
             if frame.number >= first:
-                yield frame.number, frame.image()
+                yield frame
 
     numbers, middles, parallax, shots = [], [], [], 0
     with contextlib.ExitStack() as stack:

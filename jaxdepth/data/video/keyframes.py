@@ -3,6 +3,7 @@
 Lengths are in the pixels of a `View`. Time plays no part, so the frame rate may be any, or vary.
 """
 
+import collections
 import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -11,12 +12,14 @@ import numpy as np
 from jaxtyping import Bool, UInt8
 
 from jaxdepth.data.video import tracking
+from jaxdepth.data.video.clips import Frame
 from jaxdepth.data.video.tracking import Points, View, exists
 
 PARALLAX = 1.5  # what a quarter of the points must stray from one plane's motion
 _MOVED = 1.5  # the least median flow that is not a stop
 _FAR = 45.0  # a median flow that is enough even without parallax
 _FADING, _LOST = 0.5, 0.2  # shares of the points that can still be followed
+_LONGEST_SKIP = 10  # frames
 _UNCHANGED = 0.04  # of the contrast; a frame this close to the last one is not even tracked
 
 
@@ -47,8 +50,7 @@ class _Step(NamedTuple):
 
 
 def choose_keyframes(
-    frames: Iterable[tuple[int, UInt8[np.ndarray, "h w 3"]]],
-    allowed: Bool[np.ndarray, "vh vw"] | None,
+    frames: Iterable[Frame], allowed: Bool[np.ndarray, "vh vw"] | None
 ) -> Iterator[Keyframe]:
     """It holds three frames at most. Where the points are lost at once, a new shot begins."""
 
@@ -57,15 +59,18 @@ def choose_keyframes(
 
     def link(key: Keyframe, step: _Step, later: Keyframe) -> Keyframe:
         key.after, key.parallax = step.ends, step.parallax
+        gaps.append(later.number - key.number)
         later.before = _measure(later, key.view).ends
         return later
 
     key, last, spare = None, None, None
-    for number, image in frames:
-        view = View(image)
-        if last and np.abs(view.levels[2] - last.levels[2]).mean() <= _UNCHANGED * np.std(
-            last.levels[2]
-        ):
+    gaps = collections.deque([1], maxlen=3)
+    for number, _, convert in frames:
+        # At a high frame rate, most of the way to the next keyframe need not be looked at.
+        if key and number - key.number < min(min(gaps) * 3 // 4, _LONGEST_SKIP):
+            continue
+        view = View(image := convert())
+        if last and _unchanged(last, view):
             continue
         last = view
         if key is None:
@@ -84,9 +89,15 @@ def choose_keyframes(
             spare = (step, (number, image, view))
         elif step.share < _FADING:  # a cut, even if a timestamp stayed where it was
             yield key
+            gaps.append(1)
             key = begin(number, image, view)
     if key:
         yield key
+
+
+def _unchanged(first: View, second: View) -> bool:
+    a, b = first.levels[2], second.levels[2]
+    return bool(np.abs(a - b).mean() <= _UNCHANGED * a.std())
 
 
 def _measure(key: Keyframe, view: View) -> _Step:

@@ -58,7 +58,8 @@ class Video:
         return False
 
     def inspect(self) -> dict[str, Any]:
-        clips, problems = {}, []
+        clips: dict[str, dict[str, Any]] = {}
+        problems = []
         for clip in self._clips:
             try:
                 each = self._recording(clip, _STORED)
