@@ -17,6 +17,7 @@ from jaxdepth.objectives.augmentation import augment, flip_extras
 from jaxdepth.objectives.metres import camera_height, metres_term
 from jaxdepth.objectives.tracks import fit_tracks
 from jaxdepth.objectives.view_synthesis import photometric_term
+from jaxdepth.training.health import Health
 
 DEPTH = shot(3)[1]
 UNIT = 1 / np.mean(1 / DEPTH)  # the metres in one unit of a shape
@@ -143,3 +144,12 @@ def test_kitti_gets_tracks_a_height_and_a_size_of_its_own_shape(clean_kitti):
     assert example["camera_height"] == np.float32(1.65) and example["tracks"].shape == (3, 256, 2)
     expected = resize_camera(camera.matrix, camera.size, plan.size)
     np.testing.assert_allclose(example["camera"], expected)
+
+
+@pytest.mark.parametrize(("term", "warning"), [(0.05, ""), (0, "no frame"), (1, "not settled")])
+def test_metres_that_were_not_learned_are_not_passed_off_in_silence(term, warning):
+    said = []
+    health = Health(jaxdepth.recipe("video", ["steps=60"]), said.append)
+    for step in range(1, 61):
+        health.check(step, {"loss": 1, "gradient_norm": 1, "depth_variation": 1, "metres": term})
+    assert len(said) == bool(warning) and warning in "".join(said)

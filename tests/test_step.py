@@ -92,7 +92,9 @@ def test_schedules_follow_steps(steps):
     np.testing.assert_allclose(factors("constant", 0.5, [0, 0.25, 0.5]), [0, 0.5, 1], atol=0.021)
 
 
-@pytest.mark.parametrize("recipe", ["structure_resnet18", "robust", "monovit", "regression"])
+@pytest.mark.parametrize(
+    "recipe", ["structure_resnet18", "robust", "monovit", "regression", "video"]
+)
 def test_the_step_lowers_for_accelerators(recipe):
     trainer, batch = start(recipe, "dtype=bfloat16")
     arguments = (trainer.state, trainer.frozen, batch, trainer.constants)

@@ -10,7 +10,9 @@ from commands import TINY
 from stored_runs import ARCHIVES, IMAGE, RECIPES, pattern, record, settings
 
 import jaxdepth
+from jaxdepth.data.capture import Camera
 from jaxdepth.formats import FORMAT_VERSION
+from jaxdepth.stored import model_record
 from jaxdepth.training.trainer import Trainer
 from jaxdepth.training.workdir import resume_step
 
@@ -40,12 +42,18 @@ def test_a_stored_run_predicts_as_it_did_and_resumes_with_every_array(runs, reci
             assert np.array_equal(array, pattern(part, name, array.shape)), (part, name)
 
 
-def test_a_stored_model_file_predicts_as_it_did():
+@pytest.mark.parametrize("name", ["model_1", "video_1"])
+def test_a_stored_model_file_predicts_as_it_did(name):
     jaxdepth.recipe(TINY)  # for its encoder
-    expected = json.loads((ARCHIVES / "model_1.json").read_text())
+    expected = json.loads((ARCHIVES / f"{name}.json").read_text())
     assert np.std(expected) > 0.01 * np.mean(expected)
-    found = jaxdepth.load(ARCHIVES / "model_1.safetensors").predict(IMAGE)
+    found = jaxdepth.load(ARCHIVES / f"{name}.safetensors").predict(IMAGE)
     np.testing.assert_allclose(found[::8, ::12], expected, 1e-3)
+
+
+def test_a_stored_camera_reads_as_it_did():
+    stored = model_record(ARCHIVES / "video_1.safetensors")["cameras"]["walk.mp4"]
+    assert "150.7 px at 192 x 128, a view of 65.0 degrees (given)" in str(Camera.from_json(stored))
 
 
 def test_a_newer_format_is_refused(runs):

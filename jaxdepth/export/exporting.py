@@ -37,7 +37,16 @@ def export(model: str | Path, kind: str, out: Path) -> tuple[Path, float, Predic
     file.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=file.parent) as folder:
         draft = Path(folder) / file.name
-        difference = _difference(_WRITERS[kind](source, predictor, draft), predictor)
+        try:
+            run = _WRITERS[kind](source, predictor, draft)
+        except TypeError as error:
+            if "_DimExpr" not in str(error):
+                raise
+            raise InputError(
+                f"The network cannot take a symbolic batch size ({error}). In an encoder of your "
+                "own, write x.shape[0] for len(x)."
+            ) from error
+        difference = _difference(run, predictor)
         if not difference <= TOLERANCE:
             raise InputError(
                 f"The {kind} export differs from the model by {difference:.1e}, which is over "

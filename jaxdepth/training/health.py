@@ -1,7 +1,8 @@
-"""Watching a run for steps that are not finite, and for depth that has collapsed."""
+"""Watching a run for steps that are not finite, depth that has collapsed, and a wrong scale."""
 
 import collections
 import math
+import statistics
 from collections.abc import Callable, Mapping
 
 from ml_collections import ConfigDict
@@ -10,6 +11,7 @@ from jaxdepth.errors import Diverged
 
 ADVICE = "Earlier checkpoints are intact. Try a lower learning_rate, or set optimizer.warmup."
 SKIPS, WINDOW = 5, 20  # so many skipped steps among so many in a row end a run
+UNSETTLED = 0.25  # a `metres` term that misses the scale by about a third
 FLAT, PATIENCE = 0.01, 50  # depth that varies by less than this share, for so many steps
 
 _CAUSES = {
@@ -28,7 +30,8 @@ class Health:
         self._warn, self._causes = warn, _CAUSES[config.objective]
         self._learns_after = config.get("view_synthesis", {}).get("pose_only_steps", 0)
         self._skipped: collections.deque[int] = collections.deque(maxlen=SKIPS)
-        self._flat = self._unscaled = 0
+        self._flat, self._steps = 0, config.steps
+        self._scale_misses: collections.deque[float] = collections.deque(maxlen=PATIENCE)
 
     def check(self, step: int, values: Mapping[str, float]) -> bool:
         """Whether the step was skipped. Raises if too many were."""
@@ -49,12 +52,21 @@ class Health:
         return True
 
     def _check_scale(self, step: int, term: float | None) -> None:
-        self._unscaled = self._unscaled + 1 if term == 0 else 0
-        if self._unscaled == PATIENCE:
+        """The model will be marked as metric, so say at the end if it has not learned that."""
+        if term is None:
+            return
+        self._scale_misses.append(term)
+        if step < self._steps:
+            return
+        if not any(self._scale_misses):
             self._warn(
-                f"Warning: no frame has told the scale since step {step - PATIENCE + 1}. If that "
-                "goes on, the depth will not be in metres. camera_height needs ground at the "
-                "bottom of the view."
+                "Warning: no frame of the last steps told the scale, so do not trust the metres. "
+                "camera_height needs the ground at the bottom of the view."
+            )
+        elif (miss := statistics.mean(self._scale_misses)) > UNSETTLED:
+            self._warn(
+                f"Warning: the scale has not settled (the `metres` term is {miss:.2f}), so do not "
+                "trust the metres. Raise steps, and check the distances that you gave."
             )
 
     def _check_variation(self, step: int, variation: float) -> None:

@@ -58,16 +58,20 @@ def read_known(file: Path) -> Float[np.ndarray, "n 4"]:
 
 def _lines(file: Path) -> list[tuple[int, str]]:
     lines = enumerate(file.read_text(encoding="utf-8-sig", errors="replace").splitlines(), 1)
-    return [(n, line) for n, line in lines if line.strip(" \t,;") and line.lstrip()[0] != "#"]
+    # A spreadsheet's #DIV/0! is no comment.
+    return [(n, line) for n, line in lines if not re.fullmatch(r"[\s,;]*|\s*#(\s.*)?", line)]
 
 
 def _numbers(cells: list[str], file: Path, line: int) -> list[float]:
-    try:
-        return np.asarray_chkfinite(cells, float).tolist()
-    except ValueError:
-        raise InputError(
-            f"{file}, line {line}: expected numbers in UTF-8, not {' '.join(cells)[:80]!r}."
-        ) from None
+    def number(cell: str) -> float:
+        try:
+            return float(np.asarray_chkfinite(cell, float))
+        except ValueError:
+            raise InputError(
+                f"{file}, line {line}: expected a plain number in UTF-8, not {cell[:40]!r}."
+            ) from None
+
+    return list(map(number, cells))
 
 
 def _rows(file: Path) -> list[tuple[int, list[float]]]:
@@ -87,13 +91,20 @@ def _table(
     header = [cell.strip().lower() for cell in header]
     found = [[name for name in header if name in names] for names in columns]
     if not rows or any(len(names) != 1 for names in found):
-        raise InputError(f"{file} must be UTF-8 CSV with the header {example}, and rows under it.")
+        raise InputError(
+            f"{file} must be UTF-8 CSV whose first line is the header {example}, with rows under "
+            f"it. It begins {lines[0][1][:40] if lines else ''!r}."
+        )
     places, table = [header.index(name) for (name,) in found], []
+    commas = delimiter == ";" and any(
+        "," in "".join(row[p : p + 1]) for row in rows for p in places
+    )
     for (number, _), row in zip(lines[1:], rows, strict=True):
         if any(cell.strip() for cell in row[len(header) :]):
             raise InputError(f"{file}, line {number}: more cells than the header has.")
         cells = [row[place].strip() if place < len(row) else "" for place in places]
-        # Where cells end in semicolons, a comma is the decimal mark.
-        cells = [cell.replace(",", ".") for cell in cells] if delimiter == ";" else cells
+        if commas and "." in "".join(cells):
+            raise InputError(f"{file}, line {number}: a point, in a file with decimal commas.")
+        cells = [cell.replace(",", ".") for cell in cells] if commas else cells
         table.append(_numbers(cells, file, number))
     return np.array(table), [name for (name,) in found]
