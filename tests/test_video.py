@@ -1,6 +1,7 @@
 """From video files to training examples."""
 
 import json
+import re
 from fractions import Fraction
 
 import jax
@@ -83,6 +84,10 @@ def test_a_stop_is_skipped_and_a_cut_is_never_crossed_even_under_a_timestamp():
 def test_slow_motion_gets_neighbours_that_are_further_apart():
     slow, ends = chosen([shot(n / 6)[0] for n in range(19)])
     assert len(ends) == 1 and 3 <= len(slow) <= 7 and min(np.diff(slow)) >= 3
+
+
+def test_dim_frames_are_followed_too():
+    assert chosen([image // 8 for image in walk(3)]) == ([0, 1, 2], [2])
 
 
 def test_a_camera_that_never_moves_is_refused(cli, tmp_path):
@@ -199,6 +204,15 @@ def test_bad_options_name_their_cause(clip, tmp_path, option, text, message):
     (tmp_path / "file").write_text(text)
     with pytest.raises(InputError, match=message):
         examples(f"{clip},{option.replace('FILE', str(tmp_path / 'file'))}")
+
+
+def test_a_damaged_video_says_how_much_of_it_is_sound(tmp_path):
+    data = bytearray((file := write_video(tmp_path / "a.mp4", walk(14))).read_bytes())
+    data[len(data) // 2 : len(data) * 3 // 4] = bytes(len(data) * 3 // 4 - len(data) // 2)
+    file.write_bytes(data)
+    with pytest.raises(InputError, match="is damaged after frame") as error:
+        examples(file)
+    assert len(examples(f"{file}{re.search(r',frames=0:[0-9]+', str(error.value))[0]}")) > 0
 
 
 def test_what_is_no_video_is_named(cli, clip, clean_kitti, tmp_path):

@@ -94,8 +94,8 @@ def _problems(recording: Recording) -> list[str]:
         return [f"{path} is too short: training needs three frames, and it has fewer."]
     if not footage.middles and len(footage.numbers) > max(2, len(footage.times) / 2):
         return [
-            f"The frames of {path} cannot be followed from one to the next. They must be in order, "
-            "overlap, and be neither dark nor blurred."
+            f"The frames of {path} cannot be followed from one to the next. The camera must "
+            "move smoothly, and the frames be in order, and neither blank nor blurred."
         ]
     if not footage.middles:
         return [
@@ -110,8 +110,8 @@ def _problems(recording: Recording) -> list[str]:
         )
     if recording.camera.source == "assumed":
         problems.append(
-            f"The motion in {path} does not tell the focal length, as is usual on a road, so a "
-            f"view of {ASSUMED_FOV:g} degrees is assumed. For true point clouds, and for metres "
-            "from a height or a baseline, add ,fov=DEGREES or ,camera=FILE."
+            f"The motion in {path} does not tell the focal length, as is usual on a road or in a "
+            f"short clip, so a view of {ASSUMED_FOV:g} degrees is assumed. For true point clouds, "
+            "and for metres from a height or a baseline, add ,fov=DEGREES or ,camera=FILE."
         )
     return problems

@@ -14,6 +14,7 @@ from jaxdepth.data.samples import Size
 
 POINTS = 256
 _PIXELS = 120_000  # frames are tracked at this size, so that thresholds mean the same for all
+_CONTRAST = 25  # a dimmer frame is raised to this deviation, so that it has corners too
 _RADIUS = 5  # of a patch
 _ITERATIONS = 5  # at each level
 _ALIKE = 0.8  # the least correlation of two patches that match
@@ -33,7 +34,8 @@ class View:
     def __init__(self, image: UInt8[np.ndarray, "h w 3"]) -> None:
         self.size = view_size((image.shape[0], image.shape[1]))
         grey = Image.fromarray(image).convert("L").resize(self.size[::-1], Image.Resampling.HAMMING)
-        self.grey = grey.convert("F")
+        values = np.asarray(grey, np.float32)
+        self.grey = Image.fromarray(values * np.float32(max(_CONTRAST / (values.std() + 2), 1)))
         self.levels = _pyramid(self.grey)
 
 
