@@ -54,7 +54,8 @@ def _lanczos(old: int, new: int) -> Float[Array, "old new"]:
     distances, *widths = _distances(old, new)
     angle = jnp.pi * jnp.maximum(distances / jnp.maximum(*widths), 1e-6)
     weights = jnp.where(angle < 3 * jnp.pi, jnp.sin(angle) * jnp.sin(angle / 3) / angle**2, 0)
-    return weights / jnp.sum(weights, axis=0)
+    # Pillow's weights have 22 bits. On a smooth ramp, their error decides which way a half rounds.
+    return jnp.floor(weights / jnp.sum(weights, axis=0) * 2**22 + 0.5) / 2**22
 
 
 def _bilinear(old: int, new: int) -> Float[Array, "old new"]:
