@@ -134,6 +134,15 @@ def test_a_second_trainer_is_refused(cli, tiny_run, tmp_path):
     assert logged(workdir) == logged(tiny_run)
 
 
+def test_a_backslash_in_the_work_folder_is_refused(cli, tiny_run, tmp_path):
+    parent = tmp_path / "a\\b"
+    parent.mkdir()
+    assert "backslash" in cli(*tiny_words(parent), status=1)
+    assert not (parent / "run").exists()
+    with pytest.raises(jaxdepth.InputError, match="backslash"):
+        jaxdepth.load(shutil.copytree(tiny_run, parent / "moved"))
+
+
 def test_a_step_that_is_not_finite_is_skipped_and_counted(capsys, tmp_path):
     config = jaxdepth.recipe(TINY, ["steps=16", "loss.name=brittle", "augment.flip=0"])
     cursed = jaxdepth.data.sources.open_dataset(f"made:{tmp_path}").labelled("train")[5].depth[0, 0]

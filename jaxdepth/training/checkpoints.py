@@ -31,8 +31,18 @@ def saved_steps(workdir: Path) -> list[int]:
     return sorted(int(p.name) for p in workdir.glob("checkpoints/*") if p.name.isdecimal())
 
 
+def check_path(folder: Path) -> None:
+    """Orbax would put a checkpoint's arrays in one place and the rest of it in another."""
+    if "\\" in str(folder.resolve()):
+        raise InputError(
+            f"{folder.resolve()} cannot hold checkpoints, because Orbax takes a backslash for a "
+            "slash. Use a path without one."
+        )
+
+
 def find_checkpoint(model: Path) -> Path:
     """The newest checkpoint of a work folder, or `model` itself if it is one."""
+    check_path(model)
     if (model / "record").is_dir():
         return model
     if steps := saved_steps(model):

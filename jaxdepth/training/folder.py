@@ -12,6 +12,7 @@ from typing import NamedTuple
 from jaxdepth import cluster
 from jaxdepth.errors import InputError
 from jaxdepth.locations import in_bucket, location
+from jaxdepth.training.checkpoints import check_path
 from jaxdepth.training.mirror import Mirror
 
 
@@ -29,6 +30,7 @@ class Folder(NamedTuple):
 @contextlib.contextmanager
 def open_folder(workdir: str | Path) -> Iterator[Folder]:
     if not in_bucket(workdir):
+        check_path(location(workdir))
         yield Folder(str(location(workdir)), location(workdir), None)
         return
     with tempfile.TemporaryDirectory(prefix="jaxdepth-") as local:
