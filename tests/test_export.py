@@ -53,7 +53,7 @@ def made_up(recipe, file, *settings):
         ("monodepth2",),
         ("monovit", "encoder.name=mpvit_tiny"),
         ("regression", "decoder.output=log"),
-        ("video",),
+        ("video", "decoder.ground=0.9"),
     ],
     ids=lambda words: words[0],
 )

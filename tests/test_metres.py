@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -9,12 +10,15 @@ import numpy as np
 import pytest
 from commands import logged
 from fake_video import CAMERA, FOV, SIZE, STEP, pose, shot, walk, write_video
+from flax import nnx
+from PIL import Image
 
 import jaxdepth
 from jaxdepth.data.images import resize_camera
 from jaxdepth.data.plan import plan_data
+from jaxdepth.models.scaled import ScaledDecoder
 from jaxdepth.objectives.augmentation import augment, flip_extras
-from jaxdepth.objectives.metres import camera_height, metres_term
+from jaxdepth.objectives.metres import camera_height, log_scales, metres_term
 from jaxdepth.objectives.tracks import fit_tracks
 from jaxdepth.objectives.view_synthesis import photometric_term
 from jaxdepth.training.health import Health
@@ -108,10 +112,52 @@ def test_each_cue_asks_for_the_true_scale(tracks, cue):
     factors = np.linspace(0.5, 2, 151, dtype="f4")
 
     def term(log_scale):
-        return metres_term(None, log_scale[None], SHAPE, batch, found, None, "float32")[0]
+        return metres_term(None, jnp.full((2, 1), log_scale), SHAPE, batch, found, None, "float32")[
+            0
+        ]
 
     terms = jax.jit(jax.vmap(term))(jnp.log(UNIT * factors))
     assert factors[terms.argmin()] == pytest.approx(1, abs=0.02)
+
+
+def scaled_decoder(ground):
+    encoder = SimpleNamespace(strides=(16,), channels=(4,))
+    return ScaledDecoder(encoder, width=8, bound=3, ground=ground, rngs=nnx.Rngs(0))
+
+
+def test_walls_and_a_bonnet_do_not_move_the_road():
+    crowded = SHAPE.copy()
+    crowded[:, :, :40] *= 3
+    crowded[:, 112:] = 9
+    shapes = np.concatenate([SHAPE, crowded / crowded.mean()])
+    level, correction = scaled_decoder(112 / 128).log_scale([jnp.ones((2, 8, 12, 4))], shapes)
+    road = np.exp(level + correction) / shapes[:, 100, 96]
+    assert road[0] == pytest.approx(road[1], rel=1e-4)
+
+
+def test_the_level_learns_the_scale_even_if_the_correction_has_it_already():
+    batch = {"frames": FRAMES, "camera": CAMERA[None], "camera_height": np.float32([1.5])}
+    decoder, features = scaled_decoder(0), [jnp.ones((1, 8, 12, 4))]
+    decoder.scale_head.kernel[...] = jnp.ones((64, 1))
+    decoder.scale_head.kernel[...] *= np.log(UNIT) / decoder.log_scale(features, SHAPE)[1]
+
+    def term(decoder):
+        scales = log_scales(SimpleNamespace(decoder=decoder), features, SHAPE)
+        return metres_term(None, scales, SHAPE, batch, None, None, "float32")[0]
+
+    value, gradient = nnx.jit(nnx.value_and_grad(term))(decoder)
+    assert value < 0.005 and gradient["scale_head"]["bias"][0] == pytest.approx(-1, abs=0.01)
+
+
+def test_only_a_camera_that_rides_on_the_ground_is_tied_to_the_road_above_its_bonnet(tmp_path):
+    clip, config = write_video(tmp_path / "walk.mp4", walk()), jaxdepth.recipe("video")
+    mask = np.full(SIZE, 255, np.uint8)
+    mask[96:] = mask[40:50, 80:110] = 0  # a bonnet and a timestamp
+    Image.fromarray(mask).save(tmp_path / "mask.png")
+    data = f"{clip},fov={FOV},mask={tmp_path}/mask.png"
+    assert plan_data(config, data, None).sized(config).decoder.ground == 0
+    plan = plan_data(config, f"{data},camera_height=1.5", None)
+    assert plan.sized(config).decoder.ground == pytest.approx(0.75, abs=0.01)
 
 
 def test_a_video_with_known_depths_trains_a_model_in_metres(cli, tmp_path):

@@ -25,7 +25,11 @@ _RULES: list[tuple[str, Callable[[Any], bool], str]] = [
         "above 0",
     ),
     ("seed steps", lambda v: v < 2**31, "below 2^31"),
-    ("augment.* optimizer.warmup decoder.horizon loss.lam", lambda v: v <= 1, "between 0 and 1"),
+    (
+        "augment.* optimizer.warmup decoder.horizon decoder.ground loss.lam",
+        lambda v: v <= 1,
+        "between 0 and 1",
+    ),
     ("dtype", lambda v: v in ("float32", "bfloat16", "auto"), "float32, bfloat16 or auto"),
     (
         "optimizer.schedule",

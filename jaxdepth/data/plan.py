@@ -15,6 +15,7 @@ from jaxdepth.data.video.tracked import with_tracks
 from jaxdepth.errors import InputError
 
 _PIXELS = 192 * 288  # of an input whose size follows the data
+_ON_THE_GROUND = {"camera_height", "speeds"}  # the cues of a camera that rides at one height
 
 
 class Plan(NamedTuple):
@@ -24,9 +25,13 @@ class Plan(NamedTuple):
     capture: Capture
 
     def sized(self, config: ConfigDict) -> ConfigDict:
-        """A copy of the settings in which a `height` or `width` of 0 has become a number."""
+        """A copy of the settings in which those that follow the data have become numbers."""
         config = copy.deepcopy(config)
         config.height, config.width = self.size
+        if config.decoder.get("ground") == 0 and _ON_THE_GROUND & set(self.capture.metres):
+            seen = self.examples[0].get("mask", np.ones(self.size, bool)).sum(axis=1)
+            last = np.flatnonzero(2 * seen >= seen.max())[-1]  # the row above a bonnet
+            config.decoder.ground = float(last + 1) / self.size[0]
         return config
 
 

@@ -47,5 +47,6 @@ class DepthNetwork(nnx.Module):
         features = self.encoder(image)
         if isinstance(self.decoder, ScaledDecoder):
             (shape,) = self.decoder(features, image)
-            return shape * jnp.exp(-self.decoder.log_scale(features))[:, None, None]
+            level, correction = self.decoder.log_scale(features, shape)
+            return shape * jnp.exp(-level - correction)[:, None, None]
         return self.decoder.inverse_depth(self.decoder(features)[0])

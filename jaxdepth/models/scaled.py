@@ -1,5 +1,6 @@
 """The `video` recipe's decoder: a shape, and a scale that can be taught to be metres."""
 
+import math
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,6 +15,7 @@ from jaxdepth.models.encoders import Encoder
 from jaxdepth.models.layers import ConvElu, Linear, filled, standardise_image
 
 _STEM = (16, 32, 32)  # channels at strides 2, 4 and 8
+GROUND_ROWS = 0.3  # the share of the visible rows, from the bottom, where the ground is sought
 
 
 class ScaledDecoder(nnx.Module):
@@ -22,8 +24,10 @@ class ScaledDecoder(nnx.Module):
     It looks at the image too, through a small stem, since DINOv2's cells are too coarse for edges.
     """
 
-    def __init__(self, encoder: Encoder, *, width: int, bound: float, rngs: nnx.Rngs) -> None:
-        self.bound = bound
+    def __init__(
+        self, encoder: Encoder, *, width: int, bound: float, ground: float = 0, rngs: nnx.Rngs
+    ) -> None:
+        self.bound, self.ground = bound, ground
         sizes = zip((3, *_STEM), _STEM, strict=False)
         self.stem = nnx.List([ConvElu(*size, stride=2, rngs=rngs) for size in sizes])
         strides, channels = (2, 4, 8, *encoder.strides), (*_STEM, *encoder.channels)
@@ -55,7 +59,19 @@ class ScaledDecoder(nnx.Module):
     def inverse_depth(self, output: Float[Array, "b h w"]) -> Float[Array, "b h w"]:
         return output
 
-    def log_scale(self, features: Features) -> Float[Array, " b"]:
-        """The logarithm of the metres in one unit of the shape. It stays 0 unless it is taught."""
+    def log_scale(
+        self, features: Features, shape: Float[Array, "b h w"]
+    ) -> tuple[Float[Array, " b"], Float[Array, " b"]]:
+        """The logarithm of the metres in one unit of the shape, as a level and a correction.
+
+        Only the correction sees the scene, so the level holds in scenes that training never showed.
+        With `ground`, it keeps the road ahead at one distance. Both stay 0 unless they are taught.
+        """
         hidden = jax.nn.relu(self.scale_hidden(features[-1])).astype(jnp.float32)
-        return self.scale_head(jnp.mean(hidden, axis=(1, 2)))[:, 0]
+        correction = jnp.sum(jnp.mean(hidden, axis=(1, 2)) * self.scale_head.kernel[:, 0], axis=1)
+        level = jnp.broadcast_to(self.scale_head.bias[...], correction.shape)
+        if self.ground:
+            bottom, margin = math.ceil(self.ground * shape.shape[1]), shape.shape[2] // 4
+            road = shape[:, int((1 - GROUND_ROWS) * bottom) : bottom, margin:-margin]
+            level += jnp.log(jnp.mean(road, axis=(1, 2)))
+        return level, correction

@@ -11,11 +11,12 @@ from jaxtyping import Array, Bool, Float
 
 from jaxdepth.geometry.camera import pixel_rays
 from jaxdepth.kernels.resampling import resize
+from jaxdepth.models.decoders import Features
 from jaxdepth.models.depth import DepthNetwork
+from jaxdepth.models.scaled import GROUND_ROWS
 from jaxdepth.objectives.tracks import Fit, sample
 
 CUES = {"camera_height", "travel", "stereo_depth", "known"}  # keys of a batch
-_GROUND_ROWS = 0.3  # the share of the visible rows, from the bottom, where the ground is sought
 _OFF_PLANE = 0.03  # in inverse depth, as a share
 _LEVEL = 0.5  # the cosine of the most that the camera may tilt: 60 degrees
 _STEADY = 3.0  # how much more it counts that neighbouring frames agree on the scale
@@ -28,7 +29,7 @@ def camera_height(
     height, width = inverse_depth.shape
     mask &= jnp.abs(jnp.arange(width) / width - 0.5) < 0.25
     below = jnp.cumsum(mask[::-1], axis=0)[::-1]
-    region = (mask & (below <= _GROUND_ROWS * jnp.sum(mask, axis=0))).ravel()
+    region = (mask & (below <= GROUND_ROWS * jnp.sum(mask, axis=0))).ravel()
     # On a plane, inverse depth is the ray times the plane's normal, over its distance.
     rays = jnp.stack([*pixel_rays(camera, height, width), jnp.ones((height, width))], axis=-1)
     rows = (rays / inverse_depth[..., None]).reshape(-1, 3)
@@ -41,16 +42,27 @@ def camera_height(
     return 1 / length, (plane[1] > _LEVEL * length) & (jnp.sum(weight) > 0.5 * jnp.sum(region))
 
 
+def log_scales(
+    network: DepthNetwork, features: Features, shape: Float[Array, "b _ _"]
+) -> Float[Array, "2 b"]:
+    """The level alone, and the corrected level. The correction learns only what the level leaves.
+
+    Trained as one sum, the correction carries most of the scale, and fails on new roads.
+    """
+    level, correction = network.decoder.log_scale(features, jax.lax.stop_gradient(shape))
+    return jnp.stack([level, jax.lax.stop_gradient(level) + correction])
+
+
 def metres_term(
     network: DepthNetwork,
-    log_scale: Float[Array, " b"],
+    log_scale: Float[Array, "2 b"],
     shape: Float[Array, "b _ _"],
     batch: dict[str, Array],
     fit: Fit,
     keys: Array,
     dtype: str,
 ) -> Float[Array, " b"]:
-    """The sum over the batch's cues. `batch` is augmented."""
+    """The corrected scale's error, summed over the cues of the augmented `batch`."""
     shape, fit = jax.lax.stop_gradient((shape, fit))
     size, total = batch["frames"].shape[2:4], jnp.zeros_like(log_scale)
     if "camera_height" in batch:
@@ -66,17 +78,17 @@ def metres_term(
         total += _miss(log_scale, *_median(jnp.log(depth * fit.inverse_depth), depth > 0))
     if "known" in batch:
         total += _known_term(network, log_scale, batch, fit, keys, dtype)
-    return total
+    return total[1] + total[0] - jax.lax.stop_gradient(total[0])  # the level adds only its gradient
 
 
 def _known_term(
     network: DepthNetwork,
-    log_scale: Float[Array, " b"],
+    log_scale: Float[Array, "2 b"],
     batch: dict[str, Array],
     fit: Fit,
     keys: Array,
     dtype: str,
-) -> Float[Array, " b"]:
+) -> Float[Array, "2 b"]:
     """A few frames have known depths, and their scale must spread to all the others.
 
     So each example shows the network one more image: a known frame, or its own next frame, which
@@ -85,8 +97,8 @@ def _known_term(
     anchored, known = jax.vmap(lambda key: jax.random.uniform(key) < 0.3)(keys), batch["known"]
     image = jnp.where(anchored[:, None, None, None], batch["known_image"], batch["frames"][:, 2])
     features = network.encoder(image := (image / 255).astype(dtype))
-    shape, other = network.decoder(features, image)[0], network.decoder.log_scale(features)
-    shape, size = jax.lax.stop_gradient(shape), image.shape[1:3]
+    shape, size = jax.lax.stop_gradient(network.decoder(features, image)[0]), image.shape[1:3]
+    other = log_scales(network, features, shape)
     given = jnp.median(jnp.log(known[..., 2] * sample(shape, known[..., :2], size)), axis=1)
     carried = fit.ratio[:, 1] / fit.inverse_depth * sample(shape, fit.pixels[:, 2], size)
     change, valid = _median(jnp.log(carried), fit.seen[:, 1])
@@ -101,7 +113,7 @@ def _median(
 
 
 def _miss(
-    value: Float[Array, " b"], wanted: Float[Array, " b"], valid: Bool[Array, " b"]
-) -> Float[Array, " b"]:
+    value: Float[Array, "2 b"], wanted: Float[Array, " b"], valid: Bool[Array, " b"]
+) -> Float[Array, "2 b"]:
     """Like an absolute error, so that a table taken for the floor is outvoted."""
     return valid * (jnp.sqrt((value - jnp.where(valid, wanted, 0)) ** 2 + 0.05**2) - 0.05)

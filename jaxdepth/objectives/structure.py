@@ -27,7 +27,7 @@ from jaxdepth.models.scaled import ScaledDecoder
 from jaxdepth.objectives.augmentation import augment, flip_extras
 from jaxdepth.objectives.degradation import degrade
 from jaxdepth.objectives.method import Method, Outcome, Tuning, branch
-from jaxdepth.objectives.metres import CUES, metres_term
+from jaxdepth.objectives.metres import CUES, log_scales, metres_term
 from jaxdepth.objectives.tracks import fit_tracks
 from jaxdepth.objectives.view_synthesis import (
     estimate_motion,
@@ -170,7 +170,7 @@ def objective(
     if fit and scaled:
         terms["tracks"] = fit.term
         if CUES & batch.keys():
-            log_scale = model.depth.decoder.log_scale(features)
+            log_scale = log_scales(model.depth, features, inverse_depths[0])
             terms["metres"] = metres_term(
                 model.depth, log_scale, inverse_depths[0], batch, fit, branch(keys, 3), config.dtype
             )

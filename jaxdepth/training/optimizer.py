@@ -8,6 +8,9 @@ from ml_collections import ConfigDict
 from jaxdepth.models.arrays import Arrays
 from jaxdepth.training.state import TrainState
 
+# This one number must reach the logarithm of a scene's depth in a few dozen steps.
+_FACTORS = {"depth.decoder.scale_head.bias": 30}
+
 
 def schedule(
     done: Int32[Array, ""], steps: Int32[Array, ""], config: ConfigDict
@@ -38,5 +41,6 @@ def update(
         decays = config.weight_decay and name.endswith("kernel")
         change = changes[name] + config.weight_decay * value if decays else changes[name]
         factor = config.encoder_rate if name.startswith("depth.encoder.") else 1
+        factor *= _FACTORS.get(name, 1)
         params[name] = value - factor * rate * change
     return TrainState(state.step + 1, params, state.stats, moments.mu, moments.nu)
