@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float
 from numpy.random import Generator
-from scipy import ndimage, signal
+from scipy import ndimage
 
 Picture = Float[np.ndarray, "h w 3"]  # in [0, 1]
 
@@ -36,6 +36,8 @@ def streak(
 
 
 def defocus_blur(x: Picture, level: int, rng: Generator) -> Picture:
+    from scipy import signal  # slow to import, and every command loads this module
+
     radius, sigma = ((3, 0.1), (4, 0.5), (6, 0.5), (8, 0.5), (10, 0.5))[level]
     half = max(radius, 8)
     disc = np.hypot(*np.ogrid[-half : half + 1, -half : half + 1]) <= radius

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy.integrate import cumulative_trapezoid
 
 from jaxdepth.data.capture import ASSUMED_FOV, Camera
 from jaxdepth.data.images import read_image, resize_image, resize_points
@@ -154,6 +153,8 @@ class Recording:
 
     def _odometer(self, file: Path, log: Float[np.ndarray, "n 2"]) -> Float[np.ndarray, "frames 1"]:
         """The metres covered by each frame's time."""
+        from scipy.integrate import cumulative_trapezoid  # slow to import
+
         times, fps = self.footage.times, self._options.number("fps")
         times = np.arange(len(times)) / fps if fps else times
         first, last = times[self._options.span()[0]], times[-1]
