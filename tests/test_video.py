@@ -49,7 +49,8 @@ def chosen(images):
     ids=str,
 )
 def test_frames_read_as_a_player_shows_them(tmp_path, options):
-    images = [(image[..., :1] * 0.4 + [150, 60, 0]).astype("u1") for image in walk(2)]
+    # With fewer than three frames, x265 takes its decoding times from uninitialised memory.
+    images = [(image[..., :1] * 0.4 + [150, 60, 0]).astype("u1") for image in walk(3)]
     file = write_video(tmp_path / "a.mp4", images, **options)
     found = [frame.image() for frame in Clip("a", file).frames()]
     assert np.abs(np.stack(found) - np.array(images, float)).mean() < 2.5
