@@ -83,12 +83,16 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_a_damaged_checkpoint_gives_way_to_the_one_before(cli, tiny_run, tmp_path, damage):
-    workdir = shutil.copytree(tiny_run, tmp_path / "run")
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(
+    cli, tiny_run, tmp_path, monkeypatch, damage
+):
+    workdir, tracebacks = shutil.copytree(tiny_run, tmp_path / "run"), []
+    monkeypatch.setattr(sys, "unraisablehook", lambda u: tracebacks.append(str(u.exc_value)))
     DAMAGE[damage](workdir / "checkpoints/24")
     printed = cli(*tiny_words(tmp_path))
     assert "Checkpoint 24 is damaged" in printed and "Resuming after step 16" in printed
     assert len(list(workdir.glob("damaged/24-*/model"))) == 1
+    assert "Event loop is closed" not in tracebacks
     assert_same_run(workdir, tiny_run)
 
 

@@ -5,7 +5,6 @@ then needs no other process to stay alive.
 """
 
 import contextlib
-import logging
 import math
 import tempfile
 import zlib
@@ -21,6 +20,7 @@ from jaxdepth import cluster
 from jaxdepth.errors import InputError, cannot_write
 from jaxdepth.formats import read_record
 from jaxdepth.models.arrays import Arrays
+from jaxdepth.training.orbax_noise import silence_repeats
 from jaxdepth.training.state import TrainState
 
 _MODEL = "depth."
@@ -89,6 +89,7 @@ def _checksum(arrays: dict[str, Any]) -> int:
 
 def read_item(checkpoint: Path, item: str, like: dict[str, Any] | None) -> dict[str, Any]:
     """Reads arrays to the host, whatever devices saved them."""
+    silence_repeats()
     target = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), like)
     handler = ocp.StandardCheckpointHandler(multiprocessing_options=_alone())
     try:
@@ -151,11 +152,6 @@ def restore_newest(
     raise InputError(f"No checkpoint of {workdir} can be read. {next(iter(damaged.values()))}")
 
 
-def _without_traceback(entry: logging.LogRecord) -> bool:
-    """Orbax logs a failed save several times over, and then raises it for us to explain."""
-    return not (entry.exc_info and "orbax" in entry.pathname)
-
-
 class CheckpointWriter:
     """Saves in the background. It keeps the two newest, and the one with the least AbsRel."""
 
@@ -177,7 +173,7 @@ class CheckpointWriter:
         )
         self._record, self._folder, self._failed = record, workdir.resolve() / "checkpoints", False
         self._folder.mkdir(exist_ok=True)
-        logging.getLogger("absl").addFilter(_without_traceback)
+        silence_repeats()
         handlers = {
             name: ocp.StandardCheckpointHandler(multiprocessing_options=_alone())
             for name in ("model", "training")
