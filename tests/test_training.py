@@ -5,6 +5,7 @@ import math
 import shutil
 import signal
 import subprocess
+import sys
 import time
 
 import numpy as np
@@ -32,6 +33,12 @@ def test_tensorboard_has_curves_and_pictures(trained):
     assert [e.value for e in events.Scalars("train/loss")] == [n["loss"] for n in logged(trained)]
     assert [e.step for e in events.Scalars("val/abs_rel")] == [4, 8, 12]
     assert {"train/inverse_depth", "train/reflectance"} <= set(events.Tags()["images"])
+
+
+def test_training_does_not_load_pytorch_and_leaves_it_importable():
+    pytest.importorskip("torch")
+    code = "import sys, jaxdepth.training.loop; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_the_best_checkpoint_is_kept_and_scores_as_it_did_in_training(
