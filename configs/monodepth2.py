@@ -61,6 +61,7 @@ def get_config() -> ConfigDict:
                 "subset": 0,
                 "max_unreadable": 50,
                 "timeout": 600.0,
+                "may_change": False,
             },
         }
     )

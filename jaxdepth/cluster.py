@@ -16,7 +16,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Shaped
 
-from jaxdepth.errors import Diverged, InputError
+from jaxdepth.errors import Diverged, InputError, describe
 
 T = TypeVar("T")
 _DETECTED = ("slurm", "ompi", "gcetpu", "gketpu")
@@ -91,7 +91,7 @@ def together(action: Callable[[], T]) -> T:
     try:
         result = action()
     except (InputError, OSError) as error:
-        failure = (isinstance(error, Diverged), str(error))
+        failure = (isinstance(error, Diverged), describe(error))
     for diverged, message in filter(None, gather(failure)):
         raise (Diverged if diverged else InputError)(message)
     return result
@@ -136,11 +136,15 @@ def place(arrays: T, shardings: Any) -> T:
 
 def whole(arrays: T) -> T:
     """A tree of arrays as this process can read them, however they are spread."""
+    leaves, tree = jax.tree.flatten(arrays)
+    if split := [array for array in leaves if not array.is_fully_replicated]:
+        # One program for all: with one for each array, the CPU's queue can fill and deadlock.
+        everywhere = NamedSharding(split[0].sharding.mesh, PartitionSpec())
+        gathered = iter(jax.block_until_ready(_gathering(everywhere)(split)))
+        leaves = [array if array.is_fully_replicated else next(gathered) for array in leaves]
+    return tree.unflatten(array.addressable_data(0) for array in leaves)
 
-    def local(array: Array) -> Array:
-        if not array.is_fully_replicated:
-            everywhere = NamedSharding(array.sharding.mesh, PartitionSpec())  # type: ignore[attr-defined]
-            array = jax.device_put(array, everywhere)
-        return array.addressable_data(0)
 
-    return jax.tree.map(local, arrays)
+@functools.cache
+def _gathering(everywhere: NamedSharding) -> Callable[[list[Array]], list[Array]]:
+    return jax.jit(lambda arrays: arrays, out_shardings=everywhere)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxdepth.config.additions import fill_in
-from jaxdepth.errors import InputError
+from jaxdepth.errors import InputError, explain
 
 FORMAT_VERSION = 1
 
@@ -15,7 +15,7 @@ def read_record(file: Path) -> dict[str, Any]:
     try:
         text = file.read_bytes()
     except OSError as error:
-        raise InputError(f"{file} is damaged, or jaxdepth did not write it: {error!r}") from error
+        raise InputError(f"Cannot read the record {file}: {explain(error)}") from error
     return parse_record(text, file)
 
 
@@ -25,7 +25,9 @@ def parse_record(text: str | bytes, file: Path) -> dict[str, Any]:
         record = json.loads(text)
         version = int(record["format_version"])
     except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{file} is damaged, or jaxdepth did not write it: {error!r}") from error
+        raise InputError(
+            f"{file} is damaged, or jaxdepth did not write it. Restore it, or name another folder."
+        ) from error
     if version > FORMAT_VERSION:
         raise InputError(
             f"{file} has format version {version}, and this jaxdepth reads up to "

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -74,3 +75,11 @@ def cli(capsys, monkeypatch):
         return printed
 
     return call
+
+
+@pytest.fixture
+def interruptible():
+    """A shell starts its background jobs with Ctrl-C ignored, and a test run may be one."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)

@@ -31,10 +31,12 @@ def assert_same_run(workdir, expected):
     ("fault", "status", "message"),
     [
         ("SIGTERM", 143, "Stopped after step"),
+        ("SIGINT", 130, "Stopped after step"),
         ("exit", 1, "A loader worker died"),
         ("train", 1, "data.max_unreadable is 50. The last one: the disk is gone"),
     ],
 )
+@pytest.mark.usefixtures("interruptible")
 def test_a_stopped_run_is_saved_where_it_stands(cli, tiny_run, tmp_path, fault, status, message):
     assert message in cli(*tiny_words(tmp_path, fault=fault), status=status)
     (step,) = saved_steps(tmp_path / "run")

@@ -1,5 +1,6 @@
 """Published checkpoints, against PyTorch networks that have their key layout."""
 
+import argparse
 import os
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ from flax import nnx
 import jaxdepth
 from jaxdepth.data.images import resize_image
 from jaxdepth.models.encoders import build_encoder
+from jaxdepth.models.published import read_pth
 from jaxdepth.training.starting import new_networks
 
 torch = pytest.importorskip("torch")
@@ -178,3 +180,14 @@ def test_mpvit_loads_its_imagenet_file(tmp_path):
         build_encoder("mpvit_xsmall", str(file), nnx.Rngs(0))
     with pytest.raises(jaxdepth.InputError, match=r"Download mpvit_tiny\.pth"):
         build_encoder("mpvit_tiny", "pretrained", nnx.Rngs(0))
+
+
+def test_a_training_scripts_checkpoint_is_read_but_not_by_a_pytorch_that_could_run_code(
+    tmp_path, monkeypatch
+):
+    stored = {"model": {"a": torch.ones(2)}, "args": argparse.Namespace(lr=0.1), "epoch": 3}
+    torch.save(stored, tmp_path / "a.pth")
+    assert read_pth(tmp_path / "a.pth")["a"].tolist() == [1, 1]
+    monkeypatch.setattr(torch, "__version__", "2.9.1+cpu")
+    with pytest.raises(jaxdepth.InputError, match=r"needs PyTorch 2\.10"):
+        read_pth(tmp_path / "a.pth")

@@ -3,7 +3,6 @@
 import jax
 import numpy as np
 import pytest
-import safetensors.numpy
 from flax import nnx
 
 from jaxdepth.data.sources import open_dataset
@@ -48,21 +47,24 @@ def standardised(images):
     return torch.tensor(x).permute(0, 3, 1, 2)
 
 
-def test_efficientnet_with_random_weights_and_fitted_statistics(images, tmp_path):
+def test_efficientnet(images):
     timm = pytest.importorskip("timm")
-    torch.manual_seed(0)
-    reference = timm.create_model("efficientnet_b0", bn_momentum=1.0)
+    reference, maps = timm.create_model("efficientnet_b0.ra_in1k", pretrained=True).eval(), []
+    for layer in (*(reference.blocks[n][0].bn1 for n in (1, 2, 3, 5)), reference.bn2):
+        layer.register_forward_hook(lambda _, __, y: maps.append(y.permute(0, 2, 3, 1)))
     with torch.no_grad():
-        for vector in (p for p in reference.parameters() if p.ndim == 1):
-            vector += 0.1 * torch.randn_like(vector)
         reference(standardised(images))
-        maps = []
-        for layer in (*(reference.blocks[n][0].bn1 for n in (1, 2, 3, 5)), reference.bn2):
-            layer.register_forward_hook(lambda _, __, y: maps.append(y.permute(0, 2, 3, 1)))
-        reference.eval()(standardised(images))
-    arrays = {name: tensor.numpy() for name, tensor in reference.state_dict().items()}
-    safetensors.numpy.save_file(arrays, tmp_path / "model.safetensors")
-    assert_features_match("efficientnet_b0", images, maps, str(tmp_path))
+    assert_features_match("efficientnet_b0", images, maps)
+
+
+def test_resnet_in_the_transformers_layout(images):
+    transformers = pytest.importorskip("transformers")
+    reference = transformers.AutoModel.from_pretrained("microsoft/resnet-50").eval()
+    x = (torch.tensor(images).permute(0, 3, 1, 2) - 0.45) / 0.225
+    with torch.no_grad():
+        stages = reference(x, output_hidden_states=True).hidden_states[1:]
+        maps = [x.permute(0, 2, 3, 1) for x in (reference.embedder.embedder(x), *stages)]
+    assert_features_match("resnet50", images, maps, "microsoft/resnet-50")
 
 
 def test_dinov2(images):

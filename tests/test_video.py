@@ -12,8 +12,8 @@ from PIL import Image
 
 from jaxdepth import InputError, geometry
 from jaxdepth.data.sources import open_dataset
-from jaxdepth.data.video import logs
-from jaxdepth.data.video.clips import Clip, Frame, find_clips
+from jaxdepth.data.video.clips import Clip, Frame
+from jaxdepth.data.video.discovery import find_clips
 from jaxdepth.data.video.keyframes import choose_keyframes
 
 
@@ -126,7 +126,9 @@ def test_a_clip_is_decoded_once_and_again_when_it_changes(tmp_path, capsys):
 def test_a_folder_of_frames_is_read_in_the_order_of_its_numbers(tmp_path):
     for n, image in enumerate(walk(5), start=8):
         Image.fromarray(image).save(tmp_path / f"shot {n}.PNG")
-    assert [file.stem[5:] for file in find_clips(tmp_path)[0].pictures] == [*map(str, range(8, 13))]
+    assert [file.stem[5:] for file in find_clips(tmp_path)[0][0].pictures] == [
+        *map(str, range(8, 13))
+    ]
     assert numbers(examples(f"{tmp_path},frames=1:")) == [2, 3]
     Image.new("RGB", (50, 50)).save(tmp_path / "shot 9.PNG")
     with pytest.raises(InputError, match=r"shot 9\.PNG has shape"):
@@ -163,31 +165,17 @@ def test_a_stereo_pair_gives_metres_and_a_swapped_one_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "text",
-    [
-        "time,speed\n0,1.5\n1,2\n",
-        "\ufeffTime, Speed\r\n\r\n0, 1.5\r\n1, 2\r\n,\r\n",
-        "speed;time\n1,5;0\n2;1",
-        '"time"\t"speed"\n"0"\t"1.5"\n1\t2\n',
-    ],
-)
-def test_tables_read_alike_however_they_were_saved(tmp_path, text):
-    (tmp_path / "a.csv").write_bytes(text.encode())
-    np.testing.assert_array_equal(logs.read_speeds(tmp_path / "a.csv"), [[0, 1.5], [1, 2]])
-
-
-@pytest.mark.parametrize(
     ("option", "text", "message"),
     [
         ("fovv=60", "", "Did you mean 'fov'"),
         ("fov=1.2", "", "between 5 and 170"),
-        ("camera_height=1.5m", "", "with no unit"),
+        ("camera_height=5ft", "", "such as 1.3 or 130cm"),
         ("frames=5:2", "", "FIRST:END"),
         ("frames=50:", "", "none from frame 50"),
         ("baseline=0.1", "", "needs both"),
         ("mask=nothing.png", "", "does not exist"),
         ("camera=FILE", "1500 1500 960 540", "upright frames"),
-        ("camera=FILE", "150 0 0\n0 150 0\n96 64 1", "must hold the matrix"),
+        ("camera=FILE", "150 0 0\n0 150 0\n96 64 1", "the matrix fx 0 cx"),
         ("speeds=FILE", "0,1\n1,1", "header time,speed"),
         ("speeds=FILE", "time,speed\n0,1,5\n", "more cells"),
         ("speeds=FILE", "time,speed\n#DIV/0!,1\n1,1", "line 2"),

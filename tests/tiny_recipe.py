@@ -26,7 +26,7 @@ class Made:
 
     scoring = Scoring(max_depth=10.0, align="none")
 
-    def __init__(self, folder: Path, *, fault: str = "", after: str = "20", process: str = "0"):
+    def __init__(self, folder: Path, *, fault: str = "", after: str = "24", process: str = "0"):
         self.me, self.reads, self.after = os.environ.get("JAXDEPTH_PROCESS", "0"), 0, int(after)
         self.folder, self.fault = folder, fault if process == self.me else ""
 
@@ -45,7 +45,7 @@ class Made:
         return Samples([f"{split} {n}" for n in range(COUNTS[split])], read)
 
     def fail(self, split, index):
-        if self.fault in ("SIGTERM", "SIGKILL"):
+        if self.fault.startswith("SIG") and self.reads == self.after + 1:
             os.kill(os.getpid(), signal.Signals[self.fault])
         if self.fault == "stall":
             threading.Event().wait()

@@ -12,7 +12,8 @@ def run(arguments: Namespace) -> None:
     benchmark = Benchmark(arguments.data, arguments.split, **chosen)
     frames, conditions = benchmark.frames, benchmark.conditions
     tracked = tracker("Writing")(frames)
-    write_frames(frames.names, tracked, conditions, benchmark.corrupter, arguments.out)
+    corrupter, out = benchmark.corrupter, arguments.out
+    write_frames(frames.names, tracked, conditions, corrupter, out, arguments.overwrite)
     print(
         f"Wrote {len(frames)} frames, clean and under {len(conditions)} conditions, to "
         f"{arguments.out}. Save a tool's inverse depth for each folder as FOLDER.npy, and give "

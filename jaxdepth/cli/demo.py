@@ -1,15 +1,19 @@
 """`jaxdepth demo`."""
 
 import dataclasses
+import json
 from argparse import Namespace
+from pathlib import Path
 
 import numpy as np
 
 import jaxdepth
-from jaxdepth.cli.output import print_scores, write_json
+from jaxdepth.cli.output import print_scores
+from jaxdepth.data.marked import is_marked, save_png
 from jaxdepth.data.sources import open_dataset
 from jaxdepth.evaluation.evaluator import evaluate, score_fixed
 from jaxdepth.report.comparison import compare_with_labels
+from jaxdepth.writing import protect, write_json
 
 # Small frames and a short schedule. Random weights need no download, and learn everything here.
 _SETTINGS = (
@@ -22,6 +26,8 @@ _SETTINGS = (
 
 def run(arguments: Namespace) -> None:
     workdir = arguments.workdir
+    if not arguments.overwrite:
+        protect([workdir / "demo.json", workdir / "demo.png"], _is_ours)
     config = jaxdepth.recipe("monodepth2", [*_SETTINGS, *arguments.overrides])
     print(
         "Learning depth from rendered drives. Training sees images only, never depth.", flush=True
@@ -39,5 +45,14 @@ def run(arguments: Namespace) -> None:
     write_json(
         workdir / "demo.json", {**result.scores, "blind": result.blind, "constant": constant}
     )
-    compare_with_labels(predictor, frames.at_most(4)).save(workdir / "demo.png")
+    save_png(workdir / "demo.png", np.asarray(compare_with_labels(predictor, frames.at_most(4))))
     print(f"Picture: {workdir / 'demo.png'}")
+
+
+def _is_ours(file: Path) -> bool:
+    """The first release's picture has no mark, and was written just after the scores."""
+    scores = file.with_suffix(".json")
+    if is_marked(file):
+        return True
+    together = abs(file.stat().st_mtime - scores.stat().st_mtime) < 60
+    return together and {"abs_rel", "blind", "constant"} <= json.loads(scores.read_bytes()).keys()

@@ -7,12 +7,13 @@ from typing import Any
 
 import jaxdepth
 from jaxdepth import cluster
-from jaxdepth.cli.output import print_corruptions, print_scores, tracker, write_json
+from jaxdepth.cli.output import print_corruptions, print_scores, tracker
 from jaxdepth.data.survey import checking_share
 from jaxdepth.errors import InputError
 from jaxdepth.evaluation.benchmark import Benchmark
 from jaxdepth.evaluation.kept import keep_scores
 from jaxdepth.locations import in_bucket
+from jaxdepth.writing import write_json
 
 _OPTIONS = ("corruptions", "severities", "align", "max_depth")
 
@@ -46,10 +47,13 @@ def run(arguments: Namespace) -> None:
         print("This data has no split, so a model that trained on it has seen these frames.")
     if result["skipped"]:
         print(f"Left out, with no label in range: {', '.join(result['skipped'])}")
+    for note in result["notes"]:
+        print(note)
     print_scores({"model": result, "blind control": result["blind"]})
     if benchmark.conditions:
         print_corruptions(result)
-    write_json(arguments.json, result)
+    if arguments.json:
+        write_json(arguments.json, result)
     if arguments.model:
         _keep(model.resolve(), arguments.model, result)
 
@@ -59,5 +63,5 @@ def _keep(checkpoint: Path, given: Path, result: dict[str, Any]) -> None:
     if checkpoint.name.isdecimal() and (workdir / "config.json").is_file():
         try:
             keep_scores(given if in_bucket(given) else workdir, int(checkpoint.name), result)
-        except OSError as error:  # someone else's run is still worth scoring
+        except InputError as error:  # someone else's run is still worth scoring
             print(f"The scores are not kept for `jaxdepth report`: {error}", file=sys.stderr)

@@ -4,14 +4,16 @@ from argparse import Namespace
 
 from jaxdepth.errors import InputError
 from jaxdepth.export.importers import import_published
-from jaxdepth.export.portable import write_model
+from jaxdepth.export.portable import model_file, write_model
 
 
 def run(arguments: Namespace) -> None:
     if arguments.out.suffix.lower() == ".pth":
         raise InputError("--out is a safetensors file, and must not replace a .pth file.")
+    file = model_file(arguments.out, arguments.overwrite)
     record, arrays, stereo = import_published(arguments.kind, arguments.folder, arguments.size)
-    file, settings = write_model(arguments.out, record, arrays), record["settings"]
+    write_model(file, record, arrays)
+    settings = record["settings"]
     pose = "with" if "pose.head.bias" in arrays else "without"
     print(
         f"Wrote {file}: {settings['encoder']['name']} at {settings['height']} x "

@@ -9,16 +9,28 @@ import traceback
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import jaxdepth
-from jaxdepth.errors import InputError, Stalled, Stopped
+from jaxdepth.errors import InputError, Stalled, Stopped, describe
 from jaxdepth.locations import location
+from jaxdepth.signals import leave_on_second_interrupt
+from jaxdepth.writing import check_output_file
 
 _SPEC = (
     "a video, a folder of videos or of frames, synthetic, or KIND:PATH for kitti, kitti_c, dense, "
     "diode, nyu, sunrgbd, ibims, tum, tfds or rgbd. Options follow commas: clip.mp4,fov=70"
 )
 _MODEL = "a work folder (its newest checkpoint), one of its checkpoints, or a safetensors model"
+
+
+class _Once(argparse.Action):
+    """A flag whose second use would silently drop the first."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, flag: str | None = None) -> None:
+        if getattr(namespace, self.dest) is not self.default:
+            raise InputError(f"{flag} is given twice, and `{parser.prog}` takes it once.")
+        setattr(namespace, self.dest, value)
 
 
 def _commands() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
@@ -49,9 +61,11 @@ def _commands() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPar
     search = command("search", "Search the learning rate and the loss's constants, or resume.")
     for each in (train, search):
         each.add_argument("recipe", metavar="RECIPE", help="a built-in name, or a config file")
-        each.add_argument("--data", required=True, metavar="SPEC", help=_SPEC)
+        each.add_argument("--data", action=_Once, required=True, metavar="SPEC", help=_SPEC)
         each.add_argument("--workdir", required=True, type=location, metavar="DIR")
-        each.add_argument("--val-data", metavar="SPEC", help="validate on this data's val split")
+        each.add_argument(
+            "--val-data", action=_Once, metavar="SPEC", help="validate on this data's val split"
+        )
         overrides(each)
     search.add_argument("--trials", type=int, default=20, metavar="N", help="in all (20)")
     search.add_argument("--sampler", choices=["random", "tpe"], default="random")
@@ -62,14 +76,20 @@ def _commands() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPar
     evaluate = command("evaluate", "Score a model, or another tool's predictions.")
     evaluate.add_argument("model", nargs="?", type=location, metavar="MODEL", help=_MODEL)
     evaluate.add_argument(
-        "--disparities", type=Path, metavar="FILE.npy", help="inverse depth, N x h x w, to score"
+        "--disparities",
+        action=_Once,
+        type=Path,
+        metavar="FILE.npy",
+        help="inverse depth, N x h x w, to score",
     )
     corrupt = command("corrupt", "Write KITTI-C's corruptions of a split, for another tool.")
     corrupt.add_argument("--out", required=True, type=Path, metavar="DIR")
     for each, default in ((evaluate, None), (corrupt, "all")):
-        each.add_argument("--data", required=True, metavar="SPEC", help=_SPEC)
+        each.add_argument("--data", action=_Once, required=True, metavar="SPEC", help=_SPEC)
         each.add_argument("--split", default="test", metavar="NAME", help="a name or a list file")
-        each.add_argument("--corruptions", default=default, metavar="all|a,b", help="KITTI-C's")
+        each.add_argument(
+            "--corruptions", action=_Once, default=default, metavar="all|a,b", help="KITTI-C's"
+        )
         each.add_argument("--severities", metavar="1,5", help="by default, all five")
     evaluate.add_argument("--align", choices=["none", "median"], help="scaling of each image")
     evaluate.add_argument("--max-depth", type=float, metavar="M", help="the cap, in metres")
@@ -81,6 +101,7 @@ def _commands() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPar
     predict.add_argument("model", type=location, metavar="MODEL", help=_MODEL)
     predict.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="files or folders")
     predict.add_argument("--out", required=True, type=Path, metavar="DIR")
+    predict.add_argument("--recursive", action="store_true", help="read sub-folders too")
     predict.add_argument(
         "--features", action="store_true", help="also draw the features, and the Retinex split"
     )
@@ -91,6 +112,7 @@ def _commands() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPar
     lens = predict.add_mutually_exclusive_group()
     lens.add_argument("--fov", metavar="DEGREES", help="across the longer side, for --ply")
     lens.add_argument("--camera", type=Path, metavar="FILE", help="its 3 x 3 matrix, for --ply")
+    predict.add_argument("--trust-camera", action="store_true", help="even if it looks wrong")
     predict.add_argument(
         "--every", type=int, default=1, metavar="N", help="write files for every N-th video frame"
     )
@@ -113,12 +135,20 @@ def _commands() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPar
         "runs", nargs="+", type=location, metavar="DIR", help="work folders or models"
     )
     report.add_argument("--out", required=True, type=Path, metavar="FILE.html")
-    report.add_argument("--data", metavar="SPEC", help="frames to show; by default the first run's")
+    report.add_argument(
+        "--data", action=_Once, metavar="SPEC", help="frames to show; by default the first run's"
+    )
     report.add_argument("--split", default="test", metavar="NAME", help="a name or a list file")
 
     inspect = command("inspect", "Show what a data set holds and what is wrong with it.")
     inspect.add_argument("data", metavar="SPEC", help=_SPEC)
     inspect.add_argument("--json", type=Path, metavar="FILE", help="also write the findings here")
+    inspect.add_argument("--strict", action="store_true", help="exit with 1 if there is a problem")
+
+    for each in (demo, search, corrupt, predict, export, convert):
+        each.add_argument(
+            "--overwrite", action="store_true", help="also replace what jaxdepth did not write"
+        )
 
     recipes = command("recipes", "List the built-in recipes, or print the settings of one.")
     recipes.add_argument("recipe", nargs="?", metavar="RECIPE")
@@ -135,16 +165,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     status, stuck = 1, False
     try:
         # Intermixed parsing lets key=value stand before, between and after the flags.
-        _run(name, commands[name].parse_intermixed_args(words[1:]))
+        arguments = commands[name].parse_intermixed_args(words[1:])
+        with leave_on_second_interrupt(), warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            _run(name, arguments)
         return 0
     except Stopped:
         return 143
     except (InputError, OSError) as error:
-        print(f"jaxdepth: {error}", file=sys.stderr)
+        print(f"jaxdepth: {describe(error)}", file=sys.stderr)
         stuck = isinstance(error, Stalled)
     except KeyboardInterrupt:
-        resumes = " The same command resumes it." if name in ("train", "search", "demo") else ""
-        print(f"jaxdepth: interrupted.{resumes}", file=sys.stderr)
+        print("jaxdepth: interrupted.", file=sys.stderr)
         status = 130
     except Exception as error:
         if not _has_peers():
@@ -165,9 +197,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"Warning: {message}", file=sys.stderr)
+
+
 def _run(name: str, arguments: argparse.Namespace) -> None:
     # `read_image` has its own limit, and its own message.
     warnings.filterwarnings("ignore", "Image size .* exceeds limit")
+    if getattr(arguments, "json", None):
+        check_output_file(arguments.json)
     if name not in ("inspect", "recipes"):
         importlib.import_module("jaxdepth.runtime").tune_process()
     if name in ("train", "evaluate", "search"):  # before a recipe file can touch a device

@@ -1,14 +1,10 @@
 """Score tables, progress and JSON files."""
 
-import json
 from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 from rich.progress import track
-
-from jaxdepth.locations import in_bucket
 
 _COLUMNS = ("abs_rel", "sq_rel", "rmse", "rmse_log", "delta1", "delta2", "delta3")
 
@@ -47,10 +43,3 @@ def tracker(title: str) -> Callable[..., Iterable[Any]]:
 
 def depth_unit(metric: bool) -> str:
     return "in metres" if metric else "relative: each image has its own unknown scale"
-
-
-def write_json(file: Path | None, content: Mapping[str, Any]) -> None:
-    if file:
-        if not in_bucket(file):
-            file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(json.dumps(content, indent=2) + "\n")

@@ -1,17 +1,20 @@
 """`jaxdepth predict`."""
 
 from argparse import Namespace
+from pathlib import Path
 
 import jaxdepth
 from jaxdepth.cli.output import depth_unit, tracker
 from jaxdepth.data.capture import Camera
-from jaxdepth.data.labels import metres_per_step
+from jaxdepth.data.units import metres_per_step
 from jaxdepth.errors import InputError
 from jaxdepth.evaluation.cameras import CameraChoice
 from jaxdepth.evaluation.files import PNG16, Writer
-from jaxdepth.evaluation.naming import plan_outputs
+from jaxdepth.evaluation.naming import distinct_stems, existing_outputs, find_inputs
+from jaxdepth.evaluation.ownership import Outputs
 from jaxdepth.report.features import NAMES, FeaturePainter
 from jaxdepth.stored import find_model, model_record
+from jaxdepth.writing import check_output_folder, protect
 
 
 def run(arguments: Namespace) -> None:
@@ -20,11 +23,14 @@ def run(arguments: Namespace) -> None:
     if (arguments.fov or arguments.camera) and not arguments.ply:
         raise InputError("--fov and --camera shape point clouds, and change no depth. Add --ply.")
     step = metres_per_step(arguments.png16) if arguments.png16 else None
-    extras = [*NAMES * arguments.features, *[PNG16] * bool(step)]
-    stems = plan_outputs(arguments.inputs, arguments.out, extras)
+    if step and step > 1:
+        raise InputError(
+            f"--png16 takes the metres in one step. For {step:g} a metre: {1 / step:g}."
+        )
+    stems, wanted = _plan(arguments)
     model = find_model(arguments.model)
     saved = {k: Camera.from_json(v) for k, v in model_record(model).get("cameras", {}).items()}
-    cameras = CameraChoice(saved, arguments.fov, arguments.camera)
+    cameras = CameraChoice(saved, arguments.fov, arguments.camera, arguments.trust_camera)
     predictor = jaxdepth.load(model)
     painter = FeaturePainter(model) if arguments.features else None
     writer = Writer(
@@ -49,7 +55,7 @@ def run(arguments: Namespace) -> None:
             "A coarser unit, such as --png16 cm, reaches further."
         )
     for file, stem in stems.items():
-        if stem != file.stem:
+        if stem != wanted[file]:
             print(f"{file} shares its name with another input, so its outputs are {stem}.*")
     print(
         f"Wrote {len(stems) - len(failures)} of {len(stems)} to {arguments.out}. "
@@ -57,3 +63,23 @@ def run(arguments: Namespace) -> None:
     )
     if failures:
         raise InputError("\n".join(failures))
+
+
+def _plan(arguments: Namespace) -> tuple[dict[Path, str], dict[Path, str]]:
+    """The stem that each input gets, and the one that it asked for. Nothing is in their way."""
+    endings = [".npy", ".png"]
+    if arguments.features:
+        endings += [f"_{name}.png" for name in NAMES]
+    if arguments.png16:
+        endings.append(f"_{PNG16}.png")
+    if arguments.ply:
+        endings.append(".ply")
+    check_output_folder(arguments.out)
+    wanted, notes = find_inputs(arguments.inputs, arguments.out, arguments.recursive)
+    stems = distinct_stems(wanted, endings)
+    replaced = list(existing_outputs(stems, arguments.out, endings, arguments.every))
+    if not arguments.overwrite:
+        protect(replaced, Outputs())
+    for note in notes:
+        print(note)
+    return stems, wanted

@@ -8,13 +8,11 @@ from jaxdepth.errors import InputError
 from jaxdepth.evaluation.benchmark import Benchmark
 from jaxdepth.report.page import render_page
 from jaxdepth.report.runs import read_runs
+from jaxdepth.writing import check_output_file, whole_file
 
 
 def run(arguments: Namespace) -> None:
-    if arguments.out.is_dir():
-        raise InputError(
-            f"--out names the page, as in report.html, and {arguments.out} is a folder."
-        )
+    check_output_file(arguments.out)
     runs = read_runs(arguments.runs)
     trained_on = [each.record["data"]["train"] for each in runs if "data" in each.record]
     benchmark = None
@@ -26,6 +24,6 @@ def run(arguments: Namespace) -> None:
         except InputError as error:  # the data has moved, or has no labels
             print(f"The report shows no frames. Give --data for them. {error}", file=sys.stderr)
     page = render_page(runs, benchmark, tracker("Scoring"))
-    arguments.out.parent.mkdir(parents=True, exist_ok=True)
-    arguments.out.write_text(page, encoding="utf-8", errors="replace")
+    with whole_file(arguments.out) as draft:
+        draft.write_text(page, encoding="utf-8", errors="replace")
     print(f"Wrote {arguments.out}")

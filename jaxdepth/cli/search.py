@@ -25,6 +25,7 @@ def run(arguments: Namespace) -> None:
         val_data=arguments.val_data,
         trials=arguments.trials,
         sampler=arguments.sampler,
+        overwrite=arguments.overwrite,
     )
     if not cluster.leads():
         return

@@ -14,6 +14,7 @@ _ADDED: dict[str, tuple[Any, str | None]] = {
     "shard": (False, None),
     "data.max_unreadable": (50, None),
     "data.timeout": (600.0, None),
+    "data.may_change": (False, None),
     "augment.degrade": (0.0, "view_synthesis"),
 }
 

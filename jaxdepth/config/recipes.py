@@ -4,6 +4,7 @@ import ast
 import functools
 import operator
 import runpy
+import traceback
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxdepth.config.additions import completed
-from jaxdepth.errors import InputError, unknown
+from jaxdepth.errors import InputError, describe, unknown
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries the recipes inside the package; a checkout has them beside it.
@@ -36,12 +37,9 @@ def recipe(name: str | Path, overrides: Iterable[str] = ()) -> ConfigDict:
         if file.suffix:
             raise InputError(f"The recipe file {file} does not exist.")
         raise unknown("recipe", str(name), built_in_recipes())
-    try:
-        config = runpy.run_path(str(file))["get_config"]()
-    except Exception as error:
-        raise InputError(f"Calling get_config() in {file} failed: {error!r}") from error
+    config = _run(file)
     if not isinstance(config, ConfigDict):
-        raise InputError(f"get_config() in {file} must return an ml_collections.ConfigDict.")
+        raise InputError(f"{file} must define get_config(), which must return a ConfigDict.")
     config = completed(config)
     # A new loss drops the constants that the recipe gave the old one, so it has to come first.
     for override in sorted(overrides, key=lambda override: not override.startswith("loss.name=")):
@@ -51,10 +49,26 @@ def recipe(name: str | Path, overrides: Iterable[str] = ()) -> ConfigDict:
 
 def run_extension(file: Path) -> None:
     """Runs a recipe file for the encoders, losses and data that it adds."""
+    _run(file)
+
+
+def _run(file: Path) -> Any:
+    """What the file's `get_config()` returns, or None if it has none."""
+    if not file.is_file():
+        raise InputError(f"The recipe file {file} does not exist, or is a folder.")
     try:
-        runpy.run_path(str(file)).get("get_config", dict)()
+        return runpy.run_path(str(file)).get("get_config", lambda: None)()
     except Exception as error:
-        raise InputError(f"Running {file} failed: {error!r}") from error
+        if file.suffix != ".py":
+            raise InputError(
+                f"{file} is not a recipe. Give a name from `jaxdepth recipes`, or a Python file "
+                "that defines get_config(). Other settings go after it, as key=value."
+            ) from error
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(file)]
+        raise InputError(
+            f"The recipe {file}{lines[-1] if lines else ''} failed: {describe(error)}"
+        ) from error
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

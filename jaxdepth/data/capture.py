@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from jaxdepth.data.images import resize_camera
 from jaxdepth.data.samples import Size
+from jaxdepth.data.units import positive
 from jaxdepth.errors import InputError
 
 ASSUMED_FOV = 75.0  # degrees, between a phone's and a dash camera's
@@ -39,9 +40,13 @@ class Camera(NamedTuple):
     def at(self, size: Size) -> Float[np.ndarray, "3 3"]:
         return resize_camera(self.matrix, self.size, size)
 
+    @property
+    def fov(self) -> float:
+        axis = int(self.size[0] > self.size[1])
+        return math.degrees(2 * math.atan(max(self.size) / 2 / self.matrix[axis, axis]))
+
     def __str__(self) -> str:
-        (height, width), axis = self.size, int(self.size[0] > self.size[1])
-        fov = math.degrees(2 * math.atan(max(self.size) / 2 / self.matrix[axis, axis]))
+        (height, width), fov = self.size, self.fov
         return (
             f"focal length {self.matrix[0, 0]:.1f} px at {width} x {height}, a view of {fov:.1f} "
             f"degrees ({self.source})"
@@ -53,23 +58,12 @@ class Capture(NamedTuple):
 
     cameras: dict[str, Camera]  # by clip
     metres: tuple[str, ...] = ()  # the options that tell the scale
-    notes: tuple[str, ...] = ()  # what the user should hear before training
 
     def describe(self) -> list[str]:
         lines = [f"Camera of {name}: {camera}" for name, camera in self.cameras.items()]
-        lines += [f"Warning: {note}" for note in self.notes]
-        return lines + [f"Metres come from: {', '.join(self.metres)}."] * bool(self.metres)
-
-
-def positive(option: str, text: str) -> float:
-    """The value of a numeric option, or 0 if it is empty."""
-    try:
-        value = float(text or 0)
-    except ValueError:
-        value = 0
-    if text and not 0 < value < math.inf:
-        raise InputError(f"{option} must be a number above 0, with no unit, not '{text}'.")
-    return value
+        if self.metres:
+            lines.append(f"Metres come from: {', '.join(self.metres)}.")
+        return lines
 
 
 def field_of_view(text: str) -> float:

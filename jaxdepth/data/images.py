@@ -1,37 +1,87 @@
 """Reading, checking and resizing images."""
 
+import contextlib
+import io
 import os
+import re
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
+import av
 import numpy as np
-from jaxtyping import Float, UInt8
-from PIL import Image, ImageOps
+import pi_heif
+from jaxtyping import Float, Shaped, UInt8
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
+from jaxdepth.data.grey import Levels, find_levels, to_8_bits
 from jaxdepth.data.samples import Size
-from jaxdepth.errors import InputError
+from jaxdepth.errors import InputError, explain
 
-SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff"}
+SUFFIXES = {
+    *(".png", ".jpg", ".jpeg", ".jfif", ".jpe", ".webp", ".avif", ".heic", ".heif", ".hif"),
+    *(".bmp", ".tif", ".tiff", ".pgm", ".ppm"),
+}
 MAX_PIXELS = 120_000_000  # a phone's 108 megapixels fit
+_DEEP_GREY = ("I", "F")  # how the names of such modes begin in Pillow
 _END_MARKERS = (b"IEND\xaeB`\x82", b"\xff\xd9")  # PNG, JPEG
 
 
-def read_image(path: Path) -> UInt8[np.ndarray, "h w 3"]:
-    """The picture as a viewer shows it: upright, in 8-bit RGB."""
+pi_heif.register_heif_opener()
+
+
+def read_image(path: Path, levels: Levels | None = None) -> UInt8[np.ndarray, "h w 3"]:
+    """The picture as a viewer shows it: upright, in 8-bit RGB. `levels` serve a deeper one."""
+    values = read_pixels(path)
+    if values.dtype == np.uint8:
+        return values
+    return to_8_bits(values, levels or find_levels([values]))
+
+
+def read_pixels(path: Path) -> Shaped[np.ndarray, "h w ..."]:
+    """8-bit RGB, or the stored numbers of a picture that Pillow's conversion would spoil."""
+    with opened(path) as image:
+        upright = image.format != "PNG" or not image.info.get("exif")
+        colour_16 = upright and any(re.match("RGB.?;16", str(_raw_mode(t))) for t in image.tile)
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith(_DEEP_GREY):
+            return np.asarray(image)
+        pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+        if colour_16 and np.ptp(pixels) < 64:  # Pillow keeps the high bytes, and these say little
+            with av.open(io.BytesIO(path.read_bytes()), "r") as container:
+                return next(container.decode(video=0)).to_ndarray(format="rgb48le")
+        return pixels
+
+
+def _raw_mode(tile: Any) -> Any:
+    return tile.args[0] if isinstance(tile.args, tuple) and tile.args else tile.args
+
+
+def is_deep_grey(path: Path) -> bool:
+    with opened(path) as image:
+        return image.mode.startswith(_DEEP_GREY)
+
+
+@contextlib.contextmanager
+def opened(path: Path, kind: str = "image") -> Iterator[ImageFile.ImageFile]:
+    """Only the header is read. Any failure inside names the file."""
     try:
         with path.open("rb") as file, Image.open(file) as image:
-            if image.width * image.height > MAX_PIXELS:  # only the header has been read
+            if image.width * image.height > MAX_PIXELS:
                 raise too_large(path, (image.height, image.width))
-            ImageOps.exif_transpose(image, in_place=True)
-            if image.mode.startswith("I;16"):  # Pillow's own conversion clips at 255
-                grey = np.round(np.asarray(image) / 257).astype(np.uint8)
-                return np.repeat(grey[..., None], 3, axis=-1)
-            return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+            yield image
     except Image.DecompressionBombError as error:
         raise too_large(path, None) from error
     except InputError:
         raise
-    except (OSError, SyntaxError, ValueError) as error:
-        raise InputError(f"Cannot read the image {path}: {error}") from error
+    except UnidentifiedImageError as error:
+        raise InputError(
+            f"Cannot read the {kind} {path}: it is empty, damaged, or in no format that is read. "
+            "Restore it, or save it as PNG."
+        ) from error
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError, av.FFmpegError) as error:
+        fix = "" if getattr(error, "errno", None) else " Restore it, or remove it."
+        raise InputError(f"Cannot read the {kind} {path}: {explain(error)}{fix}") from error
 
 
 def too_large(path: Path, size: Size | None) -> InputError:

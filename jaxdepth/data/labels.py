@@ -1,99 +1,62 @@
-"""Reading, checking and resizing depth labels."""
-
-from pathlib import Path
+"""Checking and resizing depth labels."""
 
 import numpy as np
-from jaxtyping import Shaped, UInt16
-from PIL import Image, ImageOps
+from jaxtyping import Float, Shaped
 
-from jaxdepth.data.images import SUFFIXES
 from jaxdepth.data.samples import Labelled, Size
 from jaxdepth.errors import InputError
 
-UNITS = {"m": 1.0, "cm": 0.01, "mm": 0.001}
-_PLAUSIBLE = (0.02, 400.0)  # metres, for the median of a frame
+_PLAUSIBLE = (0.02, 400.0)  # metres, for the median of a frame, unless the depth cap says otherwise
+_SKY = 1e9  # renderers give the background a huge depth, such as 1e10
+_SPARSE = 0.5  # a label with values in a smaller share of its pixels is a set of points
 
 
-def read_stored(path: Path) -> Shaped[np.ndarray, "h w"]:
-    """The numbers in a one-channel image or a `.npy` file, in their stored type."""
-    try:
-        with path.open("rb") as file:
-            if path.suffix.lower() == ".npy":
-                values = np.load(file, allow_pickle=False)
-            else:
-                values = np.asarray(ImageOps.exif_transpose(Image.open(file)))
-    except (OSError, ValueError, EOFError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"Cannot read the depth file {path}: {error}") from error
-    if (values := np.squeeze(values)).ndim != 2 or values.dtype.kind not in "buif":
-        raise InputError(
-            f"{path} holds {values.dtype} of shape {values.shape}, not one channel of depth. "
-            "Is it a coloured preview?"
-        )
-    return values
-
-
-def header(path: Path) -> object:
-    """What tells a file's type and shape without decoding it."""
-    if path.suffix.lower() not in SUFFIXES:
-        return path.stat().st_size if path.suffix.lower() == ".npy" else None
-    with path.open("rb") as file, Image.open(file) as image:
-        return image.mode, image.size
-
-
-def refuse_8_bit(values: Shaped[np.ndarray, "h w"], source: Path | str) -> None:
-    if values.dtype.itemsize == 1:
-        raise InputError(
-            f"{source} is 8-bit, where 16-bit depth is due. It is a preview, or a tool converted "
-            "it and lost the depth. Restore the original file."
-        )
-
-
-def read_16_bit(path: Path) -> UInt16[np.ndarray, "h w"]:
-    refuse_8_bit(values := read_stored(path), path)
-    return values.astype(np.uint16)
-
-
-def metres_per_step(unit: str) -> float:
-    """The value of a `unit=` option: a name, or a number of metres."""
-    try:
-        scale = UNITS[unit] if unit in UNITS else float(unit)
-    except ValueError:
-        scale = 0
-    if not 0 < scale < np.inf:
-        raise InputError(f"unit must be m, cm, mm or the metres in one step, not '{unit}'.")
-    return scale
-
-
-def checked(frame: Labelled, source: str) -> Labelled:
+def checked(frame: Labelled, source: str, cap: float, hint: str = "") -> Labelled:
     """The frame with float32 depth and 0 in every hole. Raises if it cannot be what it claims."""
     if frame.image.ndim != 3 or frame.image.shape[2] != 3 or frame.image.dtype != np.uint8:
         raise InputError(
             f"{source}: the image is {frame.image.dtype} {frame.image.shape}, not 8-bit RGB."
         )
-    if frame.image.shape[:2] != frame.depth.shape:
+    (height, width), (rows, columns) = frame.image.shape[:2], frame.depth.shape
+    if abs(rows - columns * height / width) > max(0.01 * rows, 0.5):
         raise InputError(
             f"{source}: the image has shape {frame.image.shape[:2]} and its depth label "
-            f"{frame.depth.shape}. They must be registered to each other, at one size."
+            f"{frame.depth.shape}. They must show the same view, so their proportions must agree."
         )
-    depth = frame.depth.astype(np.float32)
+    with np.errstate(over="ignore"):
+        depth = frame.depth.astype(np.float32)
     depth = np.where((depth > 0) & (depth < np.inf), depth, np.float32(0))
-    sparse = depth[::4, ::4]
-    if (
-        sparse.any()
-        and not _PLAUSIBLE[0] < (median := np.median(sparse[sparse > 0])) < _PLAUSIBLE[1]
-    ):
+    values = depth[depth > 0]
+    if not values.size or not (values := values[values < _SKY][:: values.size // 4096 + 1]).size:
+        return frame._replace(depth=depth)
+    median = np.median(values)
+    if not min(_PLAUSIBLE[0], cap / 200) < median < max(_PLAUSIBLE[1], cap):
         guess = "millimetres read as metres" if median > 1 else "metres read as millimetres"
         raise InputError(
             f"{source}: the median depth is {median:.4g} m, which is implausible. Check the unit: "
-            f"are these {guess}?"
+            f"are these {guess}? {hint}".strip()
         )
     return frame._replace(depth=depth)
 
 
-def resize_label(depth: Shaped[np.ndarray, "H W"], size: Size) -> Shaped[np.ndarray, "h w"]:
-    """Takes the nearest label. Blending would invent depths at edges and around holes."""
+def resize_label(depth: Float[np.ndarray, "H W"], size: Size) -> Float[np.ndarray, "h w"]:
+    """Never blends, which would invent depths at edges and around holes.
+
+    A dense label is sampled. Of a sparse one every point lands, and the nearest wins a pixel.
+    """
+    if np.count_nonzero(depth) >= _SPARSE * depth.size:
+        return resize_nearest(depth, size)
+    points = np.where(depth > 0, depth, np.inf)
+    for axis, (old, new) in enumerate(zip(depth.shape, size, strict=True)):
+        if new < old:
+            cells = (2 * np.arange(old) + 1) * new // (2 * old)
+            points = np.minimum.reduceat(points, np.searchsorted(cells, np.arange(new)), axis)
+    return resize_nearest(np.where(points < np.inf, points, 0), size)
+
+
+def resize_nearest(values: Shaped[np.ndarray, "H W"], size: Size) -> Shaped[np.ndarray, "h w"]:
     rows, columns = (
         (2 * np.arange(new) + 1) * old // (2 * new)
-        for old, new in zip(depth.shape, size, strict=True)
+        for old, new in zip(values.shape, size, strict=True)
     )
-    return depth[rows][:, columns]
+    return values[rows][:, columns]

@@ -7,9 +7,19 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jaxdepth.data.capture import Capture
+from jaxdepth.data.contents import Contents
 from jaxdepth.data.images import resize_image
 from jaxdepth.data.labels import resize_label
-from jaxdepth.data.samples import Dataset, Labelled, Pair, Samples, Scoring, Size
+from jaxdepth.data.samples import (
+    Dataset,
+    Labelled,
+    Pair,
+    Remarks,
+    Samples,
+    Scoring,
+    Size,
+    remarks_of,
+)
 from jaxdepth.data.sources import open_dataset
 from jaxdepth.data.video.tracked import with_tracks
 from jaxdepth.errors import InputError
@@ -23,6 +33,8 @@ class Plan(NamedTuple):
     validation: tuple[Samples[Labelled], Scoring] | None
     size: Size
     capture: Capture
+    remarks: Remarks
+    contents: Contents | None  # None for a reader that does not name its files
 
     def sized(self, config: ConfigDict) -> ConfigDict:
         """A copy of the settings in which those that follow the data have become numbers."""
@@ -60,13 +72,16 @@ def plan_data(config: ConfigDict, data: str, val_data: str | None) -> Plan:
             )
     examples = draw_subset(examples, config.data.subset, config.seed)
 
-    plan = Plan(examples, None, size, capture)
+    contents = dataset.contents() if hasattr(dataset, "contents") else None
+    plan = Plan(examples, None, size, capture, remarks_of(dataset), contents)
     if not (config.eval_every and config.data.val_frames):
         return plan
     if val_data or (held_out is None and dataset.has_labels("val")):
         held_out = validator.labelled("val")
     if held_out is None:
         return plan
+    if val_data:
+        plan = plan._replace(remarks=plan.remarks.joined(remarks_of(validator)))
     return plan._replace(validation=(held_out.at_most(config.data.val_frames), validator.scoring))
 
 
@@ -95,7 +110,8 @@ def _pairs(frames: Samples[Labelled], size: Size, scoring: Scoring, data: str) -
 
     def read(index: int) -> Pair:
         frame = frames[index]
-        depth, cap = resize_label(frame.depth, size), scoring.of(frame).max_depth
+        depth = resize_label(np.where(frame.depth > scoring.min_depth, frame.depth, 0), size)
+        cap = scoring.of(frame).max_depth
         valid = (depth > scoring.min_depth) & (depth < cap)
         return {"image": resize_image(frame.image, size), "depth": (depth * valid).astype("f4")}
 

@@ -92,11 +92,25 @@ class Scoring:
         return self
 
 
+class Remarks(NamedTuple):
+    """What a user should hear about their data. Neither kind stops a run."""
+
+    problems: Sequence[str] = ()  # likely to be wrong; `inspect --strict` fails on them
+    notes: Sequence[str] = ()  # what was left out, and why
+
+    def joined(self, other: "Remarks") -> "Remarks":
+        return Remarks([*self.problems, *other.problems], [*self.notes, *other.notes])
+
+    def lines(self) -> list[str]:
+        return [*(f"Warning: {each}" for each in dict.fromkeys(self.problems)), *self.notes]
+
+
 class Dataset(Protocol):
     """A reader. Asking for a split checks its files, so that training fails before it compiles.
 
     One that has triplets may also have `frame_size()`, for a recipe whose size follows the data,
-    and `capture(size)`, for the cameras that are saved with the model.
+    and `capture(size)`, for the cameras that are saved with the model. Once a split has been asked
+    for, the optional `remarks()` and `contents()` speak of that split.
     """
 
     scoring: Scoring
@@ -112,3 +126,7 @@ class Dataset(Protocol):
 
     def inspect(self) -> dict[str, Any]:
         """`frames`, `examples`, a list of `problems`, and whatever else describes the data."""
+
+
+def remarks_of(dataset: Dataset) -> Remarks:
+    return dataset.remarks() if hasattr(dataset, "remarks") else Remarks()

@@ -32,6 +32,11 @@ READERS: dict[str, Callable[..., Dataset]] = {
     "tfds": tfds.open_tfds,
     "tum": tum.open_tum,
 }
+_BUILT_IN = frozenset(READERS)
+
+
+class _Repeated(InputError):
+    pass
 
 
 def open_dataset(spec: str) -> Dataset:
@@ -60,6 +65,8 @@ def _open_video(spec: str) -> Video:
         raise InputError(f"Name the kind of data before the bucket, as in kitti:{spec}.")
     try:
         path, options = _split_options(place if colon and kind == "video" else spec)
+    except _Repeated:
+        raise
     except InputError as error:
         if colon and kind != "video" and kind.isidentifier() and not place.startswith("//"):
             raise unknown("kind of data", kind, READERS) from None
@@ -67,16 +74,22 @@ def _open_video(spec: str) -> Video:
             f"{error} A data spec is the path of a video or of a folder, the word synthetic, or "
             f"KIND:PATH, where KIND is one of {', '.join(READERS)}."
         ) from None
-    _check_options("video", options, {field.name: () for field in dataclasses.fields(Options)})
+    _check_options(
+        "video",
+        options,
+        {field.name: typing.get_args(field.type) for field in dataclasses.fields(Options)},
+    )
     return Video(path, **options)
 
 
 def _split_options(place: str) -> tuple[Path, dict[str, str]]:
     """A path may itself hold commas."""
-    options = {}
+    spec, options = place, {}
     while not _exists(path := location(place)):
         if not (match := re.fullmatch(r"(.+),(\w+)=(.*)", place)):
             raise InputError(f"The data path {path} does not exist.")
+        if match[2] in options:
+            raise _Repeated(f"The option {match[2]} is given twice in {spec}. Keep one.")
         place, options[match[2]] = match[1], match[3]
     return path, options
 
@@ -94,3 +107,10 @@ def _check_options(kind: str, options: dict[str, str], choices: dict[str, tuple[
             raise unknown(f"option of {kind}", name, choices)
         if choices[name] and value not in choices[name]:
             raise InputError(f"{name} must be {' or '.join(choices[name])}, not '{value}'.")
+
+
+def built_in_options(spec: str) -> dict[str, str]:
+    """A spec's options, though its path be gone. Those of a user's reader mean nothing to us."""
+    if spec.partition(":")[0] in READERS.keys() - _BUILT_IN:
+        return {}
+    return dict(re.findall(r",(\w+)=(.*?)(?=,\w+=|$)", spec))

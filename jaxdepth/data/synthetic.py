@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxdepth.data.capture import Camera, Capture
+from jaxdepth.data.contents import Contents
 from jaxdepth.data.samples import Labelled, Samples, Scoring, Size, Triplet
 from jaxdepth.data.scene import random_street, render
 from jaxdepth.errors import unknown
@@ -54,6 +55,9 @@ class Synthetic:
 
     def capture(self, size: Size) -> Capture:
         return Capture({"synthetic": Camera(camera_for(_LABELLED_SIZE), _LABELLED_SIZE, "given")})
+
+    def contents(self) -> Contents:
+        return {}
 
     def labelled(self, split: str) -> Samples[Labelled]:
         if split not in _STREETS:

@@ -11,10 +11,11 @@ import numpy as np
 from jaxdepth.data.corruptions.suite import generated, parse_conditions
 from jaxdepth.data.corruptions.writing import CLEAN
 from jaxdepth.data.kitti.corrupted import KittiC
-from jaxdepth.data.samples import Scoring
+from jaxdepth.data.rgbd.collection import Collection as RgbdData
+from jaxdepth.data.samples import Scoring, remarks_of
 from jaxdepth.data.sources import open_dataset
 from jaxdepth.errors import InputError
-from jaxdepth.evaluation.disparities import read_disparities
+from jaxdepth.evaluation.disparities import looks_like_depth, read_disparities
 from jaxdepth.evaluation.evaluator import Evaluation, PredictVersions, Track, evaluate_versions
 from jaxdepth.evaluation.predictor import Predictor
 from jaxdepth.evaluation.robustness import dee, summarise
@@ -52,7 +53,10 @@ class Benchmark:
             self._scoring = dataclasses.replace(
                 self._scoring, max_depth=max_depth, indoor_max_depth=None
             )
+            if isinstance(dataset, RgbdData):  # whose checks of the labels yield to the cap
+                dataset.state_cap(self._scoring)
         self.frames = dataset.labelled(split)
+        self._notes = remarks_of(dataset).lines()
         self.unsplit = not dataset.has_labels(split) and dataset.has_labels("all")
         self.corrupter = (
             stored.stored(self.frames.names, self.conditions)
@@ -92,7 +96,13 @@ class Benchmark:
         def predict(places: Sequence[int], images: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
             return (each[place] for place, _ in zip(places, images, strict=True) for each in maps)
 
-        return self._score(predict, self.scoring(metric=True), (), track)
+        result = self._score(predict, self.scoring(metric=True), (), track)
+        if looks_like_depth(maps[0], self.frames):
+            result["notes"].append(
+                f"Warning: {files[0]} grows with the labels' distance, so it looks like depth. "
+                "--disparities takes inverse depth: save 1 / depth."
+            )
+        return result
 
     def _score(
         self, predict: PredictVersions, scoring: Scoring, seen: Collection[str], track: Track
@@ -105,6 +115,7 @@ class Benchmark:
         clean, *corrupted = evaluate_versions(predict, self.frames, scoring, versions, track)
         protocol = {"data": self.data, "split": self.split, **dataclasses.asdict(scoring)}
         result = cell(clean) | {"protocol": protocol, "skipped": clean.skipped}
+        result["notes"] = list(self._notes)
         cells: dict[str, dict[str, dict[str, Any]]] = {}
         for (name, severity), each in zip(self.conditions, corrupted, strict=True):
             cells.setdefault(name, {})[str(severity)] = cell(each)

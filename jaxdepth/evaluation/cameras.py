@@ -3,15 +3,18 @@
 import math
 from pathlib import Path
 
+from jaxdepth.data.camera_files import check_camera, read_camera
 from jaxdepth.data.capture import ASSUMED_FOV, Camera, field_of_view
 from jaxdepth.data.samples import Size
-from jaxdepth.data.video.logs import read_camera
 
 
 class CameraChoice:
     """The user's word; else the model's camera for frames of this shape; else a guess."""
 
-    def __init__(self, saved: dict[str, Camera], fov: str | None, file: Path | None) -> None:
+    def __init__(
+        self, saved: dict[str, Camera], fov: str | None, file: Path | None, trusted: bool = False
+    ) -> None:
+        self._unchecked = None if trusted else file
         self._saved, self._matrix = saved, read_camera(file) if file else None
         self._fov = field_of_view(fov) if fov else None
         self.used: dict[str, None] = {}  # a description of each, in order
@@ -24,6 +27,8 @@ class CameraChoice:
         }
         if self._matrix is not None:
             camera = Camera(self._matrix, size, "given")
+            if self._unchecked:
+                check_camera(camera, self._unchecked, file, "--trust-camera")
         elif self._fov:
             camera = Camera.of_view(self._fov, size, "given")
         elif fitting:

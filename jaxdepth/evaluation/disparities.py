@@ -5,7 +5,9 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from jaxdepth.errors import InputError
+from jaxdepth.data.labels import resize_nearest
+from jaxdepth.data.samples import Labelled, Samples
+from jaxdepth.errors import InputError, explain
 
 
 def read_disparities(file: Path, count: int) -> Float[np.ndarray, "n h w"]:
@@ -13,7 +15,8 @@ def read_disparities(file: Path, count: int) -> Float[np.ndarray, "n h w"]:
     try:
         maps: np.ndarray = np.lib.format.open_memmap(file, mode="r")
     except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read {file} as one array saved by numpy.save: {error}") from error
+        cause = explain(error)
+        raise InputError(f"Cannot read {file} as one array saved by numpy.save: {cause}") from error
     if maps.ndim == 4 and 1 in (maps.shape[1], maps.shape[3]):
         maps = maps.squeeze(1 if maps.shape[1] == 1 else 3)
     if maps.ndim != 3 or len(maps) != count or maps.dtype.kind not in "fiu" or not maps.size:
@@ -22,3 +25,14 @@ def read_disparities(file: Path, count: int) -> Float[np.ndarray, "n h w"]:
             f"it must hold numbers of shape ({count}, height, width), in the split's order."
         )
     return maps
+
+
+def looks_like_depth(maps: Float[np.ndarray, "n h w"], frames: Samples[Labelled]) -> bool:
+    """Whether, in a few frames, the maps are higher where the labels are farther."""
+    agreements = []
+    for place in range(0, len(frames), len(frames) // 8 + 1):
+        label = frames[place].depth
+        values, depths = resize_nearest(maps[place], label.shape)[label > 0], label[label > 0]
+        if depths.size:
+            agreements.append(np.sign((values - np.median(values)) * (depths - np.median(depths))))
+    return bool(agreements) and np.mean(np.concatenate(agreements)) > 0.3

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 from jaxtyping import Float, UInt8
-from PIL import Image
 
 from jaxdepth.data.capture import Camera
 from jaxdepth.data.images import read_image
+from jaxdepth.data.marked import save_npy, save_png
 from jaxdepth.data.samples import Size
 from jaxdepth.data.video.clips import Clip, is_video
 from jaxdepth.errors import InputError
@@ -46,14 +46,17 @@ class Writer:
         def readable() -> Iterator[tuple[Path, Rgb]]:
             for file in self.track(photos, len(photos)):
                 try:
-                    yield file, read_image(file)
+                    image = read_image(file)
+                    if self.camera:  # a camera that does not fit leaves no outputs
+                        self.camera(file, (image.shape[0], image.shape[1]))
                 except InputError as error:
                     failures.append(str(error))
+                else:
+                    yield file, image
 
-        self.out.mkdir(parents=True, exist_ok=True)
         for file, image, inverse_depth in self._predict(readable(), min(BATCH, len(photos))):
             depth = self._save(self.out, stems[file], file, image, inverse_depth)
-            _save_png(self.out / f"{stems[file]}.png", colour_inverse_depth(1 / depth))
+            save_png(self.out / f"{stems[file]}.png", colour_inverse_depth(1 / depth))
         for file in filter(is_video, stems):
             try:
                 self._write_video(file, stems[file])
@@ -78,6 +81,8 @@ class Writer:
         """A damaged video gets outputs for the frames before the damage, and then raises."""
         clip, damage = Clip(file.name, file), []
         size, count = clip.measure()
+        if self.camera:
+            self.camera(file, size)
 
         def frames() -> Iterator[tuple[tuple[int, float], Rgb]]:
             try:
@@ -86,8 +91,6 @@ class Writer:
             except InputError as error:
                 damage.append(error)
 
-        if self.every:
-            (self.out / stem).mkdir(exist_ok=True)
         with DepthMovie(self.out / f"{stem}.mp4") as movie:
             for (number, time), image, inverse_depth in self._predict(frames(), BATCH):
                 movie.add(time, inverse_depth)
@@ -101,17 +104,13 @@ class Writer:
         self, folder: Path, stem: str, source: Path, image: Rgb, inverse_depth: np.ndarray
     ) -> Float[np.ndarray, "H W"]:
         size = (image.shape[0], image.shape[1])
-        np.save(folder / f"{stem}.npy", depth := self.predictor.depth_at(inverse_depth, size))
+        save_npy(folder / f"{stem}.npy", depth := self.predictor.depth_at(inverse_depth, size))
         if self.png_step:
             steps = np.maximum(np.round(depth / self.png_step), 1)
             self.clipped += bool(steps.max() >= 65535)
-            _save_png(folder / f"{stem}_{PNG16}.png", (steps * (steps < 65535)).astype(np.uint16))
+            save_png(folder / f"{stem}_{PNG16}.png", (steps * (steps < 65535)).astype(np.uint16))
         if self.camera:
             write_cloud(folder / f"{stem}.ply", image, depth, self.camera(source, size).at(size))
         for name, picture in (self.painter(image) if self.painter else {}).items():
-            _save_png(folder / f"{stem}_{name}.png", picture)
+            save_png(folder / f"{stem}_{name}.png", picture)
         return depth
-
-
-def _save_png(file: Path, pixels: np.ndarray) -> None:
-    Image.fromarray(pixels).save(file, compress_level=1)

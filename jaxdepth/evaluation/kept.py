@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxdepth.formats import FORMAT_VERSION, read_record
-from jaxdepth.locations import in_bucket
+from jaxdepth.writing import write_json
 
 
 def keep_scores(workdir: Path, step: int, result: dict[str, Any]) -> None:
@@ -14,13 +14,7 @@ def keep_scores(workdir: Path, step: int, result: dict[str, Any]) -> None:
     conditions = {name: list(cells) for name, cells in result.get("corruptions", {}).items()}
     digest = hashlib.sha256(json.dumps([result["protocol"], conditions]).encode()).hexdigest()
     file = workdir / "scores" / f"{step}-{digest[:12]}.json"
-    text = json.dumps({"format_version": FORMAT_VERSION, "step": step, **result})
-    if in_bucket(file):  # where a write is whole or not there
-        file.write_text(text)
-        return
-    file.parent.mkdir(exist_ok=True)
-    file.with_suffix(".tmp").write_text(text)
-    file.with_suffix(".tmp").replace(file)
+    write_json(file, {"format_version": FORMAT_VERSION, "step": step, **result})
 
 
 def kept_scores(workdir: Path, step: int) -> list[dict[str, Any]]:

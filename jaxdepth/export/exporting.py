@@ -1,7 +1,6 @@
 """Writing a model for use elsewhere. No file gets its name before it has run and agreed."""
 
 import json
-import tempfile
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,9 +14,10 @@ from jaxdepth.data.images import resize_image
 from jaxdepth.errors import InputError
 from jaxdepth.evaluation.predictor import Predictor
 from jaxdepth.export.graph import graph_of, signature
-from jaxdepth.export.portable import write_model
+from jaxdepth.export.portable import serialise
 from jaxdepth.loading import load
 from jaxdepth.stored import find_model, model_record, read_all
+from jaxdepth.writing import protect, whole_file
 
 TOLERANCE = 1e-3  # of each pixel's depth, as a share of it
 GRAPH_VERSION = 1  # of what an exported graph takes, gives and notes
@@ -25,7 +25,9 @@ GRAPH_VERSION = 1  # of what an exported graph takes, gives and notes
 Runner = Callable[[UInt8[np.ndarray, "n H W 3"]], Float[np.ndarray, "n H W"]]
 
 
-def export(model: str | Path, kind: str, out: Path) -> tuple[Path, float, Predictor]:
+def export(
+    model: str | Path, kind: str, out: Path, overwrite: bool = False
+) -> tuple[Path, float, Predictor]:
     """Returns the file, its greatest difference from the model, and the model."""
     if kind == "onnx" and not (find_spec("onnx") and find_spec("onnxruntime")):
         raise InputError('ONNX needs the `onnx` extra. In your clone, run: pip install ".[onnx]"')
@@ -33,10 +35,10 @@ def export(model: str | Path, kind: str, out: Path) -> tuple[Path, float, Predic
     file = out / f"model.{kind}" if out.is_dir() else out
     if file.resolve() == source.resolve():
         raise InputError(f"{file} is the model itself. Use another --out.")
+    if out.is_dir() and not overwrite:
+        protect([file], _is_export)
     predictor = load(source)
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".export-", dir=file.parent) as folder:
-        draft = Path(folder) / file.name
+    with whole_file(file) as draft:
         try:
             run = _WRITERS[kind](source, predictor, draft)
         except TypeError as error:
@@ -52,8 +54,19 @@ def export(model: str | Path, kind: str, out: Path) -> tuple[Path, float, Predic
                 f"The {kind} export differs from the model by {difference:.1e}, which is over "
                 f"{TOLERANCE:g}, so {file} was not written. Does the model predict finite depth?"
             )
-        draft.replace(file)
     return file, difference, predictor
+
+
+def _is_export(file: Path) -> bool:
+    if file.suffix == ".onnx":
+        import onnx
+
+        notes = onnx.load(file, load_external_data=False).metadata_props
+        return any(note.key == "jaxdepth" for note in notes)
+    if file.suffix == ".stablehlo":
+        graph = jax.export.deserialize(bytearray(file.read_bytes()))
+        return graph.fun_name == "depth" and str(graph.in_avals[0].shape) == str(signature().shape)
+    return bool(model_record(file))
 
 
 def _difference(run: Runner, predictor: Predictor) -> float:
@@ -74,7 +87,8 @@ def _difference(run: Runner, predictor: Predictor) -> float:
 def _safetensors(source: Path, predictor: Predictor, file: Path) -> Runner:
     record = {key: value for key, value in model_record(source).items() if key != "checksums"}
     arrays = read_all(source)
-    stored = read_all(write_model(file, record, arrays))
+    file.write_bytes(serialise(record, arrays))
+    stored = read_all(file)
     if changed := [name for name, a in arrays.items() if not np.array_equal(a, stored[name])]:
         raise InputError(f"The tensor '{changed[0]}' did not load back the same. Is it finite?")
     loaded = load(file)

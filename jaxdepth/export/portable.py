@@ -10,22 +10,27 @@ import safetensors.numpy
 
 from jaxdepth.errors import InputError
 from jaxdepth.formats import parse_record
+from jaxdepth.writing import protect, whole_file
 
 FILE = "model.safetensors"  # the name inside a folder
 _KEY = "jaxdepth"
 
 
-def write_model(path: Path, record: Mapping[str, Any], arrays: Mapping[str, Any]) -> Path:
-    """Writes the file in one move, and returns it. `path` may be a folder that exists."""
-    file = path / FILE if path.is_dir() else path
+def model_file(path: Path, overwrite: bool = False) -> Path:
+    """The file to write for `path`, which may be a folder that exists."""
+    if path.is_dir() and not overwrite:
+        protect([path / FILE], lambda file: bool(read_model_record(file)))
+    return path / FILE if path.is_dir() else path
+
+
+def serialise(record: Mapping[str, Any], arrays: Mapping[str, Any]) -> bytes:
     tensors = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    file.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.with_name(f"{file.name}.tmp")
-    try:
-        draft.write_bytes(safetensors.numpy.save(tensors, {_KEY: json.dumps(record)}))
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
+    return safetensors.numpy.save(tensors, {_KEY: json.dumps(record)})
+
+
+def write_model(file: Path, record: Mapping[str, Any], arrays: Mapping[str, Any]) -> Path:
+    with whole_file(file) as draft:
+        draft.write_bytes(serialise(record, arrays))
     return file
 
 
@@ -35,7 +40,7 @@ def read_model_record(file: Path) -> dict[str, Any]:
             text = (stored.metadata() or {})[_KEY]
     except (safetensors.SafetensorError, KeyError) as error:
         raise InputError(
-            f"{file} is damaged, or is not a jaxdepth model ({error!r}). A published PyTorch "
+            f"{file} is damaged, or is not a jaxdepth model. A published PyTorch "
             "checkpoint needs `jaxdepth import` first."
         ) from error
     return parse_record(text, file)

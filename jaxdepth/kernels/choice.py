@@ -59,8 +59,8 @@ def precision(dtype: str, devices: Sequence[jax.Device]) -> str:
     if dtype != "auto":
         return dtype
     if devices[0].platform == "cpu":
-        capable = native_library.compiler() and "avx512_bf16" in native_library.instructions()
-        return "bfloat16" if capable and _wants_native(devices) else "float32"
+        capable = "avx512_bf16" in native_library.instructions()
+        return "bfloat16" if capable and uses_native(devices) else "float32"
     before_ampere = str(getattr(devices[0], "compute_capability", "")).startswith(
         ("5.", "6.", "7.")
     )
@@ -75,5 +75,5 @@ def prepare(devices: Sequence[jax.Device]) -> None:
 
 def describe(devices: Sequence[jax.Device]) -> str:
     """The hardware, in words."""
-    kernels = " and AVX-512 kernels" if _wants_native(devices) and native_library.compiler() else ""
+    kernels = " and AVX-512 kernels" if uses_native(devices) else ""
     return f"{len(devices)} x {devices[0].device_kind}{kernels}"

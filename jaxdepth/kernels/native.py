@@ -4,6 +4,7 @@ import ctypes
 import functools
 import hashlib
 import os
+import shlex
 import shutil
 import subprocess
 import tempfile
@@ -17,6 +18,7 @@ import jaxlib
 from jax.typing import ArrayLike
 
 from jaxdepth.cache import cache_folder
+from jaxdepth.errors import explain
 
 _SOURCES = Path(__file__).parent / "src"
 _libraries: list[ctypes.CDLL] = []
@@ -31,9 +33,12 @@ def instructions() -> set[str]:
     return (_REQUIRED | {"avx512_bf16"}) & set(cpu.read_text().split() if cpu.exists() else ())
 
 
-def compiler() -> str | None:
-    """The C++ compiler, if there is one and this is Linux on a CPU that can run the kernels."""
-    return shutil.which(os.environ.get("CXX", "c++")) if instructions() >= _REQUIRED else None
+def compiler() -> list[str]:
+    """The C++ compiler's command, if there is one and this Linux CPU can run the kernels."""
+    command = shlex.split(os.environ.get("CXX", ""))  # such as `ccache g++`
+    if not command and shutil.which("c++"):
+        command = ["c++"]
+    return command if instructions() >= _REQUIRED else []
 
 
 @functools.cache
@@ -52,8 +57,12 @@ def load() -> bool:
     try:
         _libraries.append(ctypes.CDLL(str(build.result())))
     except (OSError, subprocess.CalledProcessError) as error:
-        reason = getattr(error, "stderr", error)
-        warnings.warn(f"Using XLA's slower CPU code; the kernels failed: {reason}", stacklevel=2)
+        reason = (getattr(error, "stderr", "") or explain(error)).strip()[:500]
+        warnings.warn(
+            f"Using XLA's slower CPU code, since `{shlex.join(compiler())}` did not build the "
+            f"kernels: {reason} Set CXX to a C++17 compiler, or JAXDEPTH_KERNELS=xla.",
+            stacklevel=2,
+        )
         return False
     return True
 
@@ -69,7 +78,7 @@ def _register(target: str) -> str:
     return target
 
 
-def _build(program: str) -> Path:
+def _build(program: list[str]) -> Path:
     flags = [*_FLAGS, *(f"-m{name.replace('_', '')}" for name in sorted(instructions()))]
     digest = hashlib.sha256(repr((jaxlib.__version__, program, flags)).encode())
     for source in sorted(_SOURCES.iterdir()):
@@ -81,7 +90,7 @@ def _build(program: str) -> Path:
             # One translation unit, since XLA's header takes longer to parse than our code.
             unit = "".join(f'#include "{path.name}"\n' for path in sorted(_SOURCES.glob("*.cc")))
             folders = ["-I", jax.ffi.include_dir(), "-I", str(_SOURCES)]
-            command = [program, *flags, *folders, "-o", str(built), "-x", "c++", "-"]
+            command = [*program, *flags, *folders, "-o", str(built), "-x", "c++", "-"]
             subprocess.run(command, input=unit, check=True, capture_output=True, text=True)
             built.replace(library)
     return library

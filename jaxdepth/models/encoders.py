@@ -10,7 +10,8 @@ import safetensors.numpy
 from flax import nnx
 from jaxtyping import Array, Float
 
-from jaxdepth.errors import InputError, unknown
+from jaxdepth.cache import writable
+from jaxdepth.errors import InputError, explain, unknown
 from jaxdepth.models.arrays import assign
 from jaxdepth.models.dinov2 import Dinov2
 from jaxdepth.models.efficientnet import EfficientNet
@@ -82,7 +83,9 @@ def _read_weights(source: str) -> dict[str, np.ndarray]:
     try:
         tensors = safetensors.numpy.load_file(file)
     except (OSError, safetensors.SafetensorError) as error:
-        raise InputError(f"Cannot read safetensors weights from {file}: {error}") from error
+        raise InputError(
+            f"Cannot read safetensors weights from {file}: {explain(error)}"
+        ) from error
     return {name: tensor.astype(np.float32, copy=False) for name, tensor in tensors.items()}
 
 
@@ -94,7 +97,8 @@ def _download(name: str) -> Path:
         cached = huggingface_hub.try_to_load_from_cache(name, "model.safetensors")
         if isinstance(cached, str):
             return Path(cached)
-        return Path(huggingface_hub.hf_hub_download(name, "model.safetensors"))
+        cache = writable(Path(huggingface_hub.constants.HF_HUB_CACHE))
+        return Path(huggingface_hub.hf_hub_download(name, "model.safetensors", cache_dir=cache))
     except (OSError, ValueError) as error:
         raise InputError(
             f"Cannot get the weights '{name}': there is no such path, and the Hugging Face hub "

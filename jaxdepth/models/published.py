@@ -1,5 +1,6 @@
 """Reading PyTorch checkpoints, and matching their tensors to our arrays by name."""
 
+import argparse
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -27,11 +28,17 @@ def read_pth(file: Path) -> dict[str, Any]:
     try:
         import torch
     except ImportError as error:
-        raise InputError(f"Reading {file} needs PyTorch: pip install torch") from error
+        raise InputError(f"Reading {file} needs PyTorch: pip install 'torch>=2.10'") from error
+    if tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < (2, 10):
+        raise InputError(
+            f"Reading {file} needs PyTorch 2.10 or later, and this is {torch.__version__}, whose "
+            "restricted loader can be made to run code. Run: pip install 'torch>=2.10'"
+        )
     if not file.is_file():
         raise InputError(f"{file} does not exist.")
     try:
-        stored = torch.load(file, map_location="cpu", weights_only=True)
+        with torch.serialization.safe_globals([argparse.Namespace]):  # MPViT saves its flags
+            stored = torch.load(file, map_location="cpu", weights_only=True)
         stored = stored.get("model", stored)  # MPViT's ImageNet files
         return {
             key: value.detach().float().numpy() if isinstance(value, torch.Tensor) else value

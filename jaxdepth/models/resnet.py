@@ -106,12 +106,15 @@ class ResNet(nnx.Module):
                 module.standardise()
 
     def convert(self, tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Renames and transposes a timm or torchvision state dictionary."""
+        """Renames and transposes a timm, torchvision or transformers state dictionary."""
         arrays = {}
         for key, tensor in tensors.items():
-            path, _, leaf = key.rpartition(".")
-            if path == "fc" or leaf == "num_batches_tracked":
+            path, _, leaf = key.removeprefix("resnet.").rpartition(".")
+            if path in ("fc", "classifier.1") or leaf == "num_batches_tracked":
                 continue
+            path = re.sub(r"\.(convolution|normalization)$", "", path)
+            path = re.sub(r"^encoder\.(stages\.\d)\.layers", r"\1", path)
+            path = path.replace("embedder.embedder", "stem").replace(".layer.", ".units.")
             path = re.sub(r"^layer(\d)", lambda m: f"stages.{int(m[1]) - 1}", path)
             path = re.sub(r"\.(conv|bn)(\d)$", lambda m: f".units.{int(m[2]) - 1}", path)
             path = re.sub(r"downsample\.\d$", "shortcut", re.sub(r"^(conv|bn)1$", "stem", path))

@@ -5,6 +5,9 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float, UInt8
 
+from jaxdepth.data.marked import MARK
+from jaxdepth.writing import whole_file
+
 _FIELDS = {"float": ("<f4", ("x", "y", "z")), "uchar": ("u1", ("red", "green", "blue"))}
 
 
@@ -20,6 +23,8 @@ def write_cloud(
     x, z = (columns - camera[0, 2] - camera[0, 1] * y) / camera[0, 0], depth[rows, columns]
     dtype = [(name, stored) for stored, names in _FIELDS.values() for name in names]
     points = np.rec.fromarrays([x * z, y * z, z, *image[rows, columns].T], dtype=dtype)
-    header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(points)}"]
+    header = ["ply", "format binary_little_endian 1.0", f"comment {MARK}"]
+    header.append(f"element vertex {len(points)}")
     header += [f"property {kind} {name}" for kind, (_, names) in _FIELDS.items() for name in names]
-    file.write_bytes("\n".join([*header, "end_header\n"]).encode() + points.tobytes())
+    with whole_file(file) as draft:
+        draft.write_bytes("\n".join([*header, "end_header\n"]).encode() + points.tobytes())

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, UInt8
 from scipy import ndimage
 
 from jaxdepth.data.images import resize_image, resize_map
-from jaxdepth.data.labels import resize_label
+from jaxdepth.data.labels import resize_nearest
 from jaxdepth.data.samples import Labelled, Samples, Scoring
 from jaxdepth.evaluation.evaluator import Evaluation, Track, evaluate
 from jaxdepth.evaluation.predictor import Predictor
@@ -71,11 +71,11 @@ def _draw(
     image, nearest = resize_image(frame.image, size), float(np.percentile(1 / label[valid], 98))
     # Lidar points are too small to see, so each colours the pixels around it.
     away, (rows, columns) = ndimage.distance_transform_edt(~valid, return_indices=True)
-    covered: Bool[np.ndarray, "h w"] = resize_label(away, size) <= 1.5 * label.shape[1] / _WIDTH
+    covered: Bool[np.ndarray, "h w"] = resize_nearest(away, size) <= 1.5 * label.shape[1] / _WIDTH
     backdrop = (image.mean(axis=-1, keepdims=True) / 3).astype(np.uint8)
 
     def spread(values: Float[np.ndarray, "H W"]) -> Float[np.ndarray, "h w"]:
-        return resize_label(values[rows, columns], size)
+        return resize_nearest(values[rows, columns], size)
 
     return (
         image,

@@ -11,8 +11,11 @@ from jaxtyping import Float
 from scipy.ndimage import gaussian_filter1d
 
 from jaxdepth.data.images import resize_map
+from jaxdepth.data.marked import MARK
 from jaxdepth.data.samples import Size
+from jaxdepth.errors import InputError, explain
 from jaxdepth.report.pictures import colour_inverse_depth
+from jaxdepth.writing import whole_file
 
 _SMOOTHING = 0.5  # seconds
 _TICK = Fraction(1, 90_000)
@@ -25,14 +28,19 @@ class DepthMovie(contextlib.AbstractContextManager["DepthMovie"]):
     """
 
     def __init__(self, file: Path) -> None:
+        file.parent.mkdir(parents=True, exist_ok=True)
         self._file, self._spool = file, tempfile.TemporaryFile(dir=file.parent)  # noqa: SIM115
         self._facts: list[tuple[float, float, float]] = []
 
     def __exit__(self, *_: object) -> None:
-        self._spool.close()
+        with contextlib.suppress(OSError):  # only what has already failed is unwritten
+            self._spool.close()
 
     def add(self, time: float, inverse_depth: Float[np.ndarray, "h w"]) -> None:
-        np.save(self._spool, inverse_depth)
+        try:
+            np.save(self._spool, inverse_depth)
+        except OSError as error:
+            raise InputError(f"Cannot write {self._file}: {explain(error)}") from error
         level = np.log(inverse_depth).mean()
         self._facts.append((time, level, np.percentile(inverse_depth, 98)))
 
@@ -44,7 +52,8 @@ class DepthMovie(contextlib.AbstractContextManager["DepthMovie"]):
         brightest, tick = float(np.percentile(gains * peaks, 90)), -1
         size = (size[0] + size[0] % 2, size[1] + size[1] % 2)
         self._spool.seek(0)
-        with self._file.open("wb") as file, av.open(file, "w", format="mp4") as container:
+        with whole_file(self._file) as draft, av.open(f"file:{draft}", "w", "mp4") as container:
+            container.metadata["comment"] = MARK
             rate = Fraction(1 / gap).limit_denominator(1001)
             stream = container.add_stream("h264", rate, {"crf": "18", "preset": "veryfast"})
             stream.height, stream.width = size

@@ -7,6 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from jaxdepth.writing import whole_file
+
 # A setting's value in each run, and that run's scores: none if it diverged.
 Runs = Sequence[tuple[float, Mapping[str, float]]]
 _ROWS = {"rmse": "RMSE (m), lower is better", "delta1": "delta1, higher is better"}
@@ -25,7 +27,8 @@ def plot_sensitivity(panels: Mapping[str, Mapping[str, Runs]], file: Path) -> No
         column[0].legend()
     for axes, label in zip(grid[:, 0], _ROWS.values(), strict=True):
         axes.set_ylabel(label)
-    figure.savefig(file, dpi=120)
+    with whole_file(file) as draft:
+        figure.savefig(draft, dpi=120)
 
 
 def _draw(axes: Axes, runs: Runs, score: str, name: str, colour: str) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from jaxdepth.report.sensitivity import plot_sensitivity
 from jaxdepth.search.study import Trial
+from jaxdepth.writing import whole_file
 
 _SCORES = ("rmse", "abs_rel", "delta1")
 
@@ -24,7 +25,7 @@ def ranking_rows(trials: Sequence[Trial]) -> list[dict[str, Any]]:
 def write_ranking(trials: Sequence[Trial], folder: Path) -> None:
     """Writes `trials.csv`, and `sensitivity.png` once a trial has finished."""
     rows = ranking_rows(trials)
-    with (folder / "trials.csv").open("w", newline="") as file:
+    with whole_file(folder / "trials.csv") as draft, draft.open("w", newline="") as file:
         writer = csv.DictWriter(file, rows[0])
         writer.writeheader()
         writer.writerows(rows)

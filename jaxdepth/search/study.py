@@ -21,6 +21,8 @@ from optuna.trial import FrozenTrial
 from jaxdepth.config.recipes import flatten
 from jaxdepth.errors import InputError
 from jaxdepth.formats import parse_record, read_record
+from jaxdepth.training.data_changes import data_changes
+from jaxdepth.writing import write_json
 
 _RANDOM_FIRST = 5  # trials before the TPE sampler has enough to go on
 
@@ -115,15 +117,19 @@ def _lock(trial: Trial, held: contextlib.ExitStack) -> bool:
 
 def _check_same(file: Path, record: dict[str, Any]) -> None:
     if not file.exists():
-        draft = file.with_suffix(".tmp")
-        draft.write_text(json.dumps(record, indent=2) + "\n")
-        draft.replace(file)
-    old, new = flatten(read_record(file)), flatten(parse_record(json.dumps(record), file))
-    if conflicts := [
+        write_json(file, record)
+    stored, given = read_record(file), parse_record(json.dumps(record), file)
+    was, now = stored.pop("data", None), given.pop("data")  # the first release stored none
+    old, new = flatten(stored), flatten(given)
+    conflicts = [
         f"{key.removeprefix('settings.')} was {old.get(key)} and is now {new.get(key)}"
         for key in sorted(old.keys() | new.keys())
-        if old.get(key) != new.get(key)
-    ]:
+        if old.get(key) != new.get(key) and key != "settings.data.may_change"
+    ]
+    if was and not conflicts and not new["settings.data.may_change"]:
+        validation = ({"train": each["val"] or ""} for each in (was, now))
+        conflicts = data_changes(was, now) + data_changes(*validation)
+    if conflicts:
         raise InputError(
             f"Cannot resume the search in {file.parent}: {'; '.join(conflicts)}. "
             "Repeat the settings in its search.json, or use another --workdir."

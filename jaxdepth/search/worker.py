@@ -17,7 +17,7 @@ from jaxdepth import cluster
 from jaxdepth.config.additions import completed
 from jaxdepth.config.checks import check_config
 from jaxdepth.config.losses import SEARCH_RANGES
-from jaxdepth.data.plan import plan_data
+from jaxdepth.data.plan import Plan, plan_data
 from jaxdepth.data.survey import checking_share
 from jaxdepth.errors import Diverged, InputError
 from jaxdepth.formats import FORMAT_VERSION
@@ -27,10 +27,12 @@ from jaxdepth.search.study import Study, Trial
 from jaxdepth.training.checkpoints import saved_steps
 from jaxdepth.training.folder import Folder, open_folder
 from jaxdepth.training.loop import train_in
-from jaxdepth.training.workdir import digest
+from jaxdepth.training.workdir import describe_contents, digest
+from jaxdepth.writing import protect
 
 Ranges = dict[str, tuple[float, float]]
 PAPER_RATES = (1e-4, 1e-1)
+_REPORTS = ("trials.csv", "sensitivity.png")
 
 
 def search_ranges(config: ConfigDict, rates: tuple[float, float] | None = PAPER_RATES) -> Ranges:
@@ -51,18 +53,25 @@ def search(
     val_data: str | None = None,
     trials: int = 20,
     sampler: str = "random",
+    overwrite: bool = False,
 ) -> list[Trial]:
     """Returns every trial, ranked by validation RMSE. Trials differ only in `ranges`' keys."""
     cluster.join()
     config = completed(config)
     check_config(config)
+    if not overwrite:
+        ours = (location(workdir) / "search.json").exists()
+        protect([location(workdir) / name for name in _REPORTS], lambda _: ours)
     if not ranges:
         raise InputError("Every setting is fixed, which leaves nothing to search. Use `train`.")
     config.eval_every = config.eval_every or config.steps
     with checking_share(*cluster.share()):
-        frames = cluster.together(lambda: _plan(config, data, val_data))
+        plan = cluster.together(lambda: _plan(config, data, val_data))
+    assert plan.validation
+    frames = {"train": digest(plan.examples.names), "val": digest(plan.validation[0].names)}
     record = {"format_version": FORMAT_VERSION, "sampler": sampler, "ranges": ranges}
     record |= {"settings": config.to_dict(), "data_digest": frames}
+    record["data"] = {"train": data, "val": val_data, **describe_contents(plan)}
     with open_folder(workdir) as folder:
         study = cluster.together(lambda: Study(folder.path, record) if cluster.leads() else None)
         while _next_trial(study, trials, folder, (config, data, val_data)):
@@ -71,17 +80,17 @@ def search(
     return [trial._replace(workdir=location(trial.workdir)) for trial in ranked]
 
 
-def _plan(config: ConfigDict, data: str, val_data: str | None) -> dict[str, str]:
-    """Holds frames out in `config` if there are no others to validate on. Returns the digests."""
-    examples, validation, *_ = plan_data(config, data, val_data)
-    if validation is None and config.objective == "regression" and config.data.val_frames:
+def _plan(config: ConfigDict, data: str, val_data: str | None) -> Plan:
+    """Holds frames out in `config` if there are no others to validate on."""
+    plan = plan_data(config, data, val_data)
+    if plan.validation is None and config.objective == "regression" and config.data.val_frames:
         available = len(plan_data(_with(config, {"data.subset": 0}), data, None).examples)
         config.data.holdout = max(available // 10, 1)
         _say(f"{data} has no val split. Validating on its last {config.data.holdout} frames.")
-        examples, validation, *_ = plan_data(config, data, val_data)
-    if validation is None:
+        plan = plan_data(config, data, val_data)
+    if plan.validation is None:
         raise InputError("A search ranks trials on labelled validation frames. Give --val-data.")
-    return {"train": digest(examples.names), "val": digest(validation[0].names)}
+    return plan
 
 
 def _next_trial(

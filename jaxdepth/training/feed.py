@@ -1,12 +1,10 @@
 """This process's share of each batch, and the reasons to stop that all processes must agree on."""
 
-import contextlib
 import queue
 import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,18 +13,7 @@ from ml_collections import ConfigDict
 from jaxdepth import cluster
 from jaxdepth.data.pipeline import batches
 from jaxdepth.data.samples import Samples
-from jaxdepth.errors import InputError, Stalled, Stopped
-
-
-@contextlib.contextmanager
-def sigterm() -> Iterator[threading.Event]:
-    """An event that SIGTERM sets, instead of ending the process."""
-    received = threading.Event()
-    with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            before = signal.signal(signal.SIGTERM, lambda *_: received.set())
-            stack.callback(signal.signal, signal.SIGTERM, before or signal.SIG_DFL)
-        yield received
+from jaxdepth.errors import InputError, Stalled, Stopped, describe
 
 
 def forgiving(examples: Samples[Any], limit: int) -> Samples[Any]:
@@ -39,11 +26,11 @@ def forgiving(examples: Samples[Any], limit: int) -> Samples[Any]:
             try:
                 return {**examples[index], "unreadable": np.int32(tries > 0)}
             except (InputError, OSError) as error:
-                known, bad[index] = index in bad, str(error)
+                known, bad[index] = index in bad, describe(error)
                 if len(bad) > limit:
                     break
                 if not known:
-                    print(f"Skipping {examples.names[index]}. {error}", file=sys.stderr)
+                    print(f"Skipping {examples.names[index]}. {bad[index]}", file=sys.stderr)
         raise InputError(
             f"{len(bad)} of {len(examples)} examples cannot be read, and data.max_unreadable is "
             f"{limit}. The last one: {bad[index]}"
@@ -56,12 +43,12 @@ class Feed:
     """Call `fetch` before queueing a step and `settle` after, so that the devices never wait."""
 
     def __init__(
-        self, examples: Samples[Any], config: ConfigDict, done: int, terminated: threading.Event
+        self, examples: Samples[Any], config: ConfigDict, done: int, signals: set[int]
     ) -> None:
         self.batch: dict[str, np.ndarray] = {}
         self.unreadable = 0  # examples replaced in `batch`, over all processes
         self.waited = 0.0
-        self._terminated, self._timeout = terminated, config.data.timeout or None
+        self._signals, self._timeout = signals, config.data.timeout or None
         self._fault: InputError | None = None
         self._stream = batches(
             forgiving(examples, config.data.max_unreadable),
@@ -81,15 +68,18 @@ class Feed:
         except InputError as error:
             self._fault = error
         self.waited += time.monotonic() - asked
-        news = (self._terminated.is_set(), self._fault is not None, unreadable)
+        stops = (signal.SIGTERM in self._signals, signal.SIGINT in self._signals)
+        news = (*stops, self._fault is not None, unreadable)
         self._news = cluster.total(np.array(news, np.int32))
 
     def settle(self) -> BaseException | None:
         """What to raise instead of training on the fetched batch. All processes agree on it."""
-        terminated, faults, self.unreadable = np.asarray(self._news).tolist()
+        terminated, interrupted, faults, self.unreadable = np.asarray(self._news).tolist()
         if faults:
             messages = cluster.gather(self._fault and str(self._fault))
             return self._fault or InputError(next(filter(None, messages)))
+        if interrupted:
+            return KeyboardInterrupt()
         return Stopped() if terminated else None
 
     def close(self) -> None:

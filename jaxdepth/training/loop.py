@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import signal
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,11 @@ from jaxdepth.config.additions import completed
 from jaxdepth.config.checks import check_config
 from jaxdepth.data.plan import Plan, plan_data
 from jaxdepth.data.survey import checking_share
-from jaxdepth.errors import Diverged, InputError
+from jaxdepth.errors import Diverged, InputError, Stopped, describe
 from jaxdepth.kernels import choice
+from jaxdepth.signals import stop_requests
 from jaxdepth.training.checkpoints import CheckpointWriter, is_sound
-from jaxdepth.training.feed import Feed, sigterm
+from jaxdepth.training.feed import Feed
 from jaxdepth.training.folder import Folder, locked, open_folder
 from jaxdepth.training.health import Health
 from jaxdepth.training.logs import Logs
@@ -26,7 +28,7 @@ from jaxdepth.training.progress import ProgressBar
 from jaxdepth.training.reporter import Reporter, due
 from jaxdepth.training.trainer import Trainer
 from jaxdepth.training.validation import validate
-from jaxdepth.training.workdir import describe_run, resume_step, write_record
+from jaxdepth.training.workdir import describe_contents, describe_run, resume_step, write_record
 
 _PROFILE_AFTER = 2  # steps; the first ones compile and fill the caches
 
@@ -36,7 +38,7 @@ def train(
 ) -> None:
     """Trains on all devices, or resumes the run in `workdir`. `data` is a spec: `kitti:PATH`.
 
-    On SIGTERM it saves, and raises SystemExit(143).
+    On SIGTERM it saves and raises SystemExit(143), and on Ctrl-C, KeyboardInterrupt.
     """
     cluster.join()
     config = completed(config)
@@ -57,6 +59,7 @@ def train_in(folder: Folder, config: ConfigDict, data: str, val_data: str | None
         plan = cluster.together(lambda: plan_data(config, data, val_data))
     config = plan.sized(config)
     record = describe_run(config, data, val_data, plan.examples.names, plan.capture)
+    record["data"] |= describe_contents(plan)
     if any(other != record["data"]["digest"] for other in cluster.gather(record["data"]["digest"])):
         raise InputError(f"The processes find different examples in {data}. Give all one copy.")
     style: dict[str, Any] = dict.fromkeys(("markup", "highlight", "emoji"), False)
@@ -68,6 +71,8 @@ def train_in(folder: Folder, config: ConfigDict, data: str, val_data: str | None
             stack.enter_context(locked(folder.path))
             return resume_step(folder.path, record)
 
+        for line in plan.remarks.lines():
+            console.print(line)
         if (newest := cluster.on_leader(claim)) == config.steps and cluster.on_leader(
             lambda: is_sound(folder.path / "checkpoints" / str(newest))
         ):
@@ -110,9 +115,9 @@ class _Loop:
                 self.writer = closing(CheckpointWriter(self.folder.path, record))
                 self._finish_writing()
 
-            terminated = stack.enter_context(sigterm())
+            signals = stack.enter_context(stop_requests())
             cluster.on_leader(open_outputs)
-            feed = closing(Feed(self.plan.examples, config, done, terminated))
+            feed = closing(Feed(self.plan.examples, config, done, signals))
             bar = closing(ProgressBar(console, done, config.steps))
             reporter = Reporter(config, self.logs, bar, feed, Health(config, console.print))
             profiler = stack.enter_context(contextlib.ExitStack())
@@ -127,6 +132,9 @@ class _Loop:
                     jax.block_until_ready(self.trainer.state)
                     profiler.close()
             best = cluster.on_leader(self._finish_writing)
+        late = {number for each in cluster.gather(sorted(signals)) for number in each}
+        if late and stop is None:  # it came in the last step, and a search must still hear it
+            stop = KeyboardInterrupt() if signal.SIGINT in late else Stopped()
         for name, count in reporter.counts.items():
             if count:
                 console.print(f"{name.replace('_', ' ').capitalize()}: {count}")
@@ -168,7 +176,7 @@ class _Loop:
             except Diverged:
                 raise
             except (InputError, OSError) as error:  # training can go on without it
-                self.console.print(f"step {step}: no validation. {error}")
+                self.console.print(f"step {step}: no validation. {describe(error)}")
         if last or stop or scores or due(step, config.checkpoint_every):
             reporter.flush(scores)  # first, so that no checkpoint is ahead of the log
             self._save(step, scores.get("val_abs_rel"))

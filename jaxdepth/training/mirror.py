@@ -9,7 +9,7 @@ import secrets
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from jaxdepth.errors import InputError
+from jaxdepth.errors import InputError, explain
 
 _RECORD, _OWNER = "record/metadata", "owner"
 
@@ -49,7 +49,7 @@ def bucket_errors(remote: Path) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # each bucket's library has its own kinds
-        raise InputError(f"Cannot reach {remote}: {error!r}") from error
+        raise InputError(f"Cannot reach {remote}: {explain(error)}") from error
 
 
 class Mirror:

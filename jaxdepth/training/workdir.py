@@ -1,7 +1,7 @@
 """A work folder's `config.json`, and whether a command may resume from it."""
 
+import contextlib
 import hashlib
-import json
 import os
 import platform
 from collections.abc import Sequence
@@ -13,18 +13,24 @@ import numpy as np
 from ml_collections import ConfigDict
 
 import jaxdepth
+from jaxdepth import cluster
 from jaxdepth.config.recipes import flatten
 from jaxdepth.data.capture import Camera, Capture
+from jaxdepth.data.contents import combine, fingerprints, probe
+from jaxdepth.data.plan import Plan
 from jaxdepth.errors import InputError
 from jaxdepth.formats import FORMAT_VERSION, read_record
 from jaxdepth.objectives.degradation import IMITATED
 from jaxdepth.objectives.methods import METHODS
 from jaxdepth.training.checkpoints import saved_steps
+from jaxdepth.training.data_changes import data_changes
+from jaxdepth.writing import write_json
 
 # These leave the steps already taken valid. New `steps` stretch the rest of the schedule.
 _MAY_CHANGE = (
     *("steps", "log_every", "eval_every", "checkpoint_every", "term_gradients_every"),
     *("profile_steps", "remat", "shard", "data.threads", "data.max_unreadable", "data.timeout"),
+    "data.may_change",
 )
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy", "pillow")
 
@@ -60,6 +66,16 @@ def describe_run(
     }
 
 
+def describe_contents(plan: Plan) -> dict[str, Any]:
+    """What tells, on a resume, that the examples are still the same. Each process reads a share."""
+    if (contents := plan.contents) is not None:
+        parts = cluster.gather(cluster.together(lambda: fingerprints(contents, cluster.share())))
+        return {"contents": combine(parts)}
+    with contextlib.suppress(InputError, OSError):  # training skips and counts such an example
+        return {"means": probe(plan.examples)}
+    return {}
+
+
 def resume_step(workdir: Path, record: dict[str, Any]) -> int:
     """The step to continue after, or 0. Raises if the folder holds something else."""
     file = workdir / "config.json"
@@ -69,6 +85,8 @@ def resume_step(workdir: Path, record: dict[str, Any]) -> int:
                 raise InputError(f"{workdir} has {name} but no config.json. Use another --workdir.")
         return 0
     stored, steps = read_record(file), saved_steps(workdir)
+    if not {"settings", "data"} <= stored.keys():
+        raise InputError(f"jaxdepth did not write {file}. Use another --workdir.")
     if not steps:
         return 0
     old, new = flatten(stored["settings"]), flatten(record["settings"])
@@ -82,6 +100,8 @@ def resume_step(workdir: Path, record: dict[str, Any]) -> int:
     if stored["data"]["digest"] != record["data"]["digest"]:
         was, now = ("{examples} examples of {train}".format(**r["data"]) for r in (stored, record))
         conflicts.append(f"the training data was {was} and is now another list, {now}")
+    elif not new["data.may_change"]:
+        conflicts += data_changes(stored["data"], record["data"])
     if (cues := stored.get("metres_from", [])) != record["metres_from"]:
         was, now = (" and ".join(each) or "nothing" for each in (cues, record["metres_from"]))
         conflicts.append(f"metres came from {was} and now from {now}")
@@ -92,14 +112,10 @@ def resume_step(workdir: Path, record: dict[str, Any]) -> int:
     if conflicts:
         raise InputError(
             f"Cannot resume {workdir}: {'; '.join(conflicts)}. "
-            "Repeat the settings in its config.json, or use another --workdir."
+            "Repeat the settings and the data in its config.json, or use another --workdir."
         )
     return steps[-1]
 
 
 def write_record(workdir: Path, record: dict[str, Any]) -> None:
-    """Replaces `config.json` in one move, so that a kill cannot tear it."""
-    workdir.mkdir(parents=True, exist_ok=True)
-    draft = workdir / "config.json.tmp"
-    draft.write_text(json.dumps(record, indent=2) + "\n")
-    draft.replace(workdir / "config.json")
+    write_json(workdir / "config.json", record)

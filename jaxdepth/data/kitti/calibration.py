@@ -7,6 +7,7 @@ from jaxtyping import Float
 
 from jaxdepth.data.capture import Camera
 from jaxdepth.data.samples import Size
+from jaxdepth.data.text import read_lines
 from jaxdepth.errors import InputError
 
 
@@ -14,7 +15,7 @@ def _read(file: Path, key: str, shape: tuple[int, ...]) -> Float[np.ndarray, "..
     if not file.is_file():
         day = file.parent.name
         raise InputError(f"No calibration: {file} is missing. Unpack KITTI's {day}_calib.zip.")
-    for line in file.read_text(encoding="utf-8-sig", errors="replace").splitlines():
+    for _, line in read_lines(file):
         name, _, text = line.partition(":")
         if name.strip() == key:
             try:

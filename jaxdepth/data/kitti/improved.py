@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxdepth.data.kitti.splits import Frame
-from jaxdepth.data.labels import read_16_bit
+from jaxdepth.data.label_files import read_16_bit
 from jaxdepth.errors import InputError
 
 

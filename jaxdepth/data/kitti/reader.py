@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxdepth.data.capture import Camera, Capture, positive
+from jaxdepth.data.capture import Camera, Capture
+from jaxdepth.data.contents import Contents
 from jaxdepth.data.images import check_image, read_image, resize_image
 from jaxdepth.data.kitti.calibration import (
     LidarProjection,
@@ -18,8 +19,9 @@ from jaxdepth.data.kitti.calibration import (
 )
 from jaxdepth.data.kitti.improved import ImprovedLabels
 from jaxdepth.data.kitti.splits import Frame, read_split, split_file
-from jaxdepth.data.samples import Labelled, Samples, Scoring, Size, Triplet
+from jaxdepth.data.samples import Labelled, Remarks, Samples, Scoring, Size, Triplet
 from jaxdepth.data.survey import find_problems, summarise_labels
+from jaxdepth.data.units import doubt_length, metres
 from jaxdepth.errors import InputError
 from jaxdepth.locations import location
 
@@ -39,7 +41,10 @@ class Kitti:
                 f"{root / '2011_09_26/2011_09_26_drive_0001_sync/image_02/data'}."
             )
         self.root, self._improved = root, None
-        self._height = positive("camera_height", camera_height)
+        self._height = metres("camera_height", camera_height)
+        self._problems_found = doubt_length("camera_height", camera_height)
+        self._notes: dict[str, str] = {}  # by split
+        self._training: Contents = {}
         if labels != "lidar":
             self._improved = ImprovedLabels(root if labels == "improved" else location(labels))
             self.scoring = dataclasses.replace(self.scoring, crop=(0, 1, 0, 1))
@@ -50,6 +55,9 @@ class Kitti:
 
     def triplets(self, size: Size) -> Samples[Triplet]:
         frames = _checked(read_split(self.root, "train"), "train", self._check_triplet)
+        shown = dict.fromkeys(self._image(frame, n) for frame in frames for n in (-1, 0, 1))
+        cameras = [camera.matrix for camera in self._cameras().values()]
+        self._training = {"images": [*shown], "camera": [*cameras]}
 
         def read(index: int) -> Triplet:
             frame = frames[index]
@@ -70,7 +78,19 @@ class Kitti:
 
     def labelled(self, split: str) -> Samples[Labelled]:
         frames = _checked(self._with_labels(split), split, self._check_labelled)
+        if split == "train":
+            label = self._improved.file if self._improved else self._scan
+            self._training = {
+                "images": [self._image(frame) for frame in frames],
+                "labels": [*filter(None, map(label, frames))],
+            }
         return Samples([frame.name for frame in frames], lambda i: self._read_labelled(frames[i]))
+
+    def remarks(self) -> Remarks:
+        return Remarks(self._problems_found, list(self._notes.values()))
+
+    def contents(self) -> Contents:
+        return self._training
 
     def has_labels(self, split: str) -> bool:
         frames = read_split(self.root, split) if split_file(self.root, split).is_file() else []
@@ -81,7 +101,7 @@ class Kitti:
     def inspect(self) -> dict[str, Any]:
         folders = list(self.root.glob("*/*/image_0[23]/data"))
         splits: dict[str, dict[str, Any]] = {}
-        problems: list[str] = []
+        problems = list(self._problems_found)
         for split in ("train", "val", "test"):
             as_triplets = split == "train" and not self._improved
             try:
@@ -94,7 +114,11 @@ class Kitti:
                 splits[split] = {"listed": len(frames), "usable": len(frames) - len(found)}
             else:
                 splits[split], found = summarise_labels(
-                    frames, self._check_labelled, self._read_labelled, f"the '{split}' split"
+                    frames,
+                    self._check_labelled,
+                    self._read_labelled,
+                    self.scoring,
+                    f"the '{split}' split",
                 )
             problems += dict.fromkeys(found)
         return {
@@ -103,6 +127,7 @@ class Kitti:
             "drives": len({folder.parent.parent for folder in folders}),
             "splits": splits,
             "problems": list(dict.fromkeys(problems)),
+            "notes": list(self._notes.values()),
         }
 
     def _cameras(self) -> dict[str, Camera]:
@@ -111,9 +136,13 @@ class Kitti:
 
     def _with_labels(self, split: str) -> list[Frame]:
         """The split, less the frames for which KITTI publishes no improved label."""
-        frames = read_split(self.root, split)
-        if self._improved and not (frames := list(filter(self._improved.file, frames))):
+        frames = listed = read_split(self.root, split)
+        if self._improved and not (frames := list(filter(self._improved.file, listed))):
             raise InputError(f"No frame of the '{split}' split has an improved label.")
+        if missing := len(listed) - len(frames):
+            self._notes[split] = (
+                f"Left out {missing} '{split}' frames: they have no improved label."
+            )
         return frames
 
     def _read_labelled(self, frame: Frame) -> Labelled:

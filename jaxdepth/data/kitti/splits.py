@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 from typing import NamedTuple
 
+from jaxdepth.data.text import read_lines
 from jaxdepth.errors import InputError
 from jaxdepth.locations import location
 
@@ -42,10 +43,7 @@ def read_split(root: Path, split: str) -> list[Frame]:
     if not file.is_file():
         raise _missing(root, split, file)
     frames = []
-    lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-    for number, line in enumerate(lines, start=1):
-        if not line.strip():
-            continue
+    for number, line in read_lines(file):
         origin, match = f"{file}, line {number}", _LINE.fullmatch(line.strip().replace("\\", "/"))
         if not match:
             raise InputError(

@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from jaxdepth.data.rgbd.collection import Collection, Entry, pair
 from jaxdepth.data.samples import Scoring
+from jaxdepth.data.text import read_lines
 from jaxdepth.errors import InputError
 
 _LISTS = {
@@ -24,14 +25,13 @@ def open_dense(root: Path, *, echo: Literal["last", "strongest"] = "last") -> Co
 
     def read_list(file: Path) -> list[Entry]:
         entries = []
-        lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-        for number, line in enumerate(map(str.strip, lines), start=1):
-            if match := _LINE.fullmatch(line):
+        for number, line in read_lines(file):
+            if match := _LINE.fullmatch(line.strip()):
                 stem = "_".join(match.groups())
                 image = root / "cam_stereo_left_lut" / f"{stem}.png"
                 lidar = root / f"lidar_hdl64_{echo}_stereo_left" / f"{stem}.npz"
                 entries.append(pair(root, image, lidar, _projected))
-            elif line:
+            else:
                 raise InputError(
                     f"{file}, line {number}: expected 'RECORDING,FRAME' in UTF-8, as in "
                     f"2018-02-03_20-48-35,00400, not {line[:80]!r}."
@@ -46,6 +46,7 @@ def open_dense(root: Path, *, echo: Literal["last", "strongest"] = "last") -> Co
         if any(file.is_file() for file in files):  # half a split would be another benchmark
             splits[split] = [entry for file in files for entry in read_list(file)]
     meanings = "; ".join(f"{split} is {' and '.join(names)}" for split, names in _LISTS.items())
+    meanings += ", which unlike the others has night drives too"
     return Collection(
         root,
         splits,

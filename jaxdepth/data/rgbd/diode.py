@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from jaxdepth.data.images import read_image
-from jaxdepth.data.labels import read_stored
+from jaxdepth.data.label_files import read_stored
+from jaxdepth.data.listing import visible
 from jaxdepth.data.rgbd.collection import INDOORS, Collection, Entry
-from jaxdepth.data.rgbd.listing import visible
 from jaxdepth.data.samples import Labelled
 
 _SCORING = dataclasses.replace(INDOORS, max_depth=80.0, indoor_max_depth=10.0)

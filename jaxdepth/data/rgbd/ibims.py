@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from jaxdepth.data.images import read_image
-from jaxdepth.data.labels import read_16_bit, read_stored
+from jaxdepth.data.label_files import read_16_bit, read_stored
+from jaxdepth.data.listing import visible
 from jaxdepth.data.rgbd.collection import ALL, INDOORS, Collection, Entry
-from jaxdepth.data.rgbd.listing import visible
 from jaxdepth.data.samples import Labelled
 
 _PARTS = ("rgb", "depth", "mask_invalid", "mask_transp")

@@ -7,10 +7,10 @@ from typing import Literal
 import numpy as np
 from jaxtyping import Float
 
-from jaxdepth.data.labels import read_16_bit
+from jaxdepth.data.label_files import read_16_bit
+from jaxdepth.data.listing import visible
 from jaxdepth.data.rgbd.collection import ALL, INDOORS, Collection, Entry, pair
-from jaxdepth.data.rgbd.listing import visible
-from jaxdepth.errors import InputError
+from jaxdepth.errors import InputError, explain
 
 _LSUN_TEST = "SUNRGBDv2Test"
 _LEFT_OUT = "2016-02-15T13.43.10.008-0000053860"  # of the test set, by the paper's authors
@@ -56,4 +56,6 @@ def _official(root: Path, file: Path) -> dict[str, list[Path]]:
             for split in ("train", "test")
         }
     except (OSError, LookupError, ValueError, scipy.io.matlab.MatReadError) as error:
-        raise InputError(f"Cannot read SUN RGB-D's split from {file}: {error!r}") from error
+        raise InputError(
+            f"Cannot read SUN RGB-D's split from {file}: {explain(error)} Restore it."
+        ) from error

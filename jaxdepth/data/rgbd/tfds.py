@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxdepth.data.labels import metres_per_step, refuse_8_bit
+from jaxdepth.data.label_files import refuse_8_bit
+from jaxdepth.data.listing import visible
 from jaxdepth.data.rgbd import folders, nyu
 from jaxdepth.data.rgbd.collection import ALL, Collection, Entry
-from jaxdepth.data.rgbd.listing import visible
 from jaxdepth.data.samples import Labelled
+from jaxdepth.data.units import metres_per_step
 from jaxdepth.errors import InputError
 
 
@@ -39,7 +40,14 @@ def open_tfds(root: Path, *, unit: str = "", max_depth: str = "") -> Collection:
         ]
     splits = {ALL: splits["train"]} if splits.keys() == {"train"} else splits
     scoring = folders.scoring(max_depth) if max_depth or not is_nyu else nyu.SCORING
-    return Collection(root, splits, scoring, layout="at least one example")
+    return Collection(
+        root,
+        splits,
+        scoring,
+        layout="at least one example",
+        hint=folders.unit_hint(float(scale)),
+        stated_cap=is_nyu or bool(max_depth),
+    )
 
 
 def _builder(root: Path) -> Any:

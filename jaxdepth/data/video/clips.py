@@ -1,4 +1,4 @@
-"""Finding videos and folders of frames, and decoding them as a player shows them."""
+"""A video or a folder of frames, decoded as a player shows it."""
 
 import contextlib
 import itertools
@@ -9,18 +9,25 @@ from typing import Any, NamedTuple
 
 import av
 import numpy as np
-from av.video.reformatter import VideoReformatter
 from jaxtyping import UInt8
 
 from jaxdepth.data import images
-from jaxdepth.data.rgbd.listing import visible
+from jaxdepth.data.grey import Levels, find_levels, to_8_bits
 from jaxdepth.data.samples import Size
-from jaxdepth.errors import InputError
+from jaxdepth.data.video import colour
+from jaxdepth.errors import InputError, explain
 
 SUFFIXES = {
     *(".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".wmv", ".flv", ".3gp", ".mpg", ".mpeg"),
     *(".ts", ".mts", ".m2ts", ".h264", ".h265", ".hevc"),
 }
+
+
+_SAMPLED = 8  # frames that set the black and white of a deep grey clip, the same for all its frames
+
+
+class CutOff(InputError):
+    """A video ends before its header says. The frames before that have been given."""
 
 
 class Frame(NamedTuple):
@@ -54,50 +61,31 @@ def is_video(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
 
 
-def find_clips(path: Path) -> list[Clip]:
-    """A file; or the videos under a folder; or else its frames, or those of each folder in it."""
-    if not path.is_dir():
-        if path.suffix.lower() in images.SUFFIXES:
-            raise InputError(f"{path} is one image. Give a video, or a folder of frames.")
-        return [Clip(path.name, path)]
-    if videos := [file for file in visible(path, "**/*", SUFFIXES) if file.is_file()]:
-        return [Clip(file.relative_to(path).as_posix(), file) for file in videos]
-    inner = [Clip(folder.name, folder, _pictures(folder)) for folder in visible(path, "*")]
-    own = Clip("frames", path, _pictures(path))
-    clips = [own] if len(own.pictures) > 2 else [clip for clip in inner if clip.pictures]
-    if not clips:
-        raise InputError(
-            f"{path} holds no video, and no run of frames. If it is a data set, name its kind, "
-            f"as in kitti:{path}."
-        )
-    return clips
-
-
 def shrunk(size: Size, longest: int | None) -> Size:
     factor = min(1, (longest or max(size)) / max(size))
     return max(round(size[0] * factor), 1), max(round(size[1] * factor), 1)
 
 
-def _pictures(folder: Path) -> tuple[Path, ...]:
-    """In the order of their numbers, so that 10 follows 9."""
-
-    def order(file: Path) -> list[str]:
-        return [p.zfill(30) if p.isdecimal() else p for p in re.split(r"(\d+)", file.stem.lower())]
-
-    return (
-        tuple(sorted(visible(folder, "*", images.SUFFIXES), key=order)) if folder.is_dir() else ()
-    )
-
-
 def _read(pictures: tuple[Path, ...], longest: int | None) -> Iterator[Frame]:
-    size = images.read_image(pictures[0]).shape[:2]
+    first, levels = images.read_pixels(pictures[0]), None
+    size = first.shape[:2]
+    if first.dtype != np.uint8:
+        sampled = pictures[:: len(pictures) // _SAMPLED + 1]
+        levels = find_levels(list(map(images.read_pixels, sampled)))
 
     def read(file: Path) -> UInt8[np.ndarray, "h w 3"]:
-        if (image := images.read_image(file)).shape[:2] != size:
+        if (image := images.read_pixels(file)).ndim != first.ndim:
+            raise InputError(
+                f"Of {file} and {pictures[0].name} beside it, one is deep grey like a depth map, "
+                "and the other is not. Give the frames of each camera a folder of their own."
+            )
+        if image.shape[:2] != size:
             raise InputError(
                 f"{file} has shape {image.shape[:2]}, and {pictures[0].name} beside it {size}. "
                 "Give the frames of each camera a folder of their own."
             )
+        if image.dtype != np.uint8:
+            image = to_8_bits(image, levels or (0, 65535))
         return images.resize_image(image, shrunk((size[0], size[1]), longest))
 
     for number, file in enumerate(pictures):
@@ -113,10 +101,12 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
             if (stream := container.streams.best("video")) is None:
                 raise InputError(f"{path} has no video stream.")
             yield container, stream
-    except (av.FFmpegError, OSError) as error:
+    except av.FFmpegError as error:
         raise InputError(
             f"Cannot read the video {path}: {error.strerror}. Is it whole, and a video?"
         ) from error
+    except OSError as error:
+        raise InputError(f"Cannot read the video {path}: {explain(error)}") from error
 
 
 def _decode(path: Path, longest: int | None) -> Iterator[Frame]:
@@ -128,28 +118,43 @@ def _decode(path: Path, longest: int | None) -> Iterator[Frame]:
         if (first := next(decoded, None)) is None:
             raise InputError(f"The video {path} has no frames.")
         stretched = round(first.width * (stream.sample_aspect_ratio or 1))
-        height, width = shrunk((first.height, stretched), longest)
-        turns, scaler = round(first.rotation / 90), VideoReformatter()
-
-        def convert(frame: av.VideoFrame) -> UInt8[np.ndarray, "h w 3"]:
-            rgb = scaler.reformat(
-                frame,
-                width,
-                height,
-                "rgb24",
-                interpolation="LANCZOS",
-                src_color_range=frame.color_range,
-            )
-            return np.ascontiguousarray(np.rot90(rgb.to_ndarray(), turns))
-
-        number = 0
+        size = shrunk((first.height, stretched), longest)
+        levels = _grey_levels(path) if colour.is_deep_grey(first) else None
+        convert = colour.Converter(first, stream.codec_context.color_trc, size, levels)
+        number, time, longest_gap = 0, 0.0, 0.0
         try:
             for number, frame in enumerate(itertools.chain([first], decoded)):
-                timed = frame.time is not None and first.time is not None
+                before, timed = time, frame.time is not None and first.time is not None
                 time = frame.time - first.time if timed else number / (stream.guessed_rate or 30)
+                longest_gap = max(longest_gap, time - before)
                 yield Frame(number, float(time), lambda f=frame: convert(f))  # type: ignore[misc]
         except av.FFmpegError as error:
             raise InputError(
                 f"The video {path} is damaged after frame {number}: {error.strerror}. To train on "
                 f"the part before that, add ,frames=0:{number + 1} to its path."
             ) from error
+        stated = _duration(stream)
+        if stream.frames != number + 1 and time + max(2.5 * longest_gap, 0.1) < stated:
+            header = f"{stream.frames} frames" if stream.frames else f"{stated:.1f} s"
+            raise CutOff(
+                f"The video {path} is cut off: its header has {header}, and {number + 1} frames "
+                f"({time:.1f} s) could be decoded. Copy it again, or add ,frames=0:{number + 1} to "
+                "train on that part."
+            )
+
+
+def _duration(stream: Any) -> float:
+    """The seconds that the header states. A trimmed MP4 counts frames that it does not show."""
+    if stream.container.format.name == "avi":  # FFmpeg shortens its duration to fit the file
+        return float(stream.frames * stream.time_base)
+    if tag := re.fullmatch(r"(\d+):(\d+):(\d+\.\d+)", stream.metadata.get("DURATION", "")):
+        end = 3600 * int(tag[1]) + 60 * int(tag[2]) + float(tag[3])  # Matroska's
+        return end - float((stream.start_time or 0) * stream.time_base)
+    return float((stream.duration or 0) * stream.time_base) if stream.frames else 0
+
+
+def _grey_levels(path: Path) -> Levels:
+    """From the first 300 frames, since seeking is not possible in every format."""
+    with _opened(path) as (container, stream):
+        frames = itertools.islice(container.decode(stream), 0, 300, 300 // _SAMPLED)
+        return find_levels(list(map(colour.grey_values, frames)))

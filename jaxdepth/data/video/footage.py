@@ -7,12 +7,12 @@ import itertools
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, UInt8
+from jaxtyping import Bool, Float, UInt8
 from PIL import Image
 from rich.console import Console
 from rich.progress import track
@@ -22,11 +22,11 @@ from jaxdepth.data.images import read_image
 from jaxdepth.data.samples import Size
 from jaxdepth.data.video import tracking
 from jaxdepth.data.video.calibration import learn_focal
-from jaxdepth.data.video.clips import Clip, Frame, shrunk
+from jaxdepth.data.video.clips import Clip, CutOff, Frame, shrunk
 from jaxdepth.data.video.keyframes import choose_keyframes
-from jaxdepth.errors import InputError
+from jaxdepth.errors import InputError, explain
 
-_VERSION = 1  # part of each folder's name: raise it when the content changes
+_VERSION = 2  # part of each folder's name: raise it when the content changes
 _TRACKS = (
     4,
     tracking.POINTS,
@@ -57,8 +57,13 @@ class Footage:
                 self._folder.mkdir()
                 try:
                     _fill(self._folder, request)
-                except BaseException:
+                except BaseException as error:
                     shutil.rmtree(self._folder)
+                    if isinstance(error, OSError):
+                        raise InputError(
+                            f"Cannot write the frames of {request.clip.path} to {self._folder}: "
+                            f"{explain(error)} XDG_CACHE_HOME moves that cache."
+                        ) from error
                     raise
         index = json.loads((self._folder / "index.json").read_bytes())
         self.size: Size = tuple(index["size"])  # of the `View` that the tracks are in
@@ -68,14 +73,18 @@ class Footage:
         self.shots: int = index["shots"]
         self.parallax: float = index["parallax"]
         self.focal: float | None = index["focal"]
-        self.tracks = _tracks(self._folder)
+        self.cut_off: str | None = index["cut_off"]  # says so, of a video that ends too soon
+
+    def tracks(self, places: Sequence[int]) -> Float[np.ndarray, "k 4 n 2"]:
+        """Of the keyframes at these places. No file stays open, for there may be thousands."""
+        return _tracks(self._folder)[list(places)]
 
     def image(self, number: int) -> UInt8[np.ndarray, "h w 3"]:
         return read_image(self._folder / f"{number}.jpg")
 
 
 def _tracks(folder: Path) -> np.ndarray:
-    return np.memmap(folder / "tracks.f32", "<f4", "r").reshape(-1, *_TRACKS)
+    return np.asarray(np.memmap(folder / "tracks.f32", "<f4", "r")).reshape(-1, *_TRACKS)
 
 
 def _fingerprint(request: Request) -> str:
@@ -92,21 +101,26 @@ def _fill(folder: Path, request: Request) -> None:
     clip, (first, end) = request.clip, request.span
     size, count = clip.measure()
     times: list[float] = []
+    cut_off = None
 
     def save(number: int, image: UInt8[np.ndarray, "h w 3"]) -> None:
         Image.fromarray(image).save(folder / f"{number}.jpg", quality=97, subsampling=0)
 
     def wanted(frames: Iterator[Frame]) -> Iterator[Frame]:
+        nonlocal cut_off
         console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
         console.print(f"Reading {clip.path}, once.")
         total = min(filter(None, (count, end)), default=None)
         options = {"console": console, "transient": True, "disable": not console.is_terminal}
-        for frame in track(itertools.islice(frames, end), "Tracking", total, **options):  # type: ignore[arg-type]
-            times.append(frame.time)
-            if frame.number in request.also:
-                save(frame.number, frame.image())
-            if frame.number >= first:
-                yield frame
+        try:
+            for frame in track(itertools.islice(frames, end), "Tracking", total, **options):  # type: ignore[arg-type]
+                times.append(frame.time)
+                if frame.number in request.also:
+                    save(frame.number, frame.image())
+                if frame.number >= first:
+                    yield frame
+        except CutOff as error:
+            cut_off = str(error)
 
     numbers, middles, parallax, shots = [], [], [], 0
     with contextlib.ExitStack() as stack:
@@ -141,6 +155,7 @@ def _fill(folder: Path, request: Request) -> None:
         "numbers": numbers,
         "middles": middles,
         "shots": shots,
+        "cut_off": cut_off,
         "parallax": float(np.median(parallax or [0])),
         "focal": learn_focal(_tracks(folder)[sampled, 1:3], view),
     }

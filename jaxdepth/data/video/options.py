@@ -3,8 +3,10 @@
 import dataclasses
 import re
 from pathlib import Path
+from typing import Literal
 
-from jaxdepth.data.capture import field_of_view, positive
+from jaxdepth.data.capture import field_of_view
+from jaxdepth.data.units import metres, metres_per_step, positive
 from jaxdepth.data.video.clips import Clip
 from jaxdepth.errors import InputError
 from jaxdepth.locations import location
@@ -24,6 +26,9 @@ class Options:
     speeds: str = ""
     fps: str = ""
     poses: str = ""
+    poses_as: Literal["camera_to_world", "world_to_camera", "positions"] = "camera_to_world"
+    unit: str = ""
+    trust_camera: Literal["true", "false"] = "false"
     right: str = ""
     baseline: str = ""
     depths: str = ""
@@ -34,8 +39,14 @@ class Options:
                 raise InputError(f"Give {one} or {other}, not both.")
         if bool(self.right) != bool(self.baseline):
             raise InputError("Stereo needs both right=VIDEO and baseline=METRES.")
-        for name in ("camera_height", "baseline", "fps"):
-            self.number(name)
+        if self.poses_as != "camera_to_world" and not self.poses:
+            raise InputError("poses_as says how to read poses=FILE, which is not given.")
+        if self.unit and not (self.poses or self.depths):
+            raise InputError("For video, unit is that of poses=FILE or depths=FILE. Give one.")
+        for name in ("camera_height", "baseline"):
+            metres(name, getattr(self, name))
+        metres_per_step(self.unit or "m")
+        self.number("fps")
         if self.fov:
             field_of_view(self.fov)
         self.span()

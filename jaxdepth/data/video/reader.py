@@ -1,12 +1,17 @@
 """A video, a folder of videos or a folder of frames, as a data set."""
 
+import collections
 import functools
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jaxdepth.data.capture import ASSUMED_FOV, Capture
-from jaxdepth.data.samples import Labelled, Samples, Scoring, Size, Triplet
-from jaxdepth.data.video.clips import Clip, find_clips
+from jaxdepth.data.contents import Contents
+from jaxdepth.data.samples import Labelled, Remarks, Samples, Scoring, Size, Triplet
+from jaxdepth.data.video.clips import Clip
+from jaxdepth.data.video.discovery import find_clips
 from jaxdepth.data.video.keyframes import PARALLAX
 from jaxdepth.data.video.options import METRES, Options
 from jaxdepth.data.video.recording import Recording
@@ -20,8 +25,9 @@ class Video:
 
     scoring = Scoring(max_depth=80.0, align="median")
 
-    def __init__(self, path: Path, **options: str) -> None:
-        self._path, self._options, self._clips = path, Options(**options), find_clips(path)
+    def __init__(self, path: Path, **options: Any) -> None:
+        self._path, self._options, self._longest = path, Options(**options), _STORED
+        self._clips, self._notes = find_clips(path)
         self._recording = functools.cache(self._open)
         for name in ("speeds", "poses", "right", "depths"):
             if len(self._clips) > 1 and "{name}" not in options.get(name, "{name}"):
@@ -34,19 +40,29 @@ class Video:
         return self._clips[0].measure()[0]
 
     def triplets(self, size: Size) -> Samples[Triplet]:
-        pairs = [(each, middle) for each in self._moving(size) for middle in each.footage.middles]
+        self._longest = max(_STORED, *size)
+        pairs = [(each, middle) for each in self._moving() for middle in each.footage.middles]
         return Samples(
             [f"{each.clip.name} frame {each.footage.numbers[middle]}" for each, middle in pairs],
             lambda index: pairs[index][0].example(pairs[index][1], size),
         )
 
     def capture(self, size: Size) -> Capture:
-        notes = [note for each in self._all(size) for note in _problems(each)]
         return Capture(
-            {each.clip.name: each.camera for each in self._moving(size)},
+            {each.clip.name: each.camera for each in self._moving()},
             tuple(name for name in METRES if getattr(self._options, name)),
-            tuple(notes),
         )
+
+    def remarks(self) -> Remarks:
+        problems = [problem for each in self._all() for problem in _problems(each)]
+        return Remarks(problems, [*self._notes, *(n for each in self._all() for n in each.notes)])
+
+    def contents(self) -> Contents:
+        joined: Contents = collections.defaultdict(list)
+        for each in self._moving():
+            for name, items in each.contents.items():
+                joined[name] += items
+        return dict(joined)
 
     def labelled(self, split: str) -> Samples[Labelled]:
         raise InputError(
@@ -59,7 +75,7 @@ class Video:
 
     def inspect(self) -> dict[str, Any]:
         clips: dict[str, dict[str, Any]] = {}
-        problems = []
+        problems, notes = [], list(self._notes)
         for clip in self._clips:
             try:
                 each = self._recording(clip, _STORED)
@@ -67,24 +83,31 @@ class Video:
                 problems.append(str(error))
                 continue
             problems += _problems(each)
+            notes += each.notes
             clips[clip.name] = {
                 "frames": len(each.footage.times) - self._options.span()[0],
                 "examples": len(each.footage.middles),
                 "shots": each.footage.shots,
                 "camera": each.camera.to_json(),
             }
+            if each.travel:
+                clips[clip.name] |= each.travel.summary(each.times, self._options.span()[0])
         totals = {key: sum(clip[key] for clip in clips.values()) for key in ("frames", "examples")}
-        return {**totals, "clips": clips, "splits": {}, "problems": problems}
+        for key, join in (("path_length", np.sum), ("median_speed", np.median)):
+            if values := [clip[key] for clip in clips.values() if key in clip]:
+                totals[key] = float(join(values))
+        remarks = {"problems": list(dict.fromkeys(problems)), "notes": notes}
+        return {**totals, "clips": clips, "splits": {}, **remarks}
 
     def _open(self, clip: Clip, longest: int) -> Recording:
         return Recording(clip, self._options, longest)
 
-    def _all(self, size: Size) -> list[Recording]:
-        return [self._recording(clip, max(_STORED, *size)) for clip in self._clips]
+    def _all(self) -> list[Recording]:
+        return [self._recording(clip, self._longest) for clip in self._clips]
 
-    def _moving(self, size: Size) -> list[Recording]:
-        if not (moving := [each for each in self._all(size) if each.footage.middles]):
-            raise InputError(_problems(self._all(size)[0])[0])
+    def _moving(self) -> list[Recording]:
+        if not (moving := [each for each in self._all() if each.footage.middles]):
+            raise InputError(_problems(self._all()[0])[0])
         return moving
 
 
@@ -102,7 +125,9 @@ def _problems(recording: Recording) -> list[str]:
             f"The camera never moves in {path}, or too briefly, and depth is learned from its "
             "motion. Film while you walk or drive. If a bonnet fills half the view, give a mask."
         ]
-    problems = []
+    problems = list(recording.problems)
+    if footage.cut_off:
+        problems.append(footage.cut_off)
     if footage.parallax < PARALLAX / 4:
         problems.append(
             f"{path} shows almost no parallax: the camera only turns, or the scene is flat or far "

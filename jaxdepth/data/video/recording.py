@@ -6,35 +6,57 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Bool, Float
 
+from jaxdepth.data.camera_files import check_camera, read_camera
 from jaxdepth.data.capture import ASSUMED_FOV, Camera
+from jaxdepth.data.contents import Contents
 from jaxdepth.data.images import read_image, resize_image, resize_points
-from jaxdepth.data.labels import resize_label
+from jaxdepth.data.labels import resize_nearest
 from jaxdepth.data.samples import Size, Triplet
-from jaxdepth.data.video import logs
-from jaxdepth.data.video.clips import Clip, find_clips, shrunk
+from jaxdepth.data.text import Column, read_table
+from jaxdepth.data.units import UNITS, doubt_length, metres, metres_per_step
+from jaxdepth.data.video import travel
+from jaxdepth.data.video.clips import Clip, shrunk
+from jaxdepth.data.video.discovery import find_clips
 from jaxdepth.data.video.footage import Footage, Request
 from jaxdepth.data.video.options import Options
+from jaxdepth.data.video.poses import Poses, inverted, read_poses
+from jaxdepth.data.video.speeds import SpeedLog
 from jaxdepth.data.video.tracking import exists, view_size
 from jaxdepth.errors import InputError
 
 KNOWN_POINTS = 32  # of one frame, in one example
+_KNOWN_COLUMNS: dict[str, Column] = {
+    "frame": (("frame",), {}),
+    "x": (("x",), {"px": 1}),
+    "y": (("y",), {"px": 1}),
+    "depth": (("depth",), UNITS),
+}
 
 
 class Recording:
-    """The small files are checked before the clip is decoded."""
+    """The small files are checked before the clip is decoded, and then against its pictures.
+
+    Attributes:
+        problems: what is likely to be wrong.
+        notes: what was left out, and why.
+        contents: all that its examples are made from.
+    """
 
     def __init__(self, clip: Clip, options: Options, longest: int) -> None:
         self.clip, self._options = clip, options
-        self.size, _ = clip.measure()
+        self.problems: list[str] = []
+        self.notes: list[str] = []
+        self.contents: Contents = {"images": [*(clip.pictures or [clip.path])]}
+        self.size, self._count = clip.measure()
         mask, camera, speeds, poses, right, depths = (
             options.file(name, clip)
             for name in ("mask", "camera", "speeds", "poses", "right", "depths")
         )
         self._mask = self._read_mask(mask, longest) if mask else None
-        given = self._read_camera(camera) if camera else None
+        given = read_camera(camera) if camera else None
         self._known = self._read_known(depths) if depths else np.zeros((0, 4))
-        speed_log = logs.read_speeds(speeds) if speeds else None
-        self._positions = logs.read_positions(poses) if poses else None
+        speed_log = SpeedLog(speeds) if speeds else None
+        pose_log = read_poses(poses) if poses else None
         if speeds and clip.pictures and not options.fps:
             raise InputError(f"Frames have no times to match with {speeds}. Add fps=NUMBER.")
 
@@ -49,33 +71,28 @@ class Recording:
                 frozenset(self._anchors),
             )
         )
-        self.camera = given or self._find_camera()
-        count = len(footage.times)
-        if speeds and speed_log is not None:
-            self._positions = self._odometer(speeds, speed_log)
-        if self._positions is not None:
-            extra = len(self._positions) > count and not options.span()[1]
-            if len(self._positions) < count or extra:
-                raise InputError(
-                    f"{poses} has {len(self._positions)} poses, and {clip.path} {count} frames. "
-                    "Give one line for each frame."
-                )
-            if footage.middles and not np.ptp(self._positions[footage.numbers], axis=0).any():
-                raise InputError(
-                    f"By {speeds or poses} the camera stands still, yet its view moves."
-                )
+        count, fps = len(footage.times), options.number("fps")
+        self.times = np.arange(count) / fps if fps else footage.times
+        self.camera = self._find_camera(given, camera)
+        self.travel: travel.Travel | None = None
+        if speed_log:
+            self._follow_speeds(speed_log)
+        if poses and pose_log is not None:
+            self._follow_poses(pose_log, poses)
         if self._anchors and self._anchors[-1] >= count:
             raise InputError(
                 f"{depths} names frame {self._anchors[-1]}, and the last one read is {count - 1}."
             )
         if right and footage.middles:
             self._check_rectified(right)
+        for name in ("camera_height", "baseline"):
+            self.problems += doubt_length(name, getattr(options, name))
 
     def example(self, middle: int, size: Size) -> Triplet:
         """The keyframe at `middle`, between its neighbours."""
         footage, options = self.footage, self._options
         numbers = footage.numbers[middle - 1 : middle + 2]
-        tracks = resize_points(footage.tracks[middle], footage.size, size)
+        tracks = resize_points(footage.tracks([middle])[0], footage.size, size)
         camera = self.camera.at(size)
         example: Triplet = {
             "frames": np.stack([resize_image(footage.image(n), size) for n in numbers]),
@@ -83,15 +100,15 @@ class Recording:
             "tracks": tracks[:3],
         }
         if self._mask is not None:
-            example["mask"] = resize_label(self._mask, size)
+            example["mask"] = resize_nearest(self._mask, size)
         if options.camera_height:
-            example["camera_height"] = np.float32(options.number("camera_height"))
-        if self._positions is not None:
-            steps = np.diff(self._positions[numbers], axis=0)
-            example["travel"] = np.linalg.norm(steps, axis=1).astype(np.float32)
+            example["camera_height"] = np.float32(metres("camera_height", options.camera_height))
+        if self.travel:
+            example["travel"] = self.travel.around(numbers)
         if options.baseline:
             disparity = np.nan_to_num(tracks[1, :, 0] - tracks[3, :, 0])
-            depth = camera[0, 0] * options.number("baseline") / np.maximum(disparity, 1e-3)
+            baseline = metres("baseline", options.baseline)
+            depth = camera[0, 0] * baseline / np.maximum(disparity, 1e-3)
             example["stereo_depth"] = depth * (disparity > size[1] / footage.size[1])
         if self._anchors:
             # The examples take turns with the known frames, and with the points of a crowded one.
@@ -103,23 +120,77 @@ class Recording:
             example["known_image"] = resize_image(footage.image(self._anchors[place]), size)
         return example
 
-    def _find_camera(self) -> Camera:
-        if self._options.fov:
-            return Camera.of_view(self._options.number("fov"), self.size, "given")
-        if not (focal := self.footage.focal):
-            return Camera.of_view(ASSUMED_FOV, self.size, "assumed")
-        fov = math.degrees(2 * math.atan(max(self.footage.size) / 2 / focal))
-        return Camera.of_view(fov, self.size, "learned")
-
-    def _read_camera(self, file: Path) -> Camera:
-        matrix = logs.read_camera(file)
-        if np.any(np.abs(matrix[:2, 2] / self.size[::-1] - 0.5) > 0.15):
-            raise InputError(
-                f"{file} puts the image's centre at ({matrix[0, 2]:g}, {matrix[1, 2]:g}), and the "
-                f"upright frames of {self.clip.path} are {self.size[1]} x {self.size[0]}. Give the "
-                "matrix in the pixels of those frames, or give fov=DEGREES."
+    def _find_camera(self, matrix: Float[np.ndarray, "3 3"] | None, file: Path | None) -> Camera:
+        options, learned = self._options, None
+        if focal := self.footage.focal:
+            fov = math.degrees(2 * math.atan(max(self.footage.size) / 2 / focal))
+            learned = Camera.of_view(fov, self.size, "learned")
+        if matrix is not None:
+            camera = Camera(matrix.astype(np.float32), self.size, "given")
+        elif options.fov:
+            camera = Camera.of_view(options.number("fov"), self.size, "given")
+        else:
+            return learned or Camera.of_view(ASSUMED_FOV, self.size, "assumed")
+        self.contents["camera"] = [camera.matrix]
+        if options.trust_camera == "true":
+            return camera
+        says = f" The motion in {self.clip.path} says {learned}." if learned else ""
+        try:
+            if file:
+                check_camera(camera, file, self.clip.path, "trust_camera=true")
+        except InputError as error:
+            raise InputError(f"{error}{says}") from None
+        if learned and not 0.7 < camera.matrix[0, 0] / learned.matrix[0, 0] < 1 / 0.7:
+            self.problems.append(
+                f"The camera has {camera}.{says} Is it for frames of another size, or in another "
+                "unit? If it is right, add trust_camera=true."
             )
-        return Camera(matrix.astype(np.float32), self.size, "given")
+        return camera
+
+    def _follow_speeds(self, log: SpeedLog) -> None:
+        first, last = self.times[self._options.span()[0]], self.times[-1]
+        # With frames=, only the header tells how long the whole clip is.
+        whole = self._count or (math.inf if self._options.span()[1] else 1)
+        self.problems += log.check_fit(first, last, last * max(whole / len(self.times), 1))
+        if log.blank:
+            self.notes.append(f"{log.blank} rows of {log.file} have no speed.")
+        self.contents["speeds"] = [log.odometer(self.times)]
+        fix = "" if "speed" in log.stated else "in the header, as speed_kmh or speed_mps"
+        self._follow(travel.from_speeds(log, self.times), log.file, fix)
+
+    def _follow_poses(self, poses: Poses, file: Path) -> None:
+        options, count = self._options, len(self.times)
+        if len(poses) < count or (len(poses) > count and not options.span()[1]):
+            raise InputError(
+                f"{file} has {len(poses)} poses, and {self.clip.path} {count} frames. Give one "
+                "line for each frame."
+            )
+        poses = inverted(poses) if options.poses_as == "world_to_camera" else poses
+        poses[:, :3, 3] *= metres_per_step(options.unit or "m")
+        self.contents["poses"] = [poses[:count, :3, 3]]
+        fix = "" if options.unit else "after the path, as unit=mm or unit=m"
+        self._follow(travel.from_poses(poses), file, fix)
+        if options.poses_as != "positions":
+            reading = options.poses_as
+            self.problems += travel.check_poses(poses, file, reading, self.footage, self.camera)
+
+    def _follow(self, path: travel.Travel, file: Path, fix: str) -> None:
+        """`fix` says where to state the unit, unless it is stated."""
+        self.travel, footage = path, self.footage
+        trios = [footage.numbers[middle - 1 : middle + 2] for middle in footage.middles]
+        if trios and not any(path.around(trio).any() for trio in trios):
+            raise InputError(f"By {file} the camera stands still or is lost, yet its view moves.")
+        if lost := int(path.unknown[self._options.span()[0] : len(self.times)].sum()):
+            blind = sum(bool(path.unknown[trio].any()) for trio in trios)
+            self.notes.append(
+                f"{file} is lost, or has a gap, at {lost} of the frames. The {blind} examples "
+                "there teach shape, but no metres."
+            )
+        if fix and not travel.is_plausible(speed := path.moving_speed(self.times, trios)):
+            self.problems.append(
+                f"By {file} the camera moves at {speed:.3g} m/s. Is it in another unit? State the "
+                f"unit {fix}."
+            )
 
     def _read_mask(self, file: Path, longest: int) -> Bool[np.ndarray, "vh vw"]:
         mask = read_image(file).max(axis=-1) > 127
@@ -133,40 +204,44 @@ class Recording:
                 f"The mask {file} hides {1 - mask.mean():.0%} of the frame. Paint what to ignore "
                 "black, and the rest white."
             )
-        return resize_label(mask, view_size(shrunk(self.size, longest)))
+        self.contents["mask"] = [mask]
+        return resize_nearest(mask, view_size(shrunk(self.size, longest)))
 
     def _read_known(self, file: Path) -> Float[np.ndarray, "n 4"]:
-        known = logs.read_known(file)
+        """Frame, column, row, and depth in metres."""
+        known, stated = read_table(file, _KNOWN_COLUMNS, optional=["depth"])
+        if blank := int(np.isnan(known[:, 3]).sum()):
+            self.notes.append(f"{blank} rows of {file} have no depth.")
+        known = known[~np.isnan(known[:, 3])]
+        if not len(known) or np.any(known < 0) or np.any(known[:, 0] % 1) or not known[:, 3].all():
+            raise InputError(
+                f"{file} needs whole frame numbers from 0, pixels, and depths above 0."
+            )
+        if "depth" not in stated:
+            known[:, 3] *= metres_per_step(self._options.unit or "m")
+            if (median := np.median(known[:, 3])) > 400 and not self._options.unit:
+                raise InputError(
+                    f"The median depth in {file} is {median:g}. Are these millimetres? State the "
+                    "unit in the header, as depth_mm or depth_m."
+                )
         if np.any(known[:, 1:3] >= self.size[::-1]):
             raise InputError(
                 f"{file} has a pixel outside the frame, {self.size[1]} x {self.size[0]}."
             )
+        self.contents["depths"] = [known]
         return known
 
     def _find_right(self, path: Path) -> Clip:
-        right, *others = find_clips(path)
+        right, *others = find_clips(path)[0]
         if others or right.measure()[0] != self.size:
             raise InputError(
                 f"right={path} must be one clip, of the same size as {self.clip.path}."
             )
+        self.contents["right"] = [*(right.pictures or [right.path])]
         return right
 
-    def _odometer(self, file: Path, log: Float[np.ndarray, "n 2"]) -> Float[np.ndarray, "frames 1"]:
-        """The metres covered by each frame's time."""
-        from scipy.integrate import cumulative_trapezoid  # slow to import
-
-        times, fps = self.footage.times, self._options.number("fps")
-        times = np.arange(len(times)) / fps if fps else times
-        first, last = times[self._options.span()[0]], times[-1]
-        if log[0, 0] > first + 2 or log[-1, 0] < last - 2:
-            raise InputError(
-                f"{file} covers {log[0, 0]:g} to {log[-1, 0]:g} s, and the frames {first:g} to "
-                f"{last:g} s. Give times in seconds from the start of the video."
-            )
-        return cumulative_trapezoid(np.interp(times, *log.T), times, initial=0)[:, None]
-
     def _check_rectified(self, right: Path) -> None:
-        tracks = self.footage.tracks[self.footage.middles[:200]]
+        tracks = self.footage.tracks(self.footage.middles[:200])
         across, down = (tracks[:, 1] - tracks[:, 3])[exists(tracks[:, 3])].T
         if not len(across) or np.median(np.abs(down)) > 1 or np.median(across) < 1:
             raise InputError(
