@@ -11,11 +11,13 @@ import numpy as np
 import safetensors.numpy
 
 import jaxdepth
+from jaxdepth.config.schema import typed
 from jaxdepth.data.pipeline import batches
-from jaxdepth.data.sources import open_dataset
-from jaxdepth.kernels import choice
+from jaxdepth.data.specs import open_dataset
+from jaxdepth.kernels import dispatch
 from jaxdepth.kernels.convolution import dense
 from jaxdepth.objectives.augmentation import augment
+from jaxdepth.objectives.settings import AugmentSettings
 from jaxdepth.training.step import example_keys
 from jaxdepth.training.trainer import Trainer
 
@@ -29,7 +31,7 @@ class Side:
         os.environ["XDG_CACHE_HOME"] = str(folder / f"cache-{os.getpid()}")  # a cold compile
         self.folder, self.devices = folder, jax.devices()[:1]
         self.config = config = jaxdepth.recipe(recipe, [*_RANDOM, *settings])
-        self.trainer = Trainer(config, self.devices)
+        self.trainer = Trainer(typed(config), self.devices)
         examples = open_dataset("synthetic").triplets((config.height, config.width))
         self.batch = next(
             batches(examples, batch_size=config.batch_size, seed=0, start=0, threads=1)
@@ -41,15 +43,14 @@ class Side:
     def share_start(self) -> None:
         """Writes the weights, and the batch as the step will augment it."""
         self._write("weights", self.trainer.state.params | self.trainer.state.stats)
-        keys = jax.vmap(jax.random.split)(example_keys(self.config.seed, self.batch["index"]))[:, 0]
-        chances = {f"{name}_chance": self.config.augment[name] for name in ("flip", "jitter")}
-        batch = jax.device_put(self.batch)
-        augmented = augment(batch["frames"], batch["camera"], keys, **chances)
-        self._write("batch", dict(zip(("frames", "jittered", "camera"), augmented, strict=True)))
+        keys = example_keys(self.config.seed, self.batch["index"])
+        seen = augment(jax.device_put(self.batch), keys, AugmentSettings(**self.config.augment))
+        geometry = {name: seen.batch[name] for name in ("frames", "camera")}
+        self._write("batch", geometry | {"jittered": seen.jittered})
 
     def first_step(self) -> dict[str, Any]:
         started = time.perf_counter()
-        loss = float(self.trainer.advance(self.batch)[0]["loss"])
+        loss = float(self.trainer.advance((self.batch,))[0]["loss"])
         return {"loss": loss, "first_step_seconds": time.perf_counter() - started}
 
     def share_gradients(self) -> None:
@@ -58,7 +59,7 @@ class Side:
 
     def steps(self, count: int) -> None:
         for _ in range(count):
-            self.trainer.advance(self.batch)
+            self.trainer.advance((self.batch,))
         jax.block_until_ready(self.trainer.state)
 
     def device_memory(self) -> int:
@@ -69,7 +70,7 @@ class Side:
         rows, width = (4096, 1024) if self.devices[0].platform == "cpu" else (8192, 8192)
         x, kernel = jnp.ones((rows, width), precision), jnp.ones((width, width), precision)
         seconds = []
-        for product in [jax.jit(jnp.matmul), choice.jit(dense, self.devices)] * 20:
+        for product in [jax.jit(jnp.matmul), dispatch.jit(dense, self.devices)] * 20:
             started = time.perf_counter()
             product(x, kernel).block_until_ready()
             seconds.append(time.perf_counter() - started)
@@ -77,7 +78,7 @@ class Side:
 
     def describe(self) -> dict[str, Any]:
         return {
-            "device": choice.describe(self.devices),
-            "best_precision": choice.precision("auto", self.devices),
+            "device": dispatch.describe(self.devices),
+            "best_precision": dispatch.precision("auto", self.devices),
             "jax": jax.__version__,
         }

@@ -11,7 +11,7 @@ import time
 
 from jaxdepth.data.pipeline import batches
 from jaxdepth.data.samples import Samples
-from jaxdepth.data.sources import open_dataset
+from jaxdepth.data.specs import open_dataset
 
 BATCH = 4
 

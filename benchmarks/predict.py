@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 import jaxdepth
-from jaxdepth.runtime import tune_process
+from jaxdepth.system.runtime import tune_process
 
 
 def seconds(work: Callable[[], object]) -> float:

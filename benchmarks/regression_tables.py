@@ -19,16 +19,16 @@ from typing import NamedTuple
 import numpy as np
 
 import jaxdepth
-from jaxdepth.config.checks import check_config
 from jaxdepth.config.losses import SEARCH_RANGES
-from jaxdepth.data.plan import plan_data
-from jaxdepth.data.sources import open_dataset
-from jaxdepth.errors import Diverged
+from jaxdepth.config.schema import typed
+from jaxdepth.data.specs import open_dataset
 from jaxdepth.evaluation.evaluator import Scores, evaluate
 from jaxdepth.losses.regression import LOSSES
 from jaxdepth.report.sensitivity import plot_sensitivity
-from jaxdepth.runtime import tune_process
 from jaxdepth.search.worker import search, search_ranges
+from jaxdepth.system.errors import Diverged
+from jaxdepth.system.runtime import tune_process
+from jaxdepth.training.plan import plan_data
 
 SCORES = ("abs_rel", "sq_rel", "rmse", "rmse_log", "log10", "delta1", "delta2", "delta3")
 EPOCHS = 25
@@ -59,16 +59,17 @@ def trained_model(cell: Cell, seed: int, options: argparse.Namespace) -> Path | 
     """The work folder of this cell's model, or None if it diverged."""
     settings = [f"loss.name={cell.loss}", f"data.subset={cell.subset}", f"noise.e={cell.noise}"]
     if cell.epsilon is not None:
-        settings += [f"loss.epsilon={cell.epsilon}", *["loss.delta=1"] * (cell.loss == "fosl_l1")]
+        settings.append(f"loss.epsilon={cell.epsilon}")
+        if cell.loss == "fosl_l1":
+            settings.append("loss.delta=1")
     folder = options.workdir.joinpath(
         f"{options.train.index(cell.train)}-{cell.train.partition(':')[0]}",
         ",".join(setting.partition(".")[2] for setting in settings),
         f"seed={seed}",
     )
     config = jaxdepth.recipe(options.recipe, [*options.overrides, *settings, f"seed={seed}"])
-    check_config(config)
     if not any(override.startswith("steps=") for override in options.overrides):
-        examples = plan_data(config, cell.train, options.val).examples
+        examples = plan_data(typed(config), cell.train, options.val).sources[0].examples
         config.steps = EPOCHS * len(examples) // config.batch_size
     print(f"\n{folder}", file=sys.stderr, flush=True)
     if options.trials:

@@ -46,8 +46,8 @@ def measure(recipe: str, overrides: list[str], examples: int) -> tuple[float, di
     arguments = (*jax.device_put((state, frozen), shardings(devices)[0]), batch, constants)
     # XLA counts a loop's body once, so the FLOPs come from a copy with the layers unrolled.
     with mock.patch("jax.lax.scan", functools.partial(jax.lax.scan, unroll=True)):
-        flops = jit_step(step, devices).lower(*arguments).cost_analysis()["flops"]
-    program = jit_step(step, devices).lower(*arguments).compile().as_text()
+        flops = jit_step(step, devices, config.shard).lower(*arguments).cost_analysis()["flops"]
+    program = jit_step(step, devices, config.shard).lower(*arguments).compile().as_text()
     return flops / len(devices), collectives(program)
 
 

@@ -14,13 +14,13 @@ from pathlib import Path
 import numpy as np
 
 import jaxdepth
-from jaxdepth.stored import find_model, read_all
-from jaxdepth.training.checkpoints import saved_steps
+from jaxdepth.storage.checkpoints import saved_steps
+from jaxdepth.storage.models import find_model, read_all
 
 
 def kill_once(command: list[str], workdir: Path, step: int, rng: random.Random) -> str:
     """Most kills come just after `step` is logged. A fifth come early, while the run starts."""
-    log, sent = workdir / "metrics.jsonl", rng.choice([signal.SIGKILL] * 3 + [signal.SIGTERM])
+    log, sent = workdir / "metrics.jsonl", signal.SIGKILL if rng.random() < 0.75 else signal.SIGTERM
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         if rng.random() < 0.2:
             time.sleep(rng.uniform(0, 5))

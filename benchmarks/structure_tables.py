@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 import jaxdepth
-from jaxdepth.data.sources import open_dataset
+from jaxdepth.data.specs import open_dataset
 from jaxdepth.evaluation.benchmark import Benchmark
-from jaxdepth.runtime import tune_process
+from jaxdepth.system.runtime import tune_process
 
 SCORES = ("abs_rel", "sq_rel", "rmse", "rmse_log", "delta1", "delta2", "delta3")
 SPLITS = {"dense": ("clear", "fog", "rain"), "diode": ("indoors", "outdoor")}

@@ -14,10 +14,10 @@ from PIL import Image
 
 import jaxdepth
 from jaxdepth.data.samples import Scoring
-from jaxdepth.data.sources import open_dataset
-from jaxdepth.data.video.clips import Clip
+from jaxdepth.data.sources.video.clips import Clip
+from jaxdepth.data.specs import open_dataset
 from jaxdepth.evaluation.evaluator import score_frame
-from jaxdepth.stored import find_model, model_record
+from jaxdepth.storage.models import find_model, model_record
 
 TRAINED = 300  # frames of the walk
 

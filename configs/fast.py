@@ -6,7 +6,7 @@ import jaxdepth
 
 
 def get_config() -> ConfigDict:
-    config = jaxdepth.recipe("monodepth2")
+    config = jaxdepth.recipe("monodepth2", ["decoder.name=light"])
     config.steps = 200
     config.batch_size = 4
     config.height, config.width = 96, 320
@@ -14,8 +14,7 @@ def get_config() -> ConfigDict:
     config.dtype = "auto"
     config.optimizer.update(schedule="cosine", warmup=0.05)
     config.encoder.update(name="dinov2_small", frozen=True)
-    with config.unlocked():
-        config.decoder = ConfigDict({"name": "light", "width": 96, "horizon": 0.4, "bound": 1.5})
+    config.decoder.update(width=96, horizon=0.4, bound=1.5)
     config.pose.update(method="alignment", downscale=2)
     config.view_synthesis.levels = 3
     return config

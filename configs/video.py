@@ -6,13 +6,12 @@ import jaxdepth
 
 
 def get_config() -> ConfigDict:
-    config = jaxdepth.recipe("fast")
+    config = jaxdepth.recipe("fast", ["decoder.name=scaled"])
     config.steps = 2000
     config.learning_rate = 1e-3
     config.height = config.width = 0  # from the video's shape
     config.eval_every = config.checkpoint_every = 500
-    with config.unlocked():
-        config.decoder = ConfigDict({"name": "scaled", "width": 96, "bound": 3.0, "ground": 0.0})
-        config.loss.update(tracks=0.05, metres=0.01)
+    config.decoder.bound = 3.0
+    config.loss.update(tracks=0.05, metres=0.01)
     config.pose.method = "tracks"
     return config

@@ -4,7 +4,7 @@ jaxdepth train examples/custom_data.py --data npz:FOLDER --workdir run
 """
 
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -28,9 +28,6 @@ class Archives:
 
     def has_labels(self, split: str) -> bool:
         return split == "all"  # there are no splits
-
-    def triplets(self, size: tuple[int, int]) -> NoReturn:
-        raise jaxdepth.InputError("npz: holds single images, and this recipe learns from video.")
 
     def inspect(self) -> dict[str, Any]:
         return {

@@ -3,18 +3,23 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from jaxdepth.errors import InputError
+from jaxdepth.system.errors import InputError
 
 if TYPE_CHECKING:
     from jaxdepth import extend, geometry, losses, metrics
     from jaxdepth.config.recipes import recipe
-    from jaxdepth.loading import load
-    from jaxdepth.training.experiment import experiment
+    from jaxdepth.evaluation.scoring import evaluate
+    from jaxdepth.prediction.loading import load
+    from jaxdepth.prediction.model import Model
+    from jaxdepth.training.experiment import build, experiment
     from jaxdepth.training.loop import train
 
 __version__ = "0.1.0"
 __all__ = [
     "InputError",
+    "Model",
+    "build",
+    "evaluate",
     "experiment",
     "extend",
     "geometry",
@@ -26,8 +31,11 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Model": "prediction.model",
+    "build": "training.experiment",
+    "evaluate": "evaluation.scoring",
     "experiment": "training.experiment",
-    "load": "loading",
+    "load": "prediction.loading",
     "recipe": "config.recipes",
     "train": "training.loop",
 }

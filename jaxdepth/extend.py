@@ -1,5 +1,7 @@
-"""Adding a loss, an encoder or a kind of data from a recipe file. See `examples/`."""
+"""Adding a loss, a term, a network or a kind of data from a recipe file. See `examples/`."""
 
+import dataclasses
+import inspect
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -8,24 +10,40 @@ from typing import Any
 from jaxtyping import Array, Float
 
 from jaxdepth.data.samples import Dataset, Labelled, Samples, Scoring
-from jaxdepth.data.sources import READERS
-from jaxdepth.errors import InputError
+from jaxdepth.data.specs import READERS
 from jaxdepth.losses.regression import LOSSES
-from jaxdepth.models.encoders import ENCODERS, Encoder
-from jaxdepth.objectives.structure import ADDED_TERMS, TERMS
+from jaxdepth.models.decoders.prediction import Decoder, Prediction
+from jaxdepth.models.decoders.registry import DECODERS, DecoderKind
+from jaxdepth.models.encoders.interface import Encoder
+from jaxdepth.models.encoders.registry import ENCODERS, EncoderKind
+from jaxdepth.objectives.registry import TERMS
+from jaxdepth.objectives.term import Inputs, Networks, Term
+from jaxdepth.system.errors import InputError
 
 __all__ = [
     "Dataset",
+    "Decoder",
     "Encoder",
+    "Inputs",
     "Labelled",
+    "Networks",
+    "Prediction",
     "Samples",
     "Scoring",
+    "Term",
     "add_data",
+    "add_decoder",
     "add_encoder",
     "add_loss",
     "add_term",
 ]
-_BUILT_IN = {"loss": {*LOSSES}, "term": {*TERMS}, "encoder": {*ENCODERS}, "data": {*READERS}}
+_BUILT_IN = {
+    "loss": {*LOSSES},
+    "term": {*TERMS},
+    "encoder": {*ENCODERS},
+    "decoder": {*DECODERS},
+    "data": {*READERS},
+}
 _LOGGED = ("step", "loss", "learning_rate", "name")
 
 
@@ -34,16 +52,38 @@ def add_loss(name: str, loss: Callable[..., Float[Array, " b"]]) -> None:
     LOSSES[_checked("loss", name)] = loss
 
 
-def add_term(
-    name: str, term: Callable[[Float[Array, "b _ _"], Float[Array, "b h w 3"]], Float[Array, " b"]]
-) -> None:
-    """For view synthesis, with the weight `loss.NAME`: (inverse depth, image) -> the same."""
-    ADDED_TERMS[_checked("term", name)] = term
+def add_term(name: str, term: Term | Callable[[Array, Array], Float[Array, " b"]]) -> None:
+    """With the weight `loss.NAME`: a `Term`, or a function of inverse depth and the image."""
+    if not isinstance(term, Term):
+        function = term
+        term = Term(lambda x: function(x.inverse_depths[0], x.image), regularises=True)
+    TERMS[_checked("term", name)] = term
 
 
 def add_encoder(name: str, construct: Callable[..., Encoder]) -> None:
     """For `encoder.name`: an NNX module, called with `rngs=`. Set `encoder.weights=random`."""
-    ENCODERS[_checked("encoder", name)] = (construct, "")
+    ENCODERS[_checked("encoder", name)] = EncoderKind(construct)
+
+
+def add_decoder(name: str, construct: Callable[..., Decoder], *, has_scale: bool = True) -> None:
+    """For `decoder.name`: an NNX module, called with the encoder and `rngs=`.
+
+    Each further argument that has a default becomes a key under `decoder.`. Set `has_scale` to
+    false for a decoder that normalises its maps, and so cannot learn metres.
+    """
+    # NNX's metaclass hides a module's own signature.
+    function = construct.__init__ if inspect.isclass(construct) else construct
+    parameters = inspect.signature(function).parameters.values()
+    fields = [
+        (each.name, type(each.default), each.default)
+        for each in parameters
+        if each.default is not each.empty and each.name != "rngs"
+    ]
+    DECODERS[_checked("decoder", name)] = DecoderKind(
+        lambda encoder, settings, rngs: construct(encoder, **vars(settings), rngs=rngs),
+        dataclasses.make_dataclass("Settings", fields, frozen=True),
+        has_scale,
+    )
 
 
 def add_data(kind: str, reader: Callable[[Path], Any]) -> None:

@@ -1,5 +1,6 @@
 """Fixtures. Compiling takes most of the time, so tests share one cache and one small run."""
 
+import fcntl
 import os
 import shutil
 import signal
@@ -36,8 +37,25 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
-def clean_kitti(tmp_path_factory):
-    return write_kitti(tmp_path_factory.mktemp("data") / "kitti raw")
+def made_once(tmp_path_factory):
+    """Fills a folder in whichever worker asks first. The others wait, and share it."""
+    base = tmp_path_factory.getbasetemp()
+    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+    def make(name, fill):
+        with (base / f"{name}.lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (base / f"{name}.done").exists():
+                fill(base / name)
+                (base / f"{name}.done").touch()
+        return base / name
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def clean_kitti(made_once):
+    return made_once("kitti raw", write_kitti)
 
 
 @pytest.fixture
@@ -47,11 +65,9 @@ def kitti(clean_kitti, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def trained(clean_kitti, tmp_path_factory):
-    """The work folder of a finished, unbroken run."""
-    workdir = tmp_path_factory.mktemp("runs") / "a run"
-    run(*train_words(clean_kitti, workdir))
-    return workdir
+def trained(clean_kitti, made_once):
+    """The work folder of a finished, unbroken run. Other workers read it too: change a copy."""
+    return made_once("a run", lambda workdir: run(*train_words(clean_kitti, workdir)))
 
 
 @pytest.fixture(scope="session")
@@ -66,7 +82,7 @@ def cli(capsys, monkeypatch):
     """Runs a command in this process, checks its exit status, and returns what it printed."""
     from jaxdepth.cli.main import main
 
-    monkeypatch.setattr("jaxdepth.runtime.keep_freed_memory", lambda: None)
+    monkeypatch.setattr("jaxdepth.system.runtime.keep_freed_memory", lambda: None)
 
     def call(*words, status=0):
         found = main([str(word) for word in words])

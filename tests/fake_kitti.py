@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from jaxdepth.data.scene import random_street, render
+from jaxdepth.data.sources.scene import random_street, render
 
 DAY = "2011_09_26"
 DRIVE = f"{DAY}/{DAY}_drive_0001_sync"

@@ -14,19 +14,35 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from commands import RANDOM
+from commands import RANDOM, ROOT
 
 import jaxdepth
-from jaxdepth.data.plan import plan_data
-from jaxdepth.formats import FORMAT_VERSION
-from jaxdepth.training.checkpoints import CheckpointWriter
+from jaxdepth.config.schema import typed
+from jaxdepth.storage.checkpoints import CheckpointWriter
+from jaxdepth.storage.formats import FORMAT_VERSION
 from jaxdepth.training.logs import Logs
+from jaxdepth.training.plan import plan_data
+from jaxdepth.training.run_record import describe_run, write_record
+from jaxdepth.training.state import stored_items
 from jaxdepth.training.trainer import Trainer
-from jaxdepth.training.workdir import describe_run, write_record
 
 ARCHIVES = Path(__file__).parent / "stored"
 RECIPES = {"structure_resnet18": RANDOM, "fast": RANDOM, "regression": RANDOM[:1]}
 IMAGE = (np.arange(40 * 60 * 3).reshape(40, 60, 3) ** 2 // 997 % 256).astype(np.uint8)
+
+_ENCODER = ROOT / "examples/custom_encoder.py"
+_SHORT = "height=64 width=64 batch_size=2 steps=8 checkpoint_every=4 eval_every=0 log_every=1"
+_SHORT += " learning_rate=3e-3 optimizer.clip_norm=1 optimizer.weight_decay=0.1"
+_SHORT += " optimizer.encoder_rate=0.5"
+_VIDEO = f"{_SHORT} encoder.name=tiny encoder.weights=random decoder.width=16 dtype=float32"
+_VIDEO += " view_synthesis.levels=1 --data walk.mp4,fov=65,poses=poses.txt,depths=known.csv"
+_MIXED = f"{_VIDEO} --data synthetic,weight=3 loss.labels=0.01 batch_size=4"
+# Real runs, by their folder: the archive, and the words after `jaxdepth train`.
+RESUMED = {
+    "labels": ("resume_1.tar.xz", [_ENCODER, *f"{_SHORT} --data synthetic noise.e=0.1".split()]),
+    "video": ("resume_1.tar.xz", ["video", "--extend", _ENCODER, *_VIDEO.split()]),
+    "mixture": ("mixture_1.tar.xz", ["video", "--extend", _ENCODER, *_MIXED.split()]),
+}
 
 
 def settings(recipe):
@@ -34,7 +50,7 @@ def settings(recipe):
 
 
 def record(config):
-    return describe_run(config, "synthetic", None, plan_data(config, "synthetic", None)[0].names)
+    return describe_run(plan_data(typed(config), "synthetic"))
 
 
 def pattern(part, name, shape):
@@ -50,7 +66,7 @@ def pattern(part, name, shape):
 
 def write_run(recipe, workdir):
     config = settings(recipe)
-    trainer = Trainer(config, jax.devices()[:1])
+    trainer = Trainer(typed(config), jax.devices()[:1])
     parts = {**trainer.state._asdict(), "frozen": trainer.frozen}
     del parts["step"]
     parts = {p: {k: pattern(p, k, v.shape) for k, v in part.items()} for p, part in parts.items()}
@@ -60,7 +76,7 @@ def write_run(recipe, workdir):
     with contextlib.closing(Logs(workdir, 0)) as logs:
         logs.scalars(7, {"loss": 0.5})
     with contextlib.closing(CheckpointWriter(workdir, record(config))) as writer:
-        writer.save(7, state, frozen, 0.3)
+        writer.save(7, stored_items(state, frozen), 0.3)
     depth = jaxdepth.load(workdir).predict(IMAGE)[::8, ::12]
     (workdir / "expected_depth.json").write_text(json.dumps(depth.tolist()))
 

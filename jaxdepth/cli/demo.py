@@ -10,10 +10,10 @@ import numpy as np
 import jaxdepth
 from jaxdepth.cli.output import print_scores
 from jaxdepth.data.marked import is_marked, save_png
-from jaxdepth.data.sources import open_dataset
+from jaxdepth.data.specs import open_dataset
 from jaxdepth.evaluation.evaluator import evaluate, score_fixed
 from jaxdepth.report.comparison import compare_with_labels
-from jaxdepth.writing import protect, write_json
+from jaxdepth.system.writing import protect, write_json
 
 # Small frames and a short schedule. Random weights need no download, and learn everything here.
 _SETTINGS = (
@@ -34,9 +34,9 @@ def run(arguments: Namespace) -> None:
     )
     jaxdepth.train(config, "synthetic", workdir)
 
-    dataset, predictor = open_dataset("synthetic"), jaxdepth.load(workdir)
+    dataset, model = open_dataset("synthetic"), jaxdepth.load(workdir)
     frames, scoring = dataset.labelled("test"), dataclasses.replace(dataset.scoring, align="median")
-    result = evaluate(predictor.inverse_depths, frames, scoring)
+    result = evaluate(model.inverse_depths, frames, scoring)
     (constant,) = score_fixed([np.ones((1, 1), np.float32)], frames, scoring)
     print(f"\nScores on {result.count} streets that training never saw:")
     print_scores(
@@ -45,7 +45,7 @@ def run(arguments: Namespace) -> None:
     write_json(
         workdir / "demo.json", {**result.scores, "blind": result.blind, "constant": constant}
     )
-    save_png(workdir / "demo.png", np.asarray(compare_with_labels(predictor, frames.at_most(4))))
+    save_png(workdir / "demo.png", np.asarray(compare_with_labels(model, frames.at_most(4))))
     print(f"Picture: {workdir / 'demo.png'}")
 
 

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import jaxdepth
-from jaxdepth import cluster
 from jaxdepth.cli.output import print_corruptions, print_scores, tracker
 from jaxdepth.data.survey import checking_share
-from jaxdepth.errors import InputError
 from jaxdepth.evaluation.benchmark import Benchmark
-from jaxdepth.evaluation.kept import keep_scores
-from jaxdepth.locations import in_bucket
-from jaxdepth.writing import write_json
+from jaxdepth.storage.scores import keep_scores
+from jaxdepth.system import cluster
+from jaxdepth.system.errors import InputError
+from jaxdepth.system.locations import in_bucket
+from jaxdepth.system.writing import write_json
 
 _OPTIONS = ("corruptions", "severities", "align", "max_depth")
 
@@ -28,7 +28,7 @@ def run(arguments: Namespace) -> None:
     if source := arguments.disparities:
         result = benchmark.score_disparities(source, track)
     else:
-        from jaxdepth.stored import find_model  # Orbax is slow to import
+        from jaxdepth.storage.models import find_model  # Orbax is slow to import
 
         model = cluster.together(lambda: find_model(arguments.model))
         result = benchmark.score_model(cluster.together(lambda: jaxdepth.load(model)), track)

@@ -2,15 +2,15 @@
 
 from argparse import Namespace
 
-from jaxdepth.cli.output import depth_unit
+from jaxdepth.cli.output import DEPTH_UNITS
 from jaxdepth.export.exporting import export
 
 
 def run(arguments: Namespace) -> None:
-    file, difference, predictor = export(
+    file, difference, model = export(
         arguments.model, arguments.format, arguments.out, arguments.overwrite
     )
     print(
         f"Wrote {file} ({file.stat().st_size / 1e6:.1f} MB). Run from that file, its depth is "
-        f"within {difference:.1e} of the model's. Depth is {depth_unit(predictor.metric)}."
+        f"within {difference:.1e} of the model's. Depth is {DEPTH_UNITS[model.kind]}."
     )

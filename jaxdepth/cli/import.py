@@ -2,9 +2,9 @@
 
 from argparse import Namespace
 
-from jaxdepth.errors import InputError
 from jaxdepth.export.importers import import_published
-from jaxdepth.export.portable import model_file, write_model
+from jaxdepth.storage.model_file import model_file, write_model
+from jaxdepth.system.errors import InputError
 
 
 def run(arguments: Namespace) -> None:

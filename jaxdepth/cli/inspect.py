@@ -2,10 +2,10 @@
 
 from argparse import Namespace
 
-from jaxdepth.data.capture import Camera
-from jaxdepth.data.sources import open_dataset
-from jaxdepth.errors import InputError
-from jaxdepth.writing import write_json
+from jaxdepth.data.cameras import Camera
+from jaxdepth.data.specs import open_dataset
+from jaxdepth.system.errors import InputError
+from jaxdepth.system.writing import write_json
 
 _SHOWN = 20
 

@@ -12,15 +12,16 @@ from pathlib import Path
 from typing import Any
 
 import jaxdepth
-from jaxdepth.errors import InputError, Stalled, Stopped, describe
-from jaxdepth.locations import location
-from jaxdepth.signals import leave_on_second_interrupt
-from jaxdepth.writing import check_output_file
+from jaxdepth.system.errors import InputError, Stalled, Stopped, describe
+from jaxdepth.system.locations import location
+from jaxdepth.system.signals import leave_on_second_interrupt
+from jaxdepth.system.writing import check_output_file
 
 _SPEC = (
     "a video, a folder of videos or of frames, synthetic, or KIND:PATH for kitti, kitti_c, dense, "
     "diode, nyu, sunrgbd, ibims, tum, tfds or rgbd. Options follow commas: clip.mp4,fov=70"
 )
+_MIXED = f"{_SPEC}. Repeat it for a mixture, each with an optional ,weight=W"
 _MODEL = "a work folder (its newest checkpoint), one of its checkpoints, or a safetensors model"
 
 
@@ -46,7 +47,7 @@ def _commands() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPar
                 action="append",
                 type=Path,
                 metavar="FILE.py",
-                help="run it for the encoders and data that it adds",
+                help="run it for the networks, terms and data that it adds",
             )
         return added
 
@@ -61,10 +62,10 @@ def _commands() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPar
     search = command("search", "Search the learning rate and the loss's constants, or resume.")
     for each in (train, search):
         each.add_argument("recipe", metavar="RECIPE", help="a built-in name, or a config file")
-        each.add_argument("--data", action=_Once, required=True, metavar="SPEC", help=_SPEC)
+        each.add_argument("--data", action="append", required=True, metavar="SPEC", help=_MIXED)
         each.add_argument("--workdir", required=True, type=location, metavar="DIR")
         each.add_argument(
-            "--val-data", action=_Once, metavar="SPEC", help="validate on this data's val split"
+            "--val-data", action="append", metavar="SPEC", help="validate on this data's val split"
         )
         overrides(each)
     search.add_argument("--trials", type=int, default=20, metavar="N", help="in all (20)")
@@ -91,7 +92,9 @@ def _commands() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPar
             "--corruptions", action=_Once, default=default, metavar="all|a,b", help="KITTI-C's"
         )
         each.add_argument("--severities", metavar="1,5", help="by default, all five")
-    evaluate.add_argument("--align", choices=["none", "median"], help="scaling of each image")
+    evaluate.add_argument(
+        "--align", choices=["none", "median", "affine"], help="of each image to its label"
+    )
     evaluate.add_argument("--max-depth", type=float, metavar="M", help="the cap, in metres")
     evaluate.add_argument(
         "--json", type=location, metavar="FILE", help="also write the scores here"
@@ -207,13 +210,14 @@ def _run(name: str, arguments: argparse.Namespace) -> None:
     if getattr(arguments, "json", None):
         check_output_file(arguments.json)
     if name not in ("inspect", "recipes"):
-        importlib.import_module("jaxdepth.runtime").tune_process()
+        importlib.import_module("jaxdepth.system.runtime").tune_process()
     if name in ("train", "evaluate", "search"):  # before a recipe file can touch a device
-        importlib.import_module("jaxdepth.cluster").join()
+        importlib.import_module("jaxdepth.system.cluster").join()
     for file in getattr(arguments, "extend", None) or ():
         importlib.import_module("jaxdepth.config.recipes").run_extension(file)
     importlib.import_module(f"jaxdepth.cli.{name}").run(arguments)
 
 
 def _has_peers() -> bool:
-    return "jaxdepth.cluster" in sys.modules and sys.modules["jaxdepth.cluster"].share()[1] > 1
+    cluster = sys.modules.get("jaxdepth.system.cluster")
+    return cluster is not None and cluster.share()[1] > 1

@@ -23,7 +23,7 @@ def print_corruptions(result: Mapping[str, Any]) -> None:
     print(f"\n{'abs_rel at severity':19}" + "".join(f"{severity:>9}" for severity in severities))
     for name, row in cells.items():
         line = "".join(f"{row[s]['abs_rel']:9.4f}" if s in row else " " * 9 for s in severities)
-        print(f"{name:19}{line}{'  seen in training' * (name in seen)}")
+        print(f"{name:19}{line}{'  seen in training' if name in seen else ''}")
     parts = {"All": {**result, "abs_rel": result["corrupted_abs_rel"]}}
     parts |= {f"{g.title()} in training": result[g] for g in ("seen", "unseen") if g in result}
     for title, part in parts.items():
@@ -41,5 +41,8 @@ def tracker(title: str) -> Callable[..., Iterable[Any]]:
     return lambda items, total=None: track(items, title, total, console=console, transient=True)
 
 
-def depth_unit(metric: bool) -> str:
-    return "in metres" if metric else "relative: each image has its own unknown scale"
+DEPTH_UNITS = {
+    "metric": "in metres",
+    "scale": "relative: each image has its own unknown scale",
+    "affine": "relative: each image's inverse depth has its own unknown scale and shift",
+}

@@ -4,17 +4,17 @@ from argparse import Namespace
 from pathlib import Path
 
 import jaxdepth
-from jaxdepth.cli.output import depth_unit, tracker
-from jaxdepth.data.capture import Camera
+from jaxdepth.cli.output import DEPTH_UNITS, tracker
+from jaxdepth.data.cameras import Camera
 from jaxdepth.data.units import metres_per_step
-from jaxdepth.errors import InputError
-from jaxdepth.evaluation.cameras import CameraChoice
-from jaxdepth.evaluation.files import PNG16, Writer
-from jaxdepth.evaluation.naming import distinct_stems, existing_outputs, find_inputs
-from jaxdepth.evaluation.ownership import Outputs
-from jaxdepth.report.features import NAMES, FeaturePainter
-from jaxdepth.stored import find_model, model_record
-from jaxdepth.writing import check_output_folder, protect
+from jaxdepth.prediction.cameras import CameraChoice
+from jaxdepth.prediction.features import NAMES, FeaturePainter
+from jaxdepth.prediction.file_names import distinct_stems, existing_outputs, find_inputs
+from jaxdepth.prediction.ownership import Outputs
+from jaxdepth.prediction.writer import PNG16, Writer
+from jaxdepth.storage.models import find_model, model_record
+from jaxdepth.system.errors import InputError
+from jaxdepth.system.writing import check_output_folder, protect
 
 
 def run(arguments: Namespace) -> None:
@@ -28,13 +28,13 @@ def run(arguments: Namespace) -> None:
             f"--png16 takes the metres in one step. For {step:g} a metre: {1 / step:g}."
         )
     stems, wanted = _plan(arguments)
-    model = find_model(arguments.model)
-    saved = {k: Camera.from_json(v) for k, v in model_record(model).get("cameras", {}).items()}
+    path = find_model(arguments.model)
+    saved = {k: Camera.from_json(v) for k, v in model_record(path).get("cameras", {}).items()}
     cameras = CameraChoice(saved, arguments.fov, arguments.camera, arguments.trust_camera)
-    predictor = jaxdepth.load(model)
-    painter = FeaturePainter(model) if arguments.features else None
+    model = jaxdepth.load(path)
+    painter = FeaturePainter(path) if arguments.features else None
     writer = Writer(
-        predictor,
+        model,
         arguments.out,
         painter,
         cameras if arguments.ply else None,
@@ -59,7 +59,7 @@ def run(arguments: Namespace) -> None:
             print(f"{file} shares its name with another input, so its outputs are {stem}.*")
     print(
         f"Wrote {len(stems) - len(failures)} of {len(stems)} to {arguments.out}. "
-        f"Depth is {depth_unit(predictor.metric)}."
+        f"Depth is {DEPTH_UNITS[model.kind]}."
     )
     if failures:
         raise InputError("\n".join(failures))

@@ -4,11 +4,11 @@ import sys
 from argparse import Namespace
 
 from jaxdepth.cli.output import tracker
-from jaxdepth.errors import InputError
 from jaxdepth.evaluation.benchmark import Benchmark
 from jaxdepth.report.page import render_page
 from jaxdepth.report.runs import read_runs
-from jaxdepth.writing import check_output_file, whole_file
+from jaxdepth.system.errors import InputError
+from jaxdepth.system.writing import check_output_file, whole_file
 
 
 def run(arguments: Namespace) -> None:

@@ -4,10 +4,10 @@ import math
 from argparse import Namespace
 
 import jaxdepth
-from jaxdepth import cluster
-from jaxdepth.errors import InputError
 from jaxdepth.search.ranking import ranking_rows
 from jaxdepth.search.worker import PAPER_RATES, search, search_ranges
+from jaxdepth.system import cluster
+from jaxdepth.system.errors import InputError
 
 
 def run(arguments: Namespace) -> None:

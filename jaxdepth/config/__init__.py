@@ -1,1 +1,1 @@
-"""Settings: recipes, overrides and their checks."""
+"""From recipes and overrides to typed settings."""

@@ -1,11 +1,13 @@
 """The constants of each regression loss: their values in a recipe, and their search ranges."""
 
 import inspect
+from collections.abc import Mapping
+from typing import Annotated, Any
 
-from ml_collections import ConfigDict
-
-from jaxdepth.errors import InputError, unknown
 from jaxdepth.losses.regression import LOSSES
+from jaxdepth.objectives.registry import TERMS
+from jaxdepth.system.errors import InputError, unknown
+from jaxdepth.system.settings import Positive, Rule, Share, check
 
 # The paper's ranges, in metres. Its code trains on depth / 10, so its table gives a tenth of these
 # for Barron's c and for OSL's epsilon.
@@ -22,16 +24,32 @@ SEARCH_RANGES: dict[str, dict[str, tuple[float, float]]] = {
 }
 
 
-def loss_constants(loss: ConfigDict) -> dict[str, float]:
+CONSTANTS = ("c", "alpha", "lam", "fraction", "epsilon", "delta", "relative")  # of the twelve
+_TYPES: dict[str, Any] = {
+    "c": Positive,
+    "lam": Share,
+    "fraction": Annotated[float, Rule(lambda value: value < 1, "below 1")],
+}
+
+
+def constant_keys(loss: Mapping[str, Any]) -> list[str]:
+    """The keys under `loss.` that are not the weight of a term."""
+    return [key for key in loss if key != "name" and key not in TERMS]
+
+
+def loss_constants(loss: Mapping[str, Any]) -> dict[str, float]:
     """The keywords of the chosen loss. One that the settings leave at None has its default."""
-    if loss.name not in LOSSES:
-        raise unknown("loss", loss.name, LOSSES)
-    parameters = inspect.signature(LOSSES[loss.name]).parameters.values()
+    if (name := loss["name"]) not in LOSSES:
+        raise unknown("loss", name, LOSSES)
+    parameters = inspect.signature(LOSSES[name]).parameters.values()
     defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
-    given = {key: value for key, value in loss.items() if key != "name" and value is not None}
-    if unused := sorted(given.keys() - defaults.keys()):
-        raise InputError(
-            f"loss.{unused[0]} has no meaning for {loss.name}, which takes "
-            f"{', '.join(defaults) or 'no constants'}."
-        )
+    given = {key: loss[key] for key in constant_keys(loss) if loss[key] is not None}
+    for key, value in given.items():
+        if key not in defaults:
+            term = "" if key in CONSTANTS else " Nor is it a term: add that with `extend.add_term`."
+            raise InputError(
+                f"loss.{key} has no meaning for {name}, which takes "
+                f"{', '.join(defaults) or 'no constants'}.{term}"
+            )
+        check(f"loss.{key}", value, _TYPES.get(key, float))
     return defaults | given

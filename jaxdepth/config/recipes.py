@@ -11,12 +11,15 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jaxdepth.config.additions import completed
-from jaxdepth.errors import InputError, describe, unknown
+from jaxdepth.config.defaults import completed
+from jaxdepth.config.losses import constant_keys
+from jaxdepth.objectives.registry import TERMS
+from jaxdepth.system.errors import InputError, describe, unknown
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries the recipes inside the package; a checkout has them beside it.
 _BUILT_IN = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+_SWITCHES = ("loss.name=", "decoder.name=")
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 
 
@@ -41,9 +44,11 @@ def recipe(name: str | Path, overrides: Iterable[str] = ()) -> ConfigDict:
     if not isinstance(config, ConfigDict):
         raise InputError(f"{file} must define get_config(), which must return a ConfigDict.")
     config = completed(config)
-    # A new loss drops the constants that the recipe gave the old one, so it has to come first.
-    for override in sorted(overrides, key=lambda override: not override.startswith("loss.name=")):
+    # Another loss or decoder brings other keys, so it has to come first.
+    for override in sorted(overrides, key=lambda each: not each.startswith(_SWITCHES)):
         _apply(config, override)
+        if override.startswith(_SWITCHES):
+            config = completed(config)
     return config
 
 
@@ -84,6 +89,9 @@ def _apply(config: ConfigDict, override: str) -> None:
     key, equals, text = override.partition("=")
     if not equals:
         raise InputError(f"'{override}' is not a setting. Write key=value, such as steps=1000.")
+    if key.startswith("loss.") and key[5:] in TERMS and key[5:] not in config.loss:
+        with config.unlocked():  # a term of the user's, which any recipe can take
+            config.loss[key[5:]] = 0.0
     current = flatten(config.to_dict())
     if key not in current:
         raise unknown("key", key, current)
@@ -97,5 +105,10 @@ def _apply(config: ConfigDict, override: str) -> None:
         expected = {bool: "true or false", int: "a whole number", float: "a number"}
         raise InputError(f"{key} must be {expected.get(kind, kind)}, not '{text}'.") from None
     if key == "loss.name" and value != current[key]:
-        config.loss.update(dict.fromkeys(set(config.loss) - {"name"}))
+        config.loss.update(dict.fromkeys(constant_keys(config.loss.to_dict())))
+    if key == "objective" and value != current[key]:
+        raise InputError(
+            f"This recipe needs objective={current[key]}. To learn in another way, set the weights "
+            "of the terms, such as loss.labels=1 and loss.photometric=0."
+        )
     config.update_from_flattened_dict({key: value})

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from jaxdepth.data.capture import Camera
+from jaxdepth.data.cameras import Camera
 from jaxdepth.data.text import read_rows
-from jaxdepth.errors import InputError
+from jaxdepth.system.errors import InputError
 
 _FORMATS = "plain numbers in pixels: the matrix fx 0 cx / 0 fy cy / 0 0 1 as 3 x 3, 3 x 4 or 4 x 4"
 _NAMES = ("fx", "fy", "cx", "cy")

@@ -16,7 +16,7 @@ from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from jaxdepth.data.grey import Levels, find_levels, to_8_bits
 from jaxdepth.data.samples import Size
-from jaxdepth.errors import InputError, explain
+from jaxdepth.system.errors import InputError, explain
 
 SUFFIXES = {
     *(".png", ".jpg", ".jpeg", ".jfif", ".jpe", ".webp", ".avif", ".heic", ".heif", ".hif"),

@@ -14,7 +14,7 @@ from PIL import ImageOps
 
 from jaxdepth.data import images
 from jaxdepth.data.images import MAX_PIXELS, opened, too_large
-from jaxdepth.errors import InputError, explain
+from jaxdepth.system.errors import InputError, explain
 
 SUFFIXES = (".png", ".tif", ".tiff", ".pgm", ".npy", ".npz", ".pfm", ".exr")
 

@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Float, Shaped
 
 from jaxdepth.data.samples import Labelled, Size
-from jaxdepth.errors import InputError
+from jaxdepth.system.errors import InputError
 
 _PLAUSIBLE = (0.02, 400.0)  # metres, for the median of a frame, unless the depth cap says otherwise
 _SKY = 1e9  # renderers give the background a huge depth, such as 1e10

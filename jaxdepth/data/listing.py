@@ -6,7 +6,7 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from jaxdepth.locations import in_bucket
+from jaxdepth.system.locations import in_bucket
 
 
 def visible(root: Path, pattern: str, suffixes: Collection[str] = ()) -> list[Path]:

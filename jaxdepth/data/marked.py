@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image, PngImagePlugin
 
-from jaxdepth.writing import whole_file
+from jaxdepth.system.writing import whole_file
 
 MARK = "jaxdepth"
 # An .npy file has no room for a note, but its header may be padded to any multiple of 64 bytes.

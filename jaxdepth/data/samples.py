@@ -7,8 +7,11 @@ from typing import Any, Generic, Literal, NamedTuple, NotRequired, Protocol, Typ
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
 
+from jaxdepth.system.errors import InputError
+
 T = TypeVar("T")
 Size = tuple[int, int]  # height, width
+Alignment = Literal["none", "median", "affine"]
 
 
 class Triplet(TypedDict):
@@ -24,6 +27,10 @@ class Triplet(TypedDict):
     stereo_depth: NotRequired[Float[np.ndarray, " n"]]  # of each track; 0 where unknown
     known: NotRequired[Float[np.ndarray, "m 3"]]  # column, row and depth, in `known_image`
     known_image: NotRequired[UInt8[np.ndarray, "h w 3"]]
+
+
+class NoVideo(InputError):
+    """From `triplets`, of data that holds single images."""
 
 
 class Pair(TypedDict):
@@ -71,7 +78,7 @@ class Scoring:
     """A data set's scoring protocol."""
 
     max_depth: float
-    align: Literal["none", "median"]
+    align: Alignment
     crop: tuple[float, float, float, float] = (0, 1, 0, 1)  # top, bottom, left, right, as shares
     min_depth: float = 1e-3
     interpolate: Literal["inverse_depth", "depth"] = "inverse_depth"  # what is resized to the label
@@ -84,6 +91,11 @@ class Scoring:
         crop, valid = np.s_[top:bottom, left:right], np.zeros(label.shape, bool)
         valid[crop] = (label[crop] > self.min_depth) & (label[crop] < self.max_depth)
         return valid
+
+    def for_kind(self, kind: str) -> "Scoring":
+        """The protocol, with the alignment that a model of this kind of depth needs."""
+        needed: dict[str, Alignment] = {"metric": self.align, "scale": "median", "affine": "affine"}
+        return dataclasses.replace(self, align=needed[kind])
 
     def of(self, frame: Labelled) -> "Scoring":
         """The protocol with this frame's own cap."""
@@ -108,9 +120,10 @@ class Remarks(NamedTuple):
 class Dataset(Protocol):
     """A reader. Asking for a split checks its files, so that training fails before it compiles.
 
-    One that has triplets may also have `frame_size()`, for a recipe whose size follows the data,
-    and `capture(size)`, for the cameras that are saved with the model. Once a split has been asked
-    for, the optional `remarks()` and `contents()` speak of that split.
+    One of single images may leave out `triplets`. One that has them may also have `frame_size()`,
+    for a recipe whose size follows the data, and `capture(size)`, for the cameras that are saved
+    with the model. Once a split has been asked for, the optional `remarks()` and `contents()` speak
+    of that split.
     """
 
     scoring: Scoring

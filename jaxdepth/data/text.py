@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from jaxdepth.errors import InputError, explain
+from jaxdepth.system.errors import InputError, explain
 
 Line = tuple[int, str]  # with its number, from 1
 # A column's spellings, and for each unit that its header may state, the factor to ours.

@@ -3,7 +3,7 @@
 import math
 import re
 
-from jaxdepth.errors import InputError
+from jaxdepth.system.errors import InputError
 
 UNITS = {"m": 1.0, "cm": 0.01, "mm": 0.001}
 _USUAL = {"camera_height": (0.02, 10.0), "baseline": (0.002, 2.0)}  # metres

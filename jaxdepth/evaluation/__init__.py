@@ -1,1 +1,1 @@
-"""Prediction and scoring."""
+"""Scoring."""

@@ -4,21 +4,21 @@ import dataclasses
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, get_args
 
 import numpy as np
 
 from jaxdepth.data.corruptions.suite import generated, parse_conditions
 from jaxdepth.data.corruptions.writing import CLEAN
-from jaxdepth.data.kitti.corrupted import KittiC
-from jaxdepth.data.rgbd.collection import Collection as RgbdData
-from jaxdepth.data.samples import Scoring, remarks_of
-from jaxdepth.data.sources import open_dataset
-from jaxdepth.errors import InputError
+from jaxdepth.data.samples import Alignment, Scoring, remarks_of
+from jaxdepth.data.sources.kitti.corrupted import KittiC
+from jaxdepth.data.sources.rgbd.collection import Collection as RgbdData
+from jaxdepth.data.specs import open_dataset
 from jaxdepth.evaluation.disparities import looks_like_depth, read_disparities
 from jaxdepth.evaluation.evaluator import Evaluation, PredictVersions, Track, evaluate_versions
-from jaxdepth.evaluation.predictor import Predictor
 from jaxdepth.evaluation.robustness import dee, summarise
+from jaxdepth.prediction.model import Model
+from jaxdepth.system.errors import InputError, unknown
 
 
 class Benchmark:
@@ -31,10 +31,12 @@ class Benchmark:
         *,
         corruptions: str | None = None,
         severities: str | None = None,
-        align: Literal["none", "median"] | None = None,
+        align: Alignment | None = None,
         max_depth: float | None = None,
     ) -> None:
         self.data, self.split, self._align = data, split, align
+        if align not in (None, *get_args(Alignment)):
+            raise unknown("alignment", str(align), get_args(Alignment))
         dataset = open_dataset(data)
         stored = dataset if isinstance(dataset, KittiC) else None
         if severities and not (corruptions or stored):
@@ -64,20 +66,21 @@ class Benchmark:
             else generated(self.conditions)
         )
 
-    def scoring(self, metric: bool) -> Scoring:
-        """The protocol for a model of metres, or of relative depth."""
-        default = self._scoring.align if metric else "median"
-        return dataclasses.replace(self._scoring, align=self._align or default)
+    def scoring(self, kind: str) -> Scoring:
+        """The protocol for a model of this kind of depth."""
+        if self._align:
+            return dataclasses.replace(self._scoring, align=self._align)
+        return self._scoring.for_kind(kind)
 
-    def score_model(self, predictor: Predictor, track: Track = iter) -> dict[str, Any]:
+    def score_model(self, model: Model, track: Track = iter) -> dict[str, Any]:
         def predict(places: Sequence[int], images: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-            return predictor.inverse_depths(
+            return model.inverse_depths(
                 version
                 for place, image in zip(places, images, strict=True)
                 for version in (image, *self.corrupter(self.frames.names[place], image))
             )
 
-        return self._score(predict, self.scoring(predictor.metric), predictor.seen, track)
+        return self._score(predict, self.scoring(model.kind), model.seen, track)
 
     def score_disparities(self, path: Path, track: Track = iter) -> dict[str, Any]:
         """`path` is a file, or a folder of `clean.npy` and `CORRUPTION/SEVERITY.npy`."""
@@ -96,7 +99,7 @@ class Benchmark:
         def predict(places: Sequence[int], images: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
             return (each[place] for place, _ in zip(places, images, strict=True) for each in maps)
 
-        result = self._score(predict, self.scoring(metric=True), (), track)
+        result = self._score(predict, self.scoring("metric"), (), track)
         if looks_like_depth(maps[0], self.frames):
             result["notes"].append(
                 f"Warning: {files[0]} grows with the labels' distance, so it looks like depth. "

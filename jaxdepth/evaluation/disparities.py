@@ -7,7 +7,7 @@ from jaxtyping import Float
 
 from jaxdepth.data.labels import resize_nearest
 from jaxdepth.data.samples import Labelled, Samples
-from jaxdepth.errors import InputError, explain
+from jaxdepth.system.errors import InputError, explain
 
 
 def read_disparities(file: Path, count: int) -> Float[np.ndarray, "n h w"]:

@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
-from jaxdepth import cluster, metrics
+from jaxdepth import metrics
 from jaxdepth.data.images import resize_map
 from jaxdepth.data.samples import Labelled, Samples, Scoring
-from jaxdepth.errors import InputError
+from jaxdepth.system import cluster
+from jaxdepth.system.errors import InputError
 
 Scores = dict[str, float]
 # From images to their inverse depths, in order and all of one size.
@@ -125,6 +126,7 @@ def score_frame(
     resized = _interpolated(resized, scoring)
     # Only labelled pixels are scored, padded to a power of two so that few shapes compile.
     pixels = np.zeros((2, 1, 1 << (count - 1).bit_length()), np.float32)
+    pixels[0] = 1
     pixels[:, 0, :count] = 1 / np.maximum(resized[valid], 1e-20), label[valid]
     return {k: float(v) for k, v in jax.device_get(_score_pixels(*pixels, scoring)).items()}
 
@@ -136,6 +138,8 @@ def _score_pixels(
     mask = label > 0
     if scoring.align == "median":
         depth = depth * metrics.median_scale(depth, label, mask)
+    if scoring.align == "affine":
+        depth = 1 / jnp.maximum(metrics.align_affine(1 / depth, label, mask), 1 / scoring.max_depth)
     return metrics.depth_metrics(jnp.clip(depth, scoring.min_depth, scoring.max_depth), label, mask)
 
 

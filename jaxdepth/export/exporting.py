@@ -11,13 +11,13 @@ import numpy as np
 from jaxtyping import Float, UInt8
 
 from jaxdepth.data.images import resize_image
-from jaxdepth.errors import InputError
-from jaxdepth.evaluation.predictor import Predictor
 from jaxdepth.export.graph import graph_of, signature
-from jaxdepth.export.portable import serialise
-from jaxdepth.loading import load
-from jaxdepth.stored import find_model, model_record, read_all
-from jaxdepth.writing import protect, whole_file
+from jaxdepth.prediction.loading import load
+from jaxdepth.prediction.model import Model
+from jaxdepth.storage.model_file import serialise
+from jaxdepth.storage.models import find_model, model_record, read_all
+from jaxdepth.system.errors import InputError
+from jaxdepth.system.writing import protect, whole_file
 
 TOLERANCE = 1e-3  # of each pixel's depth, as a share of it
 GRAPH_VERSION = 1  # of what an exported graph takes, gives and notes
@@ -26,21 +26,21 @@ Runner = Callable[[UInt8[np.ndarray, "n H W 3"]], Float[np.ndarray, "n H W"]]
 
 
 def export(
-    model: str | Path, kind: str, out: Path, overwrite: bool = False
-) -> tuple[Path, float, Predictor]:
+    given: str | Path, kind: str, out: Path, overwrite: bool = False
+) -> tuple[Path, float, Model]:
     """Returns the file, its greatest difference from the model, and the model."""
     if kind == "onnx" and not (find_spec("onnx") and find_spec("onnxruntime")):
         raise InputError('ONNX needs the `onnx` extra. In your clone, run: pip install ".[onnx]"')
-    source = find_model(model)
+    source = find_model(given)
     file = out / f"model.{kind}" if out.is_dir() else out
     if file.resolve() == source.resolve():
         raise InputError(f"{file} is the model itself. Use another --out.")
     if out.is_dir() and not overwrite:
         protect([file], _is_export)
-    predictor = load(source)
+    model = load(source)
     with whole_file(file) as draft:
         try:
-            run = _WRITERS[kind](source, predictor, draft)
+            run = _WRITERS[kind](source, model, draft)
         except TypeError as error:
             if "_DimExpr" not in str(error):
                 raise
@@ -48,13 +48,13 @@ def export(
                 f"The network cannot take a symbolic batch size ({error}). In an encoder of your "
                 "own, write x.shape[0] for len(x)."
             ) from error
-        difference = _difference(run, predictor)
+        difference = _difference(run, model)
         if not difference <= TOLERANCE:
             raise InputError(
                 f"The {kind} export differs from the model by {difference:.1e}, which is over "
                 f"{TOLERANCE:g}, so {file} was not written. Does the model predict finite depth?"
             )
-    return file, difference, predictor
+    return file, difference, model
 
 
 def _is_export(file: Path) -> bool:
@@ -69,25 +69,24 @@ def _is_export(file: Path) -> bool:
     return bool(model_record(file))
 
 
-def _difference(run: Runner, predictor: Predictor) -> float:
+def _difference(run: Runner, model: Model) -> float:
     """The worst pixel of a batch at the network's size, or the 99th percentile at another size.
 
     There a few pixels of the resized image round the other way, which is no fault of the export.
     """
-    rng, (height, width), worst = np.random.default_rng(0), predictor.size, []
+    rng, (height, width), worst = np.random.default_rng(0), model.size, []
     other = (2 * height + 7, 3 * width // 2 + 3)
     for count, size, percentile in ((2, (height, width), 100), (1, other, 99)):
         blobs = rng.integers(0, 256, (count, 12, 16, 3), np.uint8)
         images = np.stack([resize_image(image, size) for image in blobs])
-        expected = np.stack([predictor.predict(image) for image in images])
+        expected = np.stack([model.predict(image) for image in images])
         worst.append(np.percentile(np.abs(run(images) / expected - 1), percentile))
     return float(np.max(worst))
 
 
-def _safetensors(source: Path, predictor: Predictor, file: Path) -> Runner:
-    record = {key: value for key, value in model_record(source).items() if key != "checksums"}
+def _safetensors(source: Path, model: Model, file: Path) -> Runner:
     arrays = read_all(source)
-    file.write_bytes(serialise(record, arrays))
+    file.write_bytes(serialise(model.record, arrays))
     stored = read_all(file)
     if changed := [name for name, a in arrays.items() if not np.array_equal(a, stored[name])]:
         raise InputError(f"The tensor '{changed[0]}' did not load back the same. Is it finite?")
@@ -95,26 +94,27 @@ def _safetensors(source: Path, predictor: Predictor, file: Path) -> Runner:
     return lambda images: np.stack([loaded.predict(image) for image in images])
 
 
-def _stablehlo(source: Path, predictor: Predictor, file: Path) -> Runner:
-    exporter = jax.export.export(jax.jit(graph_of(predictor)), platforms=("cpu", "cuda", "tpu"))
+def _stablehlo(source: Path, model: Model, file: Path) -> Runner:
+    exporter = jax.export.export(jax.jit(graph_of(model)), platforms=("cpu", "cuda", "tpu"))
     file.write_bytes(exporter(signature()).serialize())
     call = jax.export.deserialize(bytearray(file.read_bytes())).call
     return lambda images: np.asarray(call(images / np.float32(255)))
 
 
-def _onnx(source: Path, predictor: Predictor, file: Path) -> Runner:
+def _onnx(source: Path, model: Model, file: Path) -> Runner:
     import onnxruntime
 
     from jaxdepth.export.onnx_writer import to_onnx
 
     notes: dict[str, Any] = {
         "format_version": GRAPH_VERSION,
-        "metric": predictor.metric,
-        "size": predictor.size,
-        "cameras": model_record(source).get("cameras", {}),
+        "kind": model.kind,
+        "metric": model.metric,
+        "size": model.size,
+        "cameras": model.record.get("cameras", {}),
     }
     try:
-        file.write_bytes(to_onnx(graph_of(predictor), {"jaxdepth": json.dumps(notes)}))
+        file.write_bytes(to_onnx(graph_of(model), {"jaxdepth": json.dumps(notes)}))
     except NotImplementedError as error:
         raise InputError(
             f"This network uses {error}, which has no ONNX form here. Use --format stablehlo."

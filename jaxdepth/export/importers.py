@@ -10,14 +10,13 @@ from flax import nnx
 from ml_collections import ConfigDict
 
 import jaxdepth
-from jaxdepth.config.checks import check_config
+from jaxdepth.config.schema import typed
 from jaxdepth.data.samples import Size
-from jaxdepth.errors import InputError
-from jaxdepth.formats import FORMAT_VERSION
-from jaxdepth.models import mpvit
 from jaxdepth.models.arrays import arrays_of
+from jaxdepth.models.encoders import mpvit
 from jaxdepth.models.published import Renames, match, read_pth
-from jaxdepth.objectives.structure import StructureModel
+from jaxdepth.storage.formats import FORMAT_VERSION
+from jaxdepth.system.errors import InputError
 
 LICENCES = {
     "monodepth2": "Monodepth2's weights are Niantic's, for non-commercial use only.",
@@ -82,7 +81,7 @@ def import_published(kind: str, folder: Path, size: Size | None = None) -> Impor
         encoder = read_pth(encoder_file := folder / "encoder.pth")
 
     config = _settings(kind, encoder, size, encoder_file)
-    like = arrays_of(nnx.eval_shape(lambda: StructureModel(config, nnx.Rngs(0))))
+    like = arrays_of(nnx.eval_shape(lambda: typed(config).objective.networks(nnx.Rngs(0))))
     # The published pose head is a convolution with twelve outputs, of which six are used.
     like["pose.head.kernel"] = jax.ShapeDtypeStruct((1, 1, 256, 12), np.float32)  # type: ignore[assignment]
     like["pose.head.bias"] = jax.ShapeDtypeStruct((12,), np.float32)  # type: ignore[assignment]
@@ -106,6 +105,7 @@ def import_published(kind: str, folder: Path, size: Size | None = None) -> Impor
     record = {
         "format_version": FORMAT_VERSION,
         "settings": config.to_dict(),
+        "kind": "scale",
         "metric": False,
         "licence": LICENCES[kind],
         "versions": {"jaxdepth": jaxdepth.__version__},
@@ -122,5 +122,4 @@ def _settings(kind: str, encoder: dict[str, Any], size: Size | None, file: Path)
     for name, (widths, _, _) in mpvit.SIZES.items():
         if kind == "monovit" and widest == widths[-1:]:
             config.encoder.name = f"mpvit_{name}"
-    check_config(config)
     return config

@@ -9,7 +9,7 @@ from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int32
 
-from jaxdepth.kernels import choice, native
+from jaxdepth.kernels import dispatch, native
 
 MAX_SLOTS = 16  # kMaxSlots in convolution.h
 
@@ -29,7 +29,7 @@ def convolve(
     dtype = jnp.dtype(dtype or x.dtype)
     pad = (kernel.shape[0] - 1) // 2
     fits = kernel.shape[0] + 2 * pad * reflect <= MAX_SLOTS
-    if choice.native() and fits:
+    if dispatch.native() and fits:
         return _native(x, kernel.astype(jnp.float32), stride, reflect, dtype)
     if reflect:
         x, pad = jnp.pad(x, ((0, 0), (pad, pad), (pad, pad), (0, 0)), mode="reflect"), 0
@@ -111,7 +111,7 @@ _native.defvjp(lambda x, kernel, *rest: (_native(x, kernel, *rest), (x, kernel))
 
 def dense(x: Float[Array, "*b i"], kernel: Float[Array, "i o"]) -> Float[Array, "*b o"]:
     """A matrix product in the precision of `x`."""
-    if not choice.native():
+    if not dispatch.native():
         return jnp.matmul(x, kernel.astype(x.dtype))
     images = 2 - x[..., 0].size % 2  # the gradient kernel takes images in pairs
     rows = x.reshape(images, 1, -1, x.shape[-1])

@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int32
 
-from jaxdepth.kernels import choice, native
+from jaxdepth.kernels import dispatch, native
 
 _PARTS = 8  # partial sums; a fixed number, so that the total does not depend on the threads
 
@@ -17,10 +17,10 @@ def depthwise(
     x: Float[Array, "b h w c"], kernel: Float[Array, "k k c"], stride: int = 1
 ) -> Float[Array, "b oh ow c"]:
     """Convolves in the precision of `x`, with (k - 1) // 2 zeros on each side."""
-    if choice.native():
+    if dispatch.native():
         return _native(x, kernel.astype(jnp.float32), stride)
     cpu, other = (functools.partial(form, stride=stride) for form in (_shifted_sum, _grouped))
-    return choice.by_platform(x, kernel, cpu=cpu, other=other)
+    return dispatch.by_platform(x, kernel, cpu=cpu, other=other)
 
 
 def _grouped(

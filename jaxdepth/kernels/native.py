@@ -17,8 +17,8 @@ import jax
 import jaxlib
 from jax.typing import ArrayLike
 
-from jaxdepth.cache import cache_folder
-from jaxdepth.errors import explain
+from jaxdepth.system.cache import cache_folder
+from jaxdepth.system.errors import explain
 
 _SOURCES = Path(__file__).parent / "src"
 _libraries: list[ctypes.CDLL] = []

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxdepth.kernels import choice, native
+from jaxdepth.kernels import dispatch, native
 
 EPSILON = 1e-5
 _NONE, _RELU, _ELU = np.arange(3, dtype=np.int32)  # Activation in channels.cc
@@ -39,7 +39,7 @@ def batch_norm(
     relu: bool,
 ) -> tuple[Float[Array, "b h w c"], Float[Array, " c"], Float[Array, " c"]]:
     """Normalises by the batch's own mean and variance, and returns those without a gradient."""
-    if choice.native(x.shape[-1]):
+    if dispatch.native(x.shape[-1]):
         y, mean, variance = _native_batch_norm(x, scale, bias, shortcut, relu)
         return y, lax.stop_gradient(mean), lax.stop_gradient(variance)
     wide = x.astype(jnp.float32)
@@ -51,7 +51,7 @@ def batch_norm(
 
 def biased_elu(x: Float[Array, "b h w c"], bias: Float[Array, " c"]) -> Float[Array, "b h w c"]:
     """elu(x + bias)."""
-    if choice.native(x.shape[-1]):
+    if dispatch.native(x.shape[-1]):
         return _native_elu(x, bias)
     return jax.nn.elu(x + bias).astype(x.dtype)
 

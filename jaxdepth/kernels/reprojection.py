@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt8, UInt32
 
 from jaxdepth.geometry import warp
-from jaxdepth.kernels import choice, native
+from jaxdepth.kernels import dispatch, native
 from jaxdepth.losses import photometric_error
 
 BAND = 16  # kBand in reprojection.cc
@@ -15,7 +15,7 @@ BAND = 16  # kBand in reprojection.cc
 
 def unwarped_errors(frames: UInt8[Array, "b 3 h w 3"]) -> Float[Array, "b 2 h w"]:
     """The error of each source as it is."""
-    if choice.native():
+    if dispatch.native():
         still = jnp.broadcast_to(jnp.eye(3, 4), (len(frames), 2, 3, 4))
         return _native_errors(_pack(frames), jnp.ones(frames[:, 0, ..., 0].shape), still)
     images = frames.astype(jnp.float32) / 255
@@ -29,7 +29,7 @@ def warped_errors(
     source_from_target: Float[Array, "b 2 4 4"],
 ) -> Float[Array, "b 2 h w"]:
     """The error of each source once it is warped into the target view."""
-    if choice.native():
+    if dispatch.native():
         return _native_errors(_pack(frames), inverse_depth, _projection(camera, source_from_target))
     warped = warp(frames[:, ::2], 1 / inverse_depth[:, None], camera[:, None], source_from_target)
     return photometric_error(warped, frames[:, 1:2].astype(jnp.float32) / 255)

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxdepth.kernels import choice, native
+from jaxdepth.kernels import dispatch, native
 
 
 def max_pool(x: Float[Array, "b h w c"]) -> Float[Array, "b oh ow c"]:
     """ResNet's 3 x 3 maximum, with stride 2 and one pixel of padding."""
-    if choice.native(x.shape[-1]):
+    if dispatch.native(x.shape[-1]):
         return _native_max_pool(x, x.shape)
     padding = ((0, 0), (1, 1), (1, 1), (0, 0))
     return lax.reduce_window(x, -jnp.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), padding)
@@ -42,7 +42,7 @@ def double(
 ) -> Float[Array, "b 2*h 2*w _"]:
     """Repeats each pixel 2 x 2 times, and appends the channels of `skip`."""
     b, h, w, c = x.shape
-    if choice.native(c, 0 if skip is None else skip.shape[-1]):
+    if dispatch.native(c, 0 if skip is None else skip.shape[-1]):
         return _native_double(x, skip, c)
     x = jnp.broadcast_to(x[:, :, None, :, None], (b, h, 2, w, 2, c)).reshape(b, 2 * h, 2 * w, c)
     return x if skip is None else jnp.concatenate([x, skip], axis=-1)
@@ -67,7 +67,7 @@ _native_double.defvjp(lambda *arguments: (_native_double(*arguments), None), _do
 
 def double_bilinear(x: Float[Array, "b h w c"]) -> Float[Array, "b 2*h 2*w c"]:
     """Doubles the size by interpolating between pixel centres."""
-    if choice.native(x.shape[-1]):
+    if dispatch.native(x.shape[-1]):
         return _native_bilinear(x)
     for axis in (1, 2):
         size = x.shape[axis]

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxdepth.kernels import choice, native
+from jaxdepth.kernels import dispatch, native
 
 HEAD = 64  # channels in an attention head; kHead in transformer.cc
 
@@ -24,14 +24,14 @@ def layer_norm(
 
 def biased_gelu(x: Float[Array, "*b c"], bias: Float[Array, " c"]) -> Float[Array, "*b c"]:
     """The exact GELU of x + bias."""
-    if choice.native(x.shape[-1]):
+    if dispatch.native(x.shape[-1]):
         return _forward_kernel("biased_gelu", _biased_gelu, x, bias)
     return _biased_gelu(x, bias)
 
 
 def attention(qkv: Float[Array, "b n c3"]) -> Float[Array, "b n c3//3"]:
     """Self-attention, for channels ordered by (query/key/value, head, channel in the head)."""
-    return _forward_kernel("attention", _attention, qkv) if choice.native() else _attention(qkv)
+    return _forward_kernel("attention", _attention, qkv) if dispatch.native() else _attention(qkv)
 
 
 def _biased_gelu(x: Float[Array, "*b c"], bias: Float[Array, " c"]) -> Float[Array, "*b c"]:
@@ -42,11 +42,8 @@ def _biased_gelu(x: Float[Array, "*b c"], bias: Float[Array, " c"]) -> Float[Arr
 
 def _attention(qkv: Float[Array, "b n c3"]) -> Float[Array, "b n c3//3"]:
     b, n, _ = qkv.shape
-    query, key, value = qkv.reshape(b, n, 3, -1, HEAD).transpose(2, 0, 3, 1, 4)
-    logits = jnp.einsum("bhic,bhjc->bhij", query, key, preferred_element_type=jnp.float32)
-    weights = jax.nn.softmax(logits * HEAD**-0.5, axis=-1).astype(qkv.dtype)
-    mixed = jnp.einsum("bhij,bhjc->bhic", weights, value, preferred_element_type=jnp.float32)
-    return mixed.astype(qkv.dtype).swapaxes(1, 2).reshape(b, n, -1)
+    query, key, value = jnp.unstack(qkv.reshape(b, n, 3, -1, HEAD), axis=2)
+    return jax.nn.dot_product_attention(query, key, value).reshape(b, n, -1)
 
 
 def _forward_kernel(name: str, plain: Callable[..., Array], *arguments: Array) -> Array:

@@ -176,7 +176,8 @@ def fosl_l1(
     return _mean(jnp.where(d <= delta, d * d / (2 * jnp.maximum(delta, 1e-9)), d - delta / 2), mask)
 
 
-LOSSES: dict[str, Callable[..., Loss]] = {
+RegressionLoss: TypeAlias = Callable[..., Loss]
+LOSSES: dict[str, RegressionLoss] = {
     loss.__name__: loss
     for loss in (
         *(l1, l2, huber, berhu, ruber, barron, trimmed, scaled_si, weighted_l2),

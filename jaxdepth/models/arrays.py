@@ -8,10 +8,14 @@ import jax
 from flax import nnx
 from jaxtyping import Array
 
-from jaxdepth.errors import InputError
+from jaxdepth.system.errors import InputError
 
 Arrays = dict[str, Array]
 M = TypeVar("M", bound=nnx.Module)
+
+
+class ScaleParam(nnx.Param):
+    """A logarithm of the scene's scale. It must travel far in few steps, so it has its own rate."""
 
 
 def variables(module: nnx.Module) -> dict[str, nnx.Variable]:
@@ -23,6 +27,12 @@ def variables(module: nnx.Module) -> dict[str, nnx.Variable]:
 def arrays_of(module: nnx.Module) -> Arrays:
     """The values of the module's variables."""
     return {name: variable.get_value() for name, variable in variables(module).items()}
+
+
+def under(prefix: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """The arrays of one network, such as `depth` or `depth.encoder`, under its own names."""
+    start = f"{prefix}."
+    return {k.removeprefix(start): v for k, v in arrays.items() if k.startswith(start)}
 
 
 def check_shapes(found: Mapping[str, Any], expected: Mapping[str, Any], source: str) -> None:
@@ -52,11 +62,17 @@ class Skeleton(Generic[M]):
     graph: nnx.GraphDef[M]
     tree: Any
     names: tuple[str, ...]
+    types: tuple[type[nnx.Variable], ...]
 
     @classmethod
     def of(cls, module: M) -> "Skeleton[M]":
         graph, state = nnx.split(module)
-        return cls(graph, jax.tree.structure(state), tuple(variables(module)))
+        found = variables(module)
+        types = tuple(map(type, found.values()))
+        return cls(graph, jax.tree.structure(state), tuple(found), types)
+
+    def names_of(self, kind: type[nnx.Variable]) -> set[str]:
+        return {n for n, each in zip(self.names, self.types, strict=True) if issubclass(each, kind)}
 
     def build(self, arrays: Mapping[str, Array]) -> M:
         return nnx.merge(self.graph, self.tree.unflatten(arrays[name] for name in self.names))

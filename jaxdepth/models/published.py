@@ -9,8 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxdepth.errors import InputError
 from jaxdepth.models.arrays import check_shapes
+from jaxdepth.system.errors import InputError
 
 # (pattern, replacement), applied in order to one of our names to give its published key. The key
 # of an array that stacks several tensors has a `{}` for each leading axis.

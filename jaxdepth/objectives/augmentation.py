@@ -1,20 +1,75 @@
 """Random flips and colour changes, on the device, with one key for each example."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, UInt8
 
 from jaxdepth.geometry import flip_camera
+from jaxdepth.objectives.degradation import degrade
+from jaxdepth.objectives.settings import AugmentSettings
+
+Batch = dict[str, Array]
 
 
-def flip(
-    frames: UInt8[Array, "b n h w 3"], camera: Float[Array, "b 3 3"], chosen: Bool[Array, " b"]
-) -> tuple[UInt8[Array, "b n h w 3"], Float[Array, "b 3 3"]]:
-    """Mirrors the chosen examples and their cameras."""
-    return (
-        jnp.where(chosen[:, None, None, None, None], frames[..., ::-1, :], frames),
-        jnp.where(chosen[:, None, None], flip_camera(camera, frames.shape[-2]), camera),
-    )
+class Augmented(NamedTuple):
+    """One source's examples, as a step sees them. Images are in [0, 1]."""
+
+    batch: Batch  # mirrored, and otherwise as it came
+    image: Float[Array, "b h w 3"]  # the target frame, for the losses and the teacher
+    jittered: Float[Array, "b n h w 3"]  # the one or three frames, with their colours changed
+    seen: Float[Array, "b h w 3"]  # the jittered target, maybe degraded: for the student alone
+    keys: Array
+    noise_keys: Array
+
+    @property
+    def jittered_target(self) -> Float[Array, "b h w 3"]:
+        return self.jittered[:, self.jittered.shape[1] // 2]
+
+
+def branch(keys: Array, number: int) -> Array:
+    """Further keys for each example. A new use of randomness then leaves the others as they are."""
+    # `split` counts from 0 in the same stream as `fold_in`, so these start well past it.
+    return jax.vmap(jax.random.fold_in, (0, None))(keys, 1000 + number)
+
+
+def augment(batch: Batch, keys: Array, settings: AugmentSettings) -> Augmented:
+    """Frames with neighbours change as in Monodepth2, and single images as in Lienen et al."""
+    own_keys, noise_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
+    if "frames" in batch:
+        draws = jax.vmap(lambda key: jax.random.uniform(key, (6,)))(own_keys)
+        batch = flip(batch, draws[:, 0] < settings.flip)
+        amounts = jnp.where(draws[:, 1:2] < settings.jitter, 2 * draws[:, 2:] - 1, 0)
+        jittered = jitter(batch["frames"].astype(jnp.float32) / 255, amounts)
+        batch["image"], seen = batch["frames"][:, 1], jittered[:, 1]
+    else:
+        draws = jax.vmap(lambda key: jax.random.uniform(key, (7, 1, 1)), out_axes=1)(own_keys)
+        batch = flip(batch, draws[0, :, 0, 0] < settings.flip)
+        seen = _recolour(batch["image"], draws, settings)
+        jittered = seen[:, None]
+    if settings.degrade:
+        seen = degrade(seen, branch(keys, 1), settings.degrade)
+    image = batch["image"].astype(jnp.float32) / 255
+    return Augmented(batch, image, jittered, seen, keys, noise_keys)
+
+
+def flip(batch: Batch, chosen: Bool[Array, " b"]) -> Batch:
+    """Mirrors the chosen examples. `known` stays, since it goes with an image of its own."""
+    width = batch["frames" if "frames" in batch else "image"].shape[-2]
+    mirrored: Batch = {
+        name: batch[name][..., ::-1, :] for name in ("frames", "image") if name in batch
+    }
+    mirrored |= {name: batch[name][..., ::-1] for name in ("depth", "mask") if name in batch}
+    if "camera" in batch:
+        mirrored["camera"] = flip_camera(batch["camera"], width)
+    if "tracks" in batch:
+        columns, rows = batch["tracks"][..., 0], batch["tracks"][..., 1]
+        mirrored["tracks"] = jnp.stack([width - 1 - columns, rows], axis=-1)
+    return batch | {
+        name: jnp.where(jnp.expand_dims(chosen, range(1, values.ndim)), values, batch[name])
+        for name, values in mirrored.items()
+    }
 
 
 def _grey(red: Array, green: Array, blue: Array) -> Array:
@@ -57,53 +112,15 @@ def jitter(
     return jnp.stack(_turn_hue(red, green, blue, 0.1 * hue), axis=-1)
 
 
-def _draws(keys: Array) -> Float[Array, "b 6"]:
-    return jax.vmap(lambda key: jax.random.uniform(key, (6,)))(keys)
-
-
-def flip_extras(batch: dict[str, Array], keys: Array, chance: float) -> dict[str, Array]:
-    """The batch's tracks and mask, if it has them, mirrored as `augment` mirrors its frames."""
-    chosen, last, extras = _draws(keys)[:, :1, None] < chance, batch["frames"].shape[3] - 1, {}
-    if (tracks := batch.get("tracks")) is not None:
-        columns = jnp.where(chosen, last - tracks[..., 0], tracks[..., 0])
-        extras["tracks"] = jnp.stack([columns, tracks[..., 1]], axis=-1)
-    if (mask := batch.get("mask")) is not None:
-        extras["mask"] = jnp.where(chosen, mask[..., ::-1], mask)
-    return extras
-
-
-def augment(
-    frames: UInt8[Array, "b n h w 3"],
-    camera: Float[Array, "b 3 3"],
-    keys: Array,
-    *,
-    flip_chance: float,
-    jitter_chance: float,
-) -> tuple[UInt8[Array, "b n h w 3"], Float[Array, "b n h w 3"], Float[Array, "b 3 3"]]:
-    """Returns the frames for the losses, the frames for the networks, and their camera."""
-    draws = _draws(keys)
-    frames, camera = flip(frames, camera, draws[:, 0] < flip_chance)
-    amounts = jnp.where(draws[:, 1:2] < jitter_chance, 2 * draws[:, 2:] - 1, 0)
-    return frames, jitter(frames.astype(jnp.float32) / 255, amounts), camera
-
-
-def augment_pairs(
-    images: UInt8[Array, "b h w 3"],
-    depths: Float[Array, "b h w"],
-    keys: Array,
-    *,
-    flip: float,
-    jitter: float,
-    swap: float,
-) -> tuple[Float[Array, "b h w 3"], Float[Array, "b h w"]]:
-    """The robust-regression paper's changes. Each keyword is a chance.
+def _recolour(
+    images: UInt8[Array, "b h w 3"], draws: Float[Array, "7 b 1 1"], settings: AugmentSettings
+) -> Float[Array, "b h w 3"]:
+    """The robust-regression paper's changes.
 
     Jitter turns hue by up to 0.08, scales saturation by 0.6 to 1.6, adds up to 0.05 of brightness,
     and scales contrast by 0.7 to 1.3. A swap exchanges red and blue.
     """
-    draws = jax.vmap(lambda key: jax.random.uniform(key, (7, 1, 1)), out_axes=1)(keys)
-    flips, jitters, swaps = draws[0] < flip, draws[1] < jitter, draws[2] < swap
-    images = jnp.where(flips[..., None], images[:, :, ::-1], images)
+    jitters, swaps = draws[1] < settings.jitter, draws[2] < settings.swap
     red, green, blue = plain = [images[..., c].astype(jnp.float32) / 255 for c in range(3)]
 
     red, green, blue = rgb = _turn_hue(red, green, blue, 0.16 * draws[3] - 0.08)
@@ -117,4 +134,4 @@ def augment_pairs(
 
     rgb = [jnp.where(jitters, jnp.clip(c, 0, 1), p) for c, p in zip(rgb, plain, strict=True)]
     rgb = [jnp.where(swaps, rgb[2 - c], rgb[c]) for c in range(3)]
-    return jnp.stack(rgb, axis=-1), jnp.where(flips, depths[:, :, ::-1], depths)
+    return jnp.stack(rgb, axis=-1)

@@ -1,1 +1,1 @@
-"""Pictures for people."""
+"""The HTML report, and plots."""

@@ -5,14 +5,14 @@ from PIL import Image
 
 from jaxdepth.data.images import resize_map
 from jaxdepth.data.samples import Labelled, Samples
-from jaxdepth.evaluation.predictor import Predictor
-from jaxdepth.report.pictures import colour_inverse_depth, contact_sheet
+from jaxdepth.prediction.model import Model
+from jaxdepth.prediction.pictures import colour_inverse_depth, contact_sheet
 
 
-def compare_with_labels(predictor: Predictor, frames: Samples[Labelled]) -> Image.Image:
+def compare_with_labels(model: Model, frames: Samples[Labelled]) -> Image.Image:
     """A row for each frame. Prediction and label share one colour scale, after median scaling."""
     shown, rows = [frames[index] for index in range(len(frames))], []
-    predictions = predictor.inverse_depths(frame.image for frame in shown)
+    predictions = model.inverse_depths(frame.image for frame in shown)
     for frame, prediction in zip(shown, predictions, strict=True):
         truth, guess = 1 / frame.depth, resize_map(prediction, frame.depth.shape)
         guess *= np.median(truth) / np.median(guess)

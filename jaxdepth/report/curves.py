@@ -1,6 +1,7 @@
 """Training curves, with a colour for each run."""
 
 import io
+import re
 from collections.abc import Mapping, Sequence
 
 import matplotlib
@@ -22,7 +23,12 @@ def draw_curves(logs: Sequence[Log]) -> dict[str, bytes]:
     """An SVG picture for the main validation scores, and for each value of the train step."""
     logged = dict.fromkeys(name for log in logs for line in log for name in line)
     others = [name for name in logged if name != "step" and not name.startswith("val_")]
-    return {name: _draw(name, logs) for name in dict.fromkeys((*_FIRST, *others)) if name in logged}
+    sources = [name for name in logged if re.fullmatch(r"val_source\d+_abs_rel", name)]
+    return {
+        name: _draw(name, logs)
+        for name in dict.fromkeys((*_FIRST, *sources, *others))
+        if name in logged
+    }
 
 
 def _draw(name: str, logs: Sequence[Log]) -> bytes:
@@ -33,7 +39,11 @@ def _draw(name: str, logs: Sequence[Log]) -> bytes:
             parts = np.array_split(points, min(len(points), _POINTS))
             steps, values = np.transpose([part.mean(axis=0) for part in parts])
             axes.plot(
-                steps, values, marker="." * (len(parts) < 30), color=run_colour(index), lw=1.3
+                steps,
+                values,
+                marker="." if len(parts) < 30 else "",
+                color=run_colour(index),
+                lw=1.3,
             )
     axes.set_xlabel("step")
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))

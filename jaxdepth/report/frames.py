@@ -3,17 +3,19 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import matplotlib
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
 from scipy import ndimage
 
+from jaxdepth import metrics
 from jaxdepth.data.images import resize_image, resize_map
 from jaxdepth.data.labels import resize_nearest
 from jaxdepth.data.samples import Labelled, Samples, Scoring
 from jaxdepth.evaluation.evaluator import Evaluation, Track, evaluate
-from jaxdepth.evaluation.predictor import Predictor
-from jaxdepth.report.pictures import colour_inverse_depth
+from jaxdepth.prediction.model import Model
+from jaxdepth.prediction.pictures import colour_inverse_depth
 
 WORST_ERROR = 0.5  # the relative error at the end of the error maps' colours
 ERROR_COLOURS = matplotlib.colormaps["YlOrRd"]
@@ -38,13 +40,13 @@ class Gallery(NamedTuple):
 
 
 def gallery(
-    predictor: Predictor, frames: Samples[Labelled], scoring: Scoring, track: Track = iter
+    model: Model, frames: Samples[Labelled], scoring: Scoring, track: Track = iter
 ) -> Gallery:
-    result = evaluate(predictor.inverse_depths, frames, scoring, track)
+    result = evaluate(model.inverse_depths, frames, scoring, track)
 
     def show(chosen: Sequence[int]) -> list[Shown]:
         picked = [frames[index] for index in chosen]
-        predictions = predictor.inverse_depths(frame.image for frame in picked)
+        predictions = model.inverse_depths(frame.image for frame in picked)
         return [
             Shown(frames.names[i], result.frames[i]["abs_rel"], *_draw(frame, x, scoring.of(frame)))
             for i, frame, x in zip(chosen, picked, predictions, strict=True)
@@ -65,6 +67,9 @@ def _draw(
     depth = 1 / np.maximum(resize_map(inverse_depth, label.shape), 1e-20)
     if scoring.align == "median":
         depth *= np.median(label[valid]) / np.median(depth[valid])
+    if scoring.align == "affine":
+        aligned = metrics.align_affine(*map(jnp.asarray, (1 / depth, label, valid)))
+        depth = 1 / np.maximum(aligned, 1 / scoring.max_depth)
     error = np.abs(np.clip(depth, scoring.min_depth, scoring.max_depth) - label) / label
 
     size = (max(round(_WIDTH * label.shape[0] / label.shape[1]), 1), _WIDTH)

@@ -32,9 +32,9 @@ def render_page(runs: Sequence[Run], benchmark: Benchmark | None, track: Track =
     for run in runs:
         results = list(run.kept)
         if benchmark and run.model:
-            predictor = jaxdepth.load(run.model)
-            scoring = benchmark.scoring(predictor.metric)
-            galleries[run.name] = gallery(predictor, benchmark.frames, scoring, track)
+            model = jaxdepth.load(run.model)
+            scoring = benchmark.scoring(model.kind)
+            galleries[run.name] = gallery(model, benchmark.frames, scoring, track)
             found = galleries[run.name].result
             where = {"data": benchmark.data, "split": benchmark.split}
             extras = {"count": found.count, "blind": found.blind}

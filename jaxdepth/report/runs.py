@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxdepth.errors import InputError
-from jaxdepth.evaluation.kept import kept_scores
-from jaxdepth.formats import read_record
-from jaxdepth.stored import find_model, local_copy, model_record
-from jaxdepth.training.checkpoints import saved_steps
+from jaxdepth.storage.checkpoints import saved_steps
+from jaxdepth.storage.formats import read_record
+from jaxdepth.storage.models import find_model, local_copy, model_record
+from jaxdepth.storage.scores import kept_scores
+from jaxdepth.system.errors import InputError
 
 
 class Run(NamedTuple):

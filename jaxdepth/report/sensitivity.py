@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxdepth.writing import whole_file
+from jaxdepth.system.writing import whole_file
 
 # A setting's value in each run, and that run's scores: none if it diverged.
 Runs = Sequence[tuple[float, Mapping[str, float]]]

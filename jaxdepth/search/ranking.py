@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxdepth.report.sensitivity import plot_sensitivity
 from jaxdepth.search.study import Trial
-from jaxdepth.writing import whole_file
+from jaxdepth.system.writing import whole_file
 
 _SCORES = ("rmse", "abs_rel", "delta1")
 

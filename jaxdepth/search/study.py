@@ -19,10 +19,10 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial
 
 from jaxdepth.config.recipes import flatten
-from jaxdepth.errors import InputError
-from jaxdepth.formats import parse_record, read_record
-from jaxdepth.training.data_changes import data_changes
-from jaxdepth.writing import write_json
+from jaxdepth.storage.formats import parse_record, read_record
+from jaxdepth.system.errors import InputError
+from jaxdepth.system.writing import write_json
+from jaxdepth.training.data_changes import source_changes
 
 _RANDOM_FIRST = 5  # trials before the TPE sampler has enough to go on
 
@@ -119,18 +119,23 @@ def _check_same(file: Path, record: dict[str, Any]) -> None:
     if not file.exists():
         write_json(file, record)
     stored, given = read_record(file), parse_record(json.dumps(record), file)
-    was, now = stored.pop("data", None), given.pop("data")  # the first release stored none
+    was, now = stored.pop("data", None), given.pop("data", None)  # the first release stored none
     old, new = flatten(stored), flatten(given)
     conflicts = [
         f"{key.removeprefix('settings.')} was {old.get(key)} and is now {new.get(key)}"
         for key in sorted(old.keys() | new.keys())
         if old.get(key) != new.get(key) and key != "settings.data.may_change"
     ]
-    if was and not conflicts and not new["settings.data.may_change"]:
-        validation = ({"train": each["val"] or ""} for each in (was, now))
-        conflicts = data_changes(was, now) + data_changes(*validation)
+    if was and not conflicts:
+        conflicts = source_changes(was, now, may_change := new["settings.data.may_change"])
+        for before, after in zip(_val_specs(was), _val_specs(now), strict=False):
+            conflicts += source_changes({"train": before}, {"train": after}, may_change)
     if conflicts:
         raise InputError(
             f"Cannot resume the search in {file.parent}: {'; '.join(conflicts)}. "
             "Repeat the settings in its search.json, or use another --workdir."
         )
+
+
+def _val_specs(data: dict[str, Any]) -> list[str]:
+    return data["val"] if isinstance(data["val"], list) else [data["val"] or ""]

@@ -4,7 +4,6 @@ A worker may be many processes. They train each trial together, and the leader k
 """
 
 import contextlib
-import copy
 import json
 import shutil
 import sys
@@ -13,22 +12,21 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jaxdepth import cluster
-from jaxdepth.config.additions import completed
-from jaxdepth.config.checks import check_config
 from jaxdepth.config.losses import SEARCH_RANGES
-from jaxdepth.data.plan import Plan, plan_data
+from jaxdepth.config.schema import Settings, typed
 from jaxdepth.data.survey import checking_share
-from jaxdepth.errors import Diverged, InputError
-from jaxdepth.formats import FORMAT_VERSION
-from jaxdepth.locations import location
 from jaxdepth.search.ranking import write_ranking
 from jaxdepth.search.study import Study, Trial
-from jaxdepth.training.checkpoints import saved_steps
-from jaxdepth.training.folder import Folder, open_folder
+from jaxdepth.storage.checkpoints import saved_steps
+from jaxdepth.storage.formats import FORMAT_VERSION
+from jaxdepth.storage.workdir import Folder, open_folder
+from jaxdepth.system import cluster
+from jaxdepth.system.errors import Diverged, InputError
+from jaxdepth.system.locations import location
+from jaxdepth.system.writing import protect
 from jaxdepth.training.loop import train_in
-from jaxdepth.training.workdir import describe_contents, digest
-from jaxdepth.writing import protect
+from jaxdepth.training.plan import Plan, Specs, plan_data
+from jaxdepth.training.run_record import describe_run, digest
 
 Ranges = dict[str, tuple[float, float]]
 PAPER_RATES = (1e-4, 1e-1)
@@ -38,6 +36,8 @@ _REPORTS = ("trials.csv", "sensitivity.png")
 def search_ranges(config: ConfigDict, rates: tuple[float, float] | None = PAPER_RATES) -> Ranges:
     """The learning rate, unless `rates` is None, and each loss constant that has no value."""
     ranges = {"learning_rate": rates} if rates else {}
+    if not config.loss.get("labels"):
+        return ranges
     for name, limits in SEARCH_RANGES.get(config.loss.get("name"), {}).items():
         if config.loss[name] is None:
             ranges[f"loss.{name}"] = limits
@@ -46,66 +46,72 @@ def search_ranges(config: ConfigDict, rates: tuple[float, float] | None = PAPER_
 
 def search(
     config: ConfigDict,
-    data: str,
+    data: Specs,
     workdir: str | Path,
     *,
     ranges: Ranges,
-    val_data: str | None = None,
+    val_data: Specs | None = None,
     trials: int = 20,
     sampler: str = "random",
     overwrite: bool = False,
 ) -> list[Trial]:
     """Returns every trial, ranked by validation RMSE. Trials differ only in `ranges`' keys."""
     cluster.join()
-    config = completed(config)
-    check_config(config)
+    settings = typed(config)
     if not overwrite:
         ours = (location(workdir) / "search.json").exists()
         protect([location(workdir) / name for name in _REPORTS], lambda _: ours)
     if not ranges:
         raise InputError("Every setting is fixed, which leaves nothing to search. Use `train`.")
-    config.eval_every = config.eval_every or config.steps
+    settings = settings.changed({"eval_every": settings.run.eval_every or settings.run.steps})
     with checking_share(*cluster.share()):
-        plan = cluster.together(lambda: _plan(config, data, val_data))
-    assert plan.validation
-    frames = {"train": digest(plan.examples.names), "val": digest(plan.validation[0].names)}
+        settings, plan = cluster.together(lambda: _plan(settings, data, val_data))
+    frames = {
+        "train": digest([name for source in plan.sources for name in source.examples.names]),
+        "val": digest([name for each in plan.validation for name in each.frames.names]),
+    }
     record = {"format_version": FORMAT_VERSION, "sampler": sampler, "ranges": ranges}
-    record |= {"settings": config.to_dict(), "data_digest": frames}
-    record["data"] = {"train": data, "val": val_data, **describe_contents(plan)}
+    record |= {"settings": settings.recipe, "data_digest": frames}
+    record["data"] = describe_run(plan, contents=True)["data"]
     with open_folder(workdir) as folder:
         study = cluster.together(lambda: Study(folder.path, record) if cluster.leads() else None)
-        while _next_trial(study, trials, folder, (config, data, val_data)):
+        while _next_trial(study, trials, folder, (settings, data, val_data)):
             cluster.on_leader(lambda: _rank(study, folder))
         ranked = [Trial(*row) for row in cluster.on_leader(lambda: _rank(study, folder))]
     return [trial._replace(workdir=location(trial.workdir)) for trial in ranked]
 
 
-def _plan(config: ConfigDict, data: str, val_data: str | None) -> Plan:
-    """Holds frames out in `config` if there are no others to validate on."""
-    plan = plan_data(config, data, val_data)
-    if plan.validation is None and config.objective == "regression" and config.data.val_frames:
-        available = len(plan_data(_with(config, {"data.subset": 0}), data, None).examples)
-        config.data.holdout = max(available // 10, 1)
-        _say(f"{data} has no val split. Validating on its last {config.data.holdout} frames.")
-        plan = plan_data(config, data, val_data)
-    if plan.validation is None:
+def _plan(settings: Settings, data: Specs, val_data: Specs | None) -> tuple[Settings, Plan]:
+    """Holds frames out if there are no others to validate on."""
+    plan = plan_data(settings, data, val_data)
+    if not plan.validation and settings.recipe["loss"]["labels"] and settings.data.val_frames:
+        whole = plan_data(settings.changed({"data.subset": 0}), data).sources
+        smallest = min((s for s in whole if "depth" in s.fields), key=lambda s: len(s.examples))
+        count = max(len(smallest.examples) // 10, 1)
+        _say(f"{smallest.spec} has no val split. Validating on its last {count} frames.")
+        settings = settings.changed({"data.holdout": count})
+        plan = plan_data(settings, data, val_data)
+    if not plan.validation:
         raise InputError("A search ranks trials on labelled validation frames. Give --val-data.")
-    return plan
+    return settings, plan
 
 
 def _next_trial(
-    study: Study | None, count: int, folder: Folder, task: tuple[ConfigDict, str, str | None]
+    study: Study | None, count: int, folder: Folder, task: tuple[Settings, Specs, Specs | None]
 ) -> bool:
     """Trains one trial, unless the study has enough. Only the leader has the study."""
     with contextlib.ExitStack() as held:
         trial = cluster.together(lambda: study and held.enter_context(study.claim(count)))
         if (drawn := cluster.gather(trial and (trial.number, trial.settings))[0]) is None:
             return False
-        (number, settings), (config, data, val_data) = drawn, task
-        _say(f"Trial {number}: " + ", ".join(f"{k}={value:.4g}" for k, value in settings.items()))
+        (number, values), (settings, data, val_data) = drawn, task
+        _say(f"Trial {number}: " + ", ".join(f"{k}={value:.4g}" for k, value in values.items()))
         try:
             train_in(
-                inside := folder.inside(f"trials/{number}"), _with(config, settings), data, val_data
+                inside := folder.inside(f"trials/{number}"),
+                settings.changed(values),
+                data,
+                val_data,
             )
             scores = cluster.on_leader(lambda: _conclude(inside.path))
         except Diverged as error:
@@ -124,12 +130,6 @@ def _rank(study: Study | None, folder: Folder) -> list[tuple[Any, ...]]:
     if folder.publish:
         folder.publish()
     return [(t.number, t.settings, f"{folder.name}/trials/{t.number}", *t[3:]) for t in ranked]
-
-
-def _with(config: ConfigDict, settings: dict[str, float]) -> ConfigDict:
-    changed = copy.deepcopy(config)
-    changed.update_from_flattened_dict(settings)
-    return changed
 
 
 def _conclude(workdir: Path) -> dict[str, float]:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxdepth.data.sources import built_in_options
+from jaxdepth.data.specs import built_in_options
 from jaxdepth.data.units import metres, metres_per_step, positive
-from jaxdepth.errors import InputError
-from jaxdepth.locations import location
+from jaxdepth.system.errors import InputError
+from jaxdepth.system.locations import location
 
 # The options that change an example: the default of each, and what makes its spellings alike.
 _VALUES: dict[str, tuple[str, Callable[[str], Any]]] = {
@@ -25,8 +25,30 @@ _VALUES: dict[str, tuple[str, Callable[[str], Any]]] = {
 _FILES = ("mask", "speeds", "poses", "depths", "right")
 
 
+def source_changes(old: dict[str, Any], new: dict[str, Any], may_change: bool) -> list[str]:
+    """Each is the `data` of a run's record: its first source, and any that it is mixed with."""
+    olds, news = ([each, *each.get("mixed_with", ())] for each in (old, new))
+    if len(olds) != len(news):
+        was, now = (" and ".join(each["train"] for each in sources) for sources in (olds, news))
+        return [f"the training data was {was} and is now {now}"]
+    changes = []
+    for number, (before, after) in enumerate(zip(olds, news, strict=True), 1):
+        found = []
+        if before.get("share") != after.get("share"):
+            found.append(
+                f"its weight gave {before['share']} of each batch, and now {after['share']}"
+            )
+        if "digest" in before and before["digest"] != after["digest"]:
+            was, now = ("{examples} examples of {train}".format(**r) for r in (before, after))
+            found.append(f"the training data was {was} and is now another list, {now}")
+        elif not may_change:
+            found += data_changes(before, after)
+        changes += [f"in source {number}, {each}" if len(olds) > 1 else each for each in found]
+    return changes
+
+
 def data_changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    """Each is the `data` of a run's record. The examples' names are known to be the same."""
+    """Each describes one source. The examples' names are known to be the same."""
     was, now = built_in_options(old["train"]), built_in_options(new["train"])
     changes = [
         f"{name} was {was.get(name, 'not given')} and is now {now.get(name, 'not given')}"

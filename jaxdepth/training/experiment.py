@@ -1,45 +1,79 @@
-"""The pure train step, for loops of your own."""
+"""A model and the pure train step, for loops of your own."""
 
+import dataclasses
+import sys
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 from ml_collections import ConfigDict
 
-from jaxdepth.config.additions import completed
-from jaxdepth.config.checks import check_config
-from jaxdepth.data.pipeline import batches
-from jaxdepth.data.plan import plan_data
-from jaxdepth.kernels import choice
-from jaxdepth.models.arrays import Arrays, Skeleton
-from jaxdepth.objectives.methods import METHODS
+from jaxdepth.config.schema import typed
+from jaxdepth.data.mixture import Mixture
+from jaxdepth.kernels import dispatch
+from jaxdepth.models.arrays import Arrays, Skeleton, arrays_of
+from jaxdepth.prediction.model import Model
+from jaxdepth.training.plan import Specs, input_size, plan_data
+from jaxdepth.training.run_record import describe_model, describe_run
 from jaxdepth.training.starting import new_networks
-from jaxdepth.training.state import TrainState, frozen_parts, initial_state
+from jaxdepth.training.state import TrainState, initial_state
 from jaxdepth.training.step import Constants, TrainStep
 
 
-class Experiment(NamedTuple):
-    """`state, scalars, pictures = step(state, frozen, next(batches), constants)`."""
-
+class _Loop(NamedTuple):
     step: TrainStep
     state: TrainState
     frozen: Arrays
-    batches: Iterator[dict[str, np.ndarray]]
+    batches: Iterator[Any]
     constants: Constants
 
 
-def experiment(config: ConfigDict, data: str) -> Experiment:
-    """What `train` starts from. The step is plain JAX: wrap it in `jit`, `vmap` or `pmap`."""
-    config = completed(config)
-    check_config(config)
-    config.dtype = choice.precision(config.dtype, jax.devices())
-    plan = plan_data(config, data, None)
-    examples, networks = plan.examples, new_networks(plan.sized(config), False)
-    options = {"batch_size": config.batch_size, "seed": config.seed, "threads": config.data.threads}
-    return Experiment(
-        TrainStep(Skeleton.of(networks), METHODS[config.objective].objective, config),
-        *initial_state(networks, frozen_parts(config)),
-        batches(examples, start=0, **options),
-        Constants.of(config),
+class Experiment(_Loop):
+    """`state, scalars, pictures = step(state, frozen, next(batches), constants)`."""
+
+    _start: Model
+
+    def model(self, state: TrainState) -> Model:
+        """The depth network of a state, ready to predict, score and save."""
+        return self._start.with_params(state)
+
+
+def experiment(config: ConfigDict, data: Specs) -> Experiment:
+    """What `train` starts from. The step is plain JAX: wrap it in `jit`, `vmap` or `pmap`.
+
+    A batch is a dictionary of arrays, or for a list of sources, a tuple of one for each.
+    """
+    plan = plan_data(typed(config), data)
+    run = plan.settings.run
+    settings = plan.settings.changed({"dtype": dispatch.precision(run.dtype, jax.devices())})
+    networks = new_networks(settings, _say)
+    examples = [source.examples for source in plan.sources]
+    batches = Mixture(examples, plan.shares, seed=run.seed, threads=settings.data.threads)
+    made = Experiment(
+        TrainStep(Skeleton.of(networks), settings.objective, settings.optimizer, run.accumulate),
+        *initial_state(networks, settings.network.encoder.frozen),
+        batches if len(examples) > 1 else batches.streams[0],
+        Constants.of(settings),
     )
+    made._start = Model(Skeleton.of(networks.depth), arrays_of(networks.depth), describe_run(plan))
+    return made
+
+
+def build(config: ConfigDict) -> Model:
+    """The recipe's depth network before its first step, with no data and no run.
+
+    Its kind of depth is what the recipe's terms would teach it.
+    """
+    settings = typed(config)
+    height, width = input_size(settings)
+    settings = settings.changed({"height": height, "width": width})
+    alone = dataclasses.replace(
+        settings, objective=dataclasses.replace(settings.objective, terms=())
+    )
+    network = new_networks(alone, _say).depth
+    record = describe_model(settings, settings.kind(has_distances=False))
+    return Model(Skeleton.of(network), arrays_of(network), record)
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr)

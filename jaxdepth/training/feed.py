@@ -1,5 +1,6 @@
 """This process's share of each batch, and the reasons to stop that all processes must agree on."""
 
+import itertools
 import queue
 import signal
 import sys
@@ -8,12 +9,12 @@ import time
 from typing import Any
 
 import numpy as np
-from ml_collections import ConfigDict
 
-from jaxdepth import cluster
-from jaxdepth.data.pipeline import batches
+from jaxdepth.data.mixture import Mixture, Parts
 from jaxdepth.data.samples import Samples
-from jaxdepth.errors import InputError, Stalled, Stopped, describe
+from jaxdepth.system import cluster
+from jaxdepth.system.errors import InputError, Stalled, Stopped, describe
+from jaxdepth.training.plan import Plan
 
 
 def forgiving(examples: Samples[Any], limit: int) -> Samples[Any]:
@@ -42,21 +43,23 @@ def forgiving(examples: Samples[Any], limit: int) -> Samples[Any]:
 class Feed:
     """Call `fetch` before queueing a step and `settle` after, so that the devices never wait."""
 
-    def __init__(
-        self, examples: Samples[Any], config: ConfigDict, done: int, signals: set[int]
-    ) -> None:
-        self.batch: dict[str, np.ndarray] = {}
+    def __init__(self, plan: Plan, done: int, signals: set[int]) -> None:
+        settings, devices = plan.settings.data, len(cluster.all_devices())
+        self.batch: Parts = ()
         self.unreadable = 0  # examples replaced in `batch`, over all processes
         self.waited = 0.0
-        self._signals, self._timeout = signals, config.data.timeout or None
+        self._signals, self._timeout = signals, settings.timeout or None
         self._fault: InputError | None = None
-        self._stream = batches(
-            forgiving(examples, config.data.max_unreadable),
-            batch_size=config.batch_size,
-            seed=config.seed,
-            start=done * config.batch_size,
-            threads=config.data.threads,
+        # Every process reads all of a part that does not divide, and only one may count it.
+        self._counted = [cluster.leads() or share % devices == 0 for share in plan.shares]
+        self._stream = Mixture(
+            [forgiving(source.examples, settings.max_unreadable) for source in plan.sources],
+            plan.shares,
+            seed=plan.settings.run.seed,
+            threads=settings.threads,
+            done=done,
             share=cluster.share(),
+            devices=devices,
         )
 
     def fetch(self) -> None:
@@ -64,7 +67,8 @@ class Feed:
         asked, unreadable = time.monotonic(), 0
         try:
             self.batch = self._next()
-            unreadable = self.batch.pop("unreadable").sum()
+            flags = [part.pop("unreadable").sum() for part in self.batch]
+            unreadable = sum(itertools.compress(flags, self._counted))
         except InputError as error:
             self._fault = error
         self.waited += time.monotonic() - asked
@@ -86,7 +90,7 @@ class Feed:
         if not isinstance(self._fault, Stalled):
             self._stream.close()
 
-    def _next(self) -> dict[str, np.ndarray]:
+    def _next(self) -> Parts:
         outcome: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
         def read() -> None:

@@ -5,32 +5,30 @@ import math
 import statistics
 from collections.abc import Callable, Mapping
 
-from ml_collections import ConfigDict
-
-from jaxdepth.errors import Diverged
+from jaxdepth.config.schema import Settings
+from jaxdepth.system.errors import Diverged
 
 ADVICE = "Earlier checkpoints are intact. Try a lower learning_rate, or set optimizer.warmup."
 SKIPS, WINDOW = 5, 20  # so many skipped steps among so many in a row end a run
 UNSETTLED = 0.25  # a `metres` term that misses the scale by about a third
 FLAT, PATIENCE = 0.01, 50  # depth that varies by less than this share, for so many steps
 
-_CAUSES = {
-    "view_synthesis": "a learning_rate that is too high, a camera that barely moves, wrong "
-    "intrinsics, or depth that reached its limit before the motion had grown (raise "
-    "decoder.initial_depth and pose.translation_scale)",
-    "regression": "a learning_rate that is too high, labels in a wrong unit, or a loss.epsilon "
-    "as wide as the scene",
+_CAUSES = {  # beside the learning rate, by the weight of the term
+    "photometric": "a camera that barely moves, wrong intrinsics, depth that reached its limit "
+    "before the motion had grown (raise decoder.initial_depth and pose.translation_scale)",
+    "labels": "labels in a wrong unit, a loss.epsilon as wide as the scene",
 }
 
 
 class Health:
     """Every process sees the same values, so all reach the same verdict at the same step."""
 
-    def __init__(self, config: ConfigDict, warn: Callable[[str], None]) -> None:
-        self._warn, self._causes = warn, _CAUSES[config.objective]
-        self._learns_after = config.get("view_synthesis", {}).get("pose_only_steps", 0)
+    def __init__(self, settings: Settings, warn: Callable[[str], None]) -> None:
+        causes = [cause for term, cause in _CAUSES.items() if settings.recipe["loss"][term]]
+        self._warn, self._causes = warn, ", ".join(["a learning_rate that is too high", *causes])
+        self._learns_after = settings.objective.settings.view_synthesis.pose_only_steps
         self._skipped: collections.deque[int] = collections.deque(maxlen=SKIPS)
-        self._flat, self._steps = 0, config.steps
+        self._flat, self._steps = 0, settings.run.steps
         self._scale_misses: collections.deque[float] = collections.deque(maxlen=PATIENCE)
 
     def check(self, step: int, values: Mapping[str, float]) -> bool:

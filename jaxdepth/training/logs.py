@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from jaxdepth.errors import cannot_write
-from jaxdepth.report.pictures import colour_inverse_depth, to_uint8
+from jaxdepth.prediction.pictures import colour_inverse_depth, to_uint8
+from jaxdepth.system.errors import cannot_write
 
 # tensorboardX loads PyTorch, where it is installed, for its annotations alone. That takes seconds.
 sys.modules.setdefault("torch", None)  # type: ignore[arg-type]

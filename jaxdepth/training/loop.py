@@ -11,57 +11,59 @@ import numpy as np
 from ml_collections import ConfigDict
 from rich.console import Console
 
-from jaxdepth import cluster
-from jaxdepth.config.additions import completed
-from jaxdepth.config.checks import check_config
-from jaxdepth.data.plan import Plan, plan_data
+from jaxdepth.config.schema import Settings, typed
 from jaxdepth.data.survey import checking_share
-from jaxdepth.errors import Diverged, InputError, Stopped, describe
-from jaxdepth.kernels import choice
-from jaxdepth.signals import stop_requests
-from jaxdepth.training.checkpoints import CheckpointWriter, is_sound
+from jaxdepth.kernels import dispatch
+from jaxdepth.prediction.loading import load_from_leader
+from jaxdepth.prediction.model import Model
+from jaxdepth.storage.checkpoints import CheckpointWriter, is_intact
+from jaxdepth.storage.workdir import Folder, locked, open_folder
+from jaxdepth.system import cluster
+from jaxdepth.system.errors import Diverged, InputError, Stopped, describe
+from jaxdepth.system.signals import stop_requests
 from jaxdepth.training.feed import Feed
-from jaxdepth.training.folder import Folder, locked, open_folder
 from jaxdepth.training.health import Health
 from jaxdepth.training.logs import Logs
+from jaxdepth.training.plan import Plan, Specs, plan_data
 from jaxdepth.training.progress import ProgressBar
 from jaxdepth.training.reporter import Reporter, due
+from jaxdepth.training.run_record import describe_run, digest, resume_step, write_record
 from jaxdepth.training.trainer import Trainer
 from jaxdepth.training.validation import validate
-from jaxdepth.training.workdir import describe_contents, describe_run, resume_step, write_record
 
 _PROFILE_AFTER = 2  # steps; the first ones compile and fill the caches
 
 
 def train(
-    config: ConfigDict, data: str, workdir: str | Path, *, val_data: str | None = None
-) -> None:
-    """Trains on all devices, or resumes the run in `workdir`. `data` is a spec: `kitti:PATH`.
+    config: ConfigDict, data: Specs, workdir: str | Path, *, val_data: Specs | None = None
+) -> Model:
+    """Trains on all devices, or resumes the run in `workdir`. Returns the last step's model.
 
-    On SIGTERM it saves and raises SystemExit(143), and on Ctrl-C, KeyboardInterrupt.
+    `data` is a spec, such as `kitti:PATH`, or a list of them for a mixture. On SIGTERM it saves and
+    raises SystemExit(143), and on Ctrl-C, KeyboardInterrupt.
     """
     cluster.join()
-    config = completed(config)
-    check_config(config)
+    settings = typed(config)
     with open_folder(workdir) as folder:
-        train_in(folder, config, data, val_data)
+        return train_in(folder, settings, data, val_data)
 
 
-def train_in(folder: Folder, config: ConfigDict, data: str, val_data: str | None) -> None:
-    """`train`, for checked settings and an open folder."""
-    devices = cluster.all_devices()
-    if config.batch_size % (len(devices) * config.accumulate):
+def train_in(folder: Folder, settings: Settings, data: Specs, val_data: Specs | None) -> Model:
+    """`train`, for an open folder."""
+    devices, run = cluster.all_devices(), settings.run
+    if run.batch_size % (len(devices) * run.accumulate):
         raise InputError(
-            f"batch_size ({config.batch_size}) must be a multiple of the number of devices "
-            f"({len(devices)}) times accumulate ({config.accumulate})."
+            f"batch_size ({run.batch_size}) must be a multiple of the number of devices "
+            f"({len(devices)}) times accumulate ({run.accumulate})."
         )
     with checking_share(*cluster.share()):
-        plan = cluster.together(lambda: plan_data(config, data, val_data))
-    config = plan.sized(config)
-    record = describe_run(config, data, val_data, plan.examples.names, plan.capture)
-    record["data"] |= describe_contents(plan)
-    if any(other != record["data"]["digest"] for other in cluster.gather(record["data"]["digest"])):
-        raise InputError(f"The processes find different examples in {data}. Give all one copy.")
+        plan = cluster.together(lambda: plan_data(settings, data, val_data))
+    for source in plan.sources:
+        if len(set(cluster.gather(digest(source.examples.names)))) > 1:
+            raise InputError(
+                f"The processes find different examples in {source.spec}. Give all one copy."
+            )
+    record = describe_run(plan, contents=True)
     style: dict[str, Any] = dict.fromkeys(("markup", "highlight", "emoji"), False)
     console = Console(stderr=True, soft_wrap=True, quiet=not cluster.leads(), **style)
 
@@ -73,62 +75,71 @@ def train_in(folder: Folder, config: ConfigDict, data: str, val_data: str | None
 
         for line in plan.remarks.lines():
             console.print(line)
-        if (newest := cluster.on_leader(claim)) == config.steps and cluster.on_leader(
-            lambda: is_sound(folder.path / "checkpoints" / str(newest))
-        ):
+        newest = cluster.on_leader(claim)
+        checkpoint = folder.path / "checkpoints" / str(newest)
+        if newest == run.steps and cluster.on_leader(lambda: is_intact(checkpoint)):
             console.print(f"{folder.name} has already finished its {newest} steps.")
-            return
-        for line in plan.capture.describe():
+            return load_from_leader(checkpoint, record)
+        for line in plan.describe(len(devices)):
             console.print(line)
-        choice.prepare(devices)
-        trainer = Trainer(config, devices, resuming=bool(newest))
+        dispatch.prepare(devices)
+        trainer = Trainer(
+            plan.settings, devices, shares=plan.shares, resuming=bool(newest), say=console.print
+        )
         done = trainer.resume(folder.path, console.print) if newest else 0
         console.print(
-            f"{f'Resuming after step {done}' if done else 'Training'} on {len(plan.examples)} "
-            f"examples, with {choice.describe(devices)}, in "
-            f"{choice.precision(config.dtype, devices)}."
+            f"{f'Resuming after step {done}' if done else 'Training'} on "
+            f"{sum(len(source.examples) for source in plan.sources)} examples, with "
+            f"{dispatch.describe(devices)}, in {dispatch.precision(run.dtype, devices)}."
         )
-        if plan.validation is None:
+        if not plan.validation:
             console.print("No validation: only the newest checkpoints are kept.")
-        _Loop(config, plan, trainer, folder, console).run(record, done)
+        _Loop(plan, record, trainer, folder, console).run(done)
+        return trainer.model(record)
 
 
 class _Loop:
     def __init__(
-        self, config: ConfigDict, plan: Plan, trainer: Trainer, folder: Folder, console: Console
+        self, plan: Plan, record: dict[str, Any], trainer: Trainer, folder: Folder, console: Console
     ) -> None:
-        self.config, self.plan, self.trainer = config, plan, trainer
+        self.plan, self.record, self.trainer = plan, record, trainer
         self.folder, self.console = folder, console
         self.logs: Logs | None = None
         self.writer: CheckpointWriter | None = None
 
-    def run(self, record: dict[str, Any], done: int) -> None:
-        config, console, saved = self.config, self.console, f"{self.folder.name}/checkpoints"
+    def run(self, done: int) -> None:
+        run, console, saved = (
+            self.plan.settings.run,
+            self.console,
+            f"{self.folder.name}/checkpoints",
+        )
         with contextlib.ExitStack() as stack:
 
             def closing(thing: Any) -> Any:
                 return stack.enter_context(contextlib.closing(thing))
 
             def open_outputs() -> None:
-                write_record(self.folder.path, record)
+                write_record(self.folder.path, self.record)
                 self.logs = closing(Logs(self.folder.path, done))
-                self.writer = closing(CheckpointWriter(self.folder.path, record))
+                self.writer = closing(CheckpointWriter(self.folder.path, self.record))
                 self._finish_writing()
 
             signals = stack.enter_context(stop_requests())
             cluster.on_leader(open_outputs)
-            feed = closing(Feed(self.plan.examples, config, done, signals))
-            bar = closing(ProgressBar(console, done, config.steps))
-            reporter = Reporter(config, self.logs, bar, feed, Health(config, console.print))
+            feed = closing(Feed(self.plan, done, signals))
+            bar = closing(ProgressBar(console, done, run.steps))
+            reporter = Reporter(
+                run, self.logs, bar, feed, Health(self.plan.settings, console.print)
+            )
             profiler = stack.enter_context(contextlib.ExitStack())
             feed.fetch()
             step, stop = done, feed.settle()
-            while step < config.steps and stop is None:
+            while step < run.steps and stop is None:
                 step += 1
-                if config.profile_steps and step == done + _PROFILE_AFTER + 1 and cluster.leads():
+                if run.profile_steps and step == done + _PROFILE_AFTER + 1 and cluster.leads():
                     profiler.enter_context(jax.profiler.trace(self.folder.path))
                 stop = self._step(step, feed, reporter)
-                if step == done + _PROFILE_AFTER + config.profile_steps:
+                if step == done + _PROFILE_AFTER + run.profile_steps:
                     jax.block_until_ready(self.trainer.state)
                     profiler.close()
             best = cluster.on_leader(self._finish_writing)
@@ -148,11 +159,12 @@ class _Loop:
 
     def _step(self, step: int, feed: Feed, reporter: Reporter) -> BaseException | None:
         """One update, and whatever is due after it. Returns the reason to stop, if there is one."""
-        config, trainer, last = self.config, self.trainer, step == self.config.steps
+        run, trainer = self.plan.settings.run, self.trainer
+        last = step == run.steps
         batch, unreadable = feed.batch, feed.unreadable
         if not last:
             feed.fetch()
-        norms = trainer.term_gradients(batch) if due(step, config.term_gradients_every) else {}
+        norms = trainer.term_gradients(batch) if due(step, run.term_gradients_every) else {}
         scalars, pictures = trainer.advance(batch)
         # The previous step is read only now that this one is queued, so the device never idles.
         reporter.flush()
@@ -161,8 +173,8 @@ class _Loop:
         if self.writer:
             self.writer.check()
 
-        scoring, scores = last or due(step, config.eval_every), {}
-        if not (scoring or stop or due(step, config.checkpoint_every)):
+        scoring, scores = last or due(step, run.eval_every), {}
+        if not (scoring or stop or due(step, run.checkpoint_every)):
             return None
         # Periodic checkpoints of a run that is going wrong would push out the good ones.
         if not (last or stop or math.isfinite(scalars["loss"] + scalars["gradient_norm"])):
@@ -177,29 +189,22 @@ class _Loop:
                 raise
             except (InputError, OSError) as error:  # training can go on without it
                 self.console.print(f"step {step}: no validation. {describe(error)}")
-        if last or stop or scores or due(step, config.checkpoint_every):
+        if last or stop or scores or due(step, run.checkpoint_every):
             reporter.flush(scores)  # first, so that no checkpoint is ahead of the log
             self._save(step, scores.get("val_abs_rel"))
         return stop
 
     def _validate(self, step: int) -> dict[str, float]:
-        if self.plan.validation is None:
+        if not self.plan.validation:
             return {}
-        predictor = self.trainer.predictor()
-        predictor.metric |= bool(self.plan.capture.metres)
-        scores = validate(predictor, *self.plan.validation, step)
-        self.console.print(
-            "step {}: validation AbsRel {val_abs_rel:.4f} (blind control {val_blind_abs_rel:.4f}), "
-            "delta1 {val_delta1:.3f}".format(step, **scores)
-        )
-        return scores
+        return validate(self.trainer.model(self.record), self.plan, step, self.console.print)
 
     def _save(self, step: int, abs_rel: float | None) -> None:
-        arrays = cluster.whole((self.trainer.state, self.trainer.frozen))
+        items = self.trainer.items()
 
         def save() -> None:
             assert self.writer
-            self.writer.save(step, *arrays, abs_rel)
+            self.writer.save(step, items, abs_rel)
             if self.folder.publish:
                 self._finish_writing()
 

@@ -1,19 +1,19 @@
-"""The learning-rate schedule and the AdamW update."""
+"""The learning-rate schedule, and AdamW as an Optax chain."""
+
+from collections.abc import Collection
 
 import jax.numpy as jnp
 import optax
+from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int32
-from ml_collections import ConfigDict
 
+from jaxdepth.config.training import OptimizerSettings
 from jaxdepth.models.arrays import Arrays
 from jaxdepth.training.state import TrainState
 
-# This one number must reach the logarithm of a scene's depth in a few dozen steps.
-_FACTORS = {"depth.decoder.scale_head.bias": 30}
-
 
 def schedule(
-    done: Int32[Array, ""], steps: Int32[Array, ""], config: ConfigDict
+    done: Int32[Array, ""], steps: Int32[Array, ""], settings: OptimizerSettings
 ) -> Float[Array, ""]:
     """The factor on the learning rate once `done` of `steps` updates are made."""
     progress = done / steps
@@ -22,25 +22,48 @@ def schedule(
         "cosine": 0.5 + 0.5 * jnp.cos(jnp.pi * progress),
         "exponential": 0.9 ** jnp.floor(20 * progress),
         "constant": jnp.float32(1),
-    }[config.schedule]
-    return factor * jnp.minimum((done + 1) / jnp.maximum(config.warmup * steps, 1), 1)
+    }[settings.schedule]
+    return factor * jnp.minimum((done + 1) / jnp.maximum(settings.warmup * steps, 1), 1)
 
 
-def update(
-    state: TrainState, gradients: Arrays, rate: Float[Array, ""], config: ConfigDict
-) -> TrainState:
-    """One update. Weight decay is decoupled, and spares biases and normalisation."""
-    if config.clip_norm:
-        gradients, _ = optax.clip_by_global_norm(config.clip_norm).update(
-            gradients, optax.EmptyState()
+def optimizer(
+    settings: OptimizerSettings, peak: ArrayLike, factor: ArrayLike, scales: Collection[str]
+) -> optax.GradientTransformation:
+    """For one update, at the schedule's `factor`. `scales` names each `ScaleParam`."""
+
+    def group(name: str) -> str:
+        if name in scales:
+            return "scale"
+        return "encoder" if name.startswith("depth.encoder.") else "rest"
+
+    rate = jnp.asarray(factor) * peak
+    rates = {
+        "encoder": settings.encoder_rate * rate,
+        "scale": settings.scale_rate * rate,
+        "rest": rate,
+    }
+    if settings.encoder_learning_rate:
+        rates["encoder"] = jnp.asarray(factor) * settings.encoder_learning_rate
+    chain = {}
+    if settings.clip_norm:
+        chain["clip"] = optax.clip_by_global_norm(settings.clip_norm)
+    chain["adam"] = optax.scale_by_adam()
+    if settings.weight_decay:  # it spares biases and normalisation
+        chain["decay"] = optax.add_decayed_weights(
+            settings.weight_decay, lambda params: {k: k.endswith("kernel") for k in params}
         )
-    moments = optax.ScaleByAdamState(state.step, state.mu, state.nu)
-    changes, moments = optax.scale_by_adam().update(gradients, moments)
-    params = {}
-    for name, value in state.params.items():
-        decays = config.weight_decay and name.endswith("kernel")
-        change = changes[name] + config.weight_decay * value if decays else changes[name]
-        factor = config.encoder_rate if name.startswith("depth.encoder.") else 1
-        factor *= _FACTORS.get(name, 1)
-        params[name] = value - factor * rate * change
-    return TrainState(state.step + 1, params, state.stats, moments.mu, moments.nu)
+    chain["rate"] = optax.partition(
+        {name: optax.scale(-each) for name, each in rates.items()},
+        lambda params: {name: group(name) for name in params},
+    )
+    return optax.named_chain(*chain.items())
+
+
+def update(state: TrainState, gradients: Arrays, chain: optax.GradientTransformation) -> TrainState:
+    """Of the chain, only Adam remembers anything, and `TrainState` holds that by name."""
+    adam = optax.ScaleByAdamState(state.step, state.mu, state.nu)
+    changes, after = chain.update(
+        gradients, chain.init(state.params) | {"adam": adam}, state.params
+    )
+    params, adam = optax.apply_updates(state.params, changes), after["adam"]
+    return TrainState(state.step + 1, params, state.stats, adam.mu, adam.nu)

@@ -1,52 +1,56 @@
-"""The networks that a run begins with: new ones, or those of the model that `start_from` names."""
+"""The networks that a run begins with: new ones, or parts of the model that `start_from` names."""
 
+import dataclasses
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from flax import nnx
-from ml_collections import ConfigDict
 
-from jaxdepth.errors import InputError
-from jaxdepth.models.arrays import arrays_of, assign
-from jaxdepth.models.depth import decoder_options
-from jaxdepth.objectives.methods import METHODS
-from jaxdepth.stored import find_model, model_record, read_all, without_downloads
+from jaxdepth.config.schema import Settings, network_settings
+from jaxdepth.models.arrays import assign, under
+from jaxdepth.models.depth import NetworkSettings
+from jaxdepth.objectives.term import Networks
+from jaxdepth.storage.models import find_model, model_record, read_all
+from jaxdepth.system.errors import InputError
 
 
-def new_networks(config: ConfigDict, resuming: bool) -> Any:
+def new_networks(
+    settings: Settings, say: Callable[[str], None], resuming: bool = False
+) -> Networks:
     """A run that resumes needs no weights but the teacher's."""
-    if config.start_from and not resuming:
-        source = find_model(config.start_from)
-        _check_same_depth_network(ConfigDict(model_record(source)["settings"]), config, source)
-        return networks_from(source, config)[0]
-    config = without_downloads(config, "encoder pose" * resuming)
-    return METHODS[config.objective].model(config, nnx.Rngs(config.seed))
+    run, objective, rngs = settings.run, settings.objective, nnx.Rngs(settings.run.seed)
+    if resuming:
+        return objective.networks(rngs, stored=("depth", "pose"))
+    if not run.start_from:
+        return objective.networks(rngs)
+
+    source = find_model(run.start_from)
+    old, new = network_settings(model_record(source)["settings"]), settings.network
+    if old.encoder.name != new.encoder.name:
+        raise InputError(f"To start from {source}, set encoder.name={old.encoder.name}.")
+    arrays = read_all(source)
+    if run.start_parts == "encoder" or old.decoder_name != new.decoder_name:
+        networks = objective.networks(rngs, stored=("depth",))
+        assign(networks.depth.encoder, under("depth.encoder", arrays), f"The encoder of {source}")
+        say(f"Took the encoder alone from {run.start_from}. The {new.decoder_name} decoder is new.")
+        return networks
+
+    _check_same_decoder(old, new, source)
+    stored = {"depth"} if run.start_parts == "depth" else {name.split(".")[0] for name in arrays}
+    networks = objective.networks(rngs, stored)
+    for name in stored.intersection(networks.names):
+        assign(getattr(networks, name), under(name, arrays), f"The {name} network of {source}")
+    taken = ["encoder", "decoder", *(name for name in networks.names[1:] if name in stored)]
+    fresh = [name for name in networks.names if name not in (*stored, "teacher")]
+    say(f"Took from {run.start_from}: {', '.join(taken)}. New: {', '.join(fresh) or 'nothing'}.")
+    return networks
 
 
-def networks_from(source: Path, config: ConfigDict) -> tuple[Any, set[str]]:
-    """The networks of `config`, and the names of those that took their arrays from `source`."""
-    stored = read_all(source)
-    names = {name.partition(".")[0] for name in stored}
-    config = without_downloads(config, "encoder pose" if "pose" in names else "encoder")
-    networks = METHODS[config.objective].model(config, nnx.Rngs(config.seed))
-    names &= {name.partition(".")[0] for name in arrays_of(networks)}
-    for name in sorted(names):
-        part = {k.partition(".")[2]: v for k, v in stored.items() if k.startswith(f"{name}.")}
-        assign(getattr(networks, name), part, f"The {name} network of {source}")
-    return networks, names
-
-
-def _check_same_depth_network(old: ConfigDict, new: ConfigDict, source: Path) -> None:
+def _check_same_decoder(old: NetworkSettings, new: NetworkSettings, source: Path) -> None:
     """Equal shapes are not enough: the decoder's settings say what its outputs mean."""
-    if old.decoder.name != new.decoder.name:
+    was, now = dataclasses.asdict(old.decoder), dataclasses.asdict(new.decoder)
+    if needed := [f"decoder.{key}={value}" for key, value in was.items() if now[key] != value]:
         raise InputError(
-            f"{source} has the {old.decoder.name} decoder, and this recipe the {new.decoder.name} "
-            "one. Use the recipe that it was trained with."
+            f"To start from {source}, set {' '.join(needed)}. Or set start_parts=encoder, for a "
+            "new decoder."
         )
-    was, now = (
-        {"encoder.name": each.encoder.name}
-        | {f"decoder.{key}": value for key, value in decoder_options(each).items()}
-        for each in (old, new)
-    )
-    if needed := [f"{key}={value}" for key, value in was.items() if now[key] != value]:
-        raise InputError(f"To start from {source}, set {' '.join(needed)}.")

@@ -8,9 +8,9 @@ import numpy as np
 from flax import nnx
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Int32
-from ml_collections import ConfigDict
 
-from jaxdepth.models.arrays import Arrays, variables
+from jaxdepth.models.arrays import Arrays, check_shapes, under, variables
+from jaxdepth.storage.checkpoints import Items, all_arrays
 
 
 class TrainState(NamedTuple):
@@ -23,13 +23,9 @@ class TrainState(NamedTuple):
     nu: Arrays
 
 
-def frozen_parts(config: ConfigDict) -> tuple[str, ...]:
-    """How the names of the arrays that never change begin."""
-    return ("teacher.", "depth.encoder.") if config.encoder.frozen else ("teacher.",)
-
-
-def initial_state(model: nnx.Module, frozen_parts: tuple[str, ...]) -> tuple[TrainState, Arrays]:
+def initial_state(model: nnx.Module, frozen_encoder: bool) -> tuple[TrainState, Arrays]:
     """Sorts a model's arrays into the state and the frozen rest."""
+    frozen_parts = ("teacher.", "depth.encoder.") if frozen_encoder else ("teacher.",)
     params: Arrays = {}
     stats: Arrays = {}
     frozen: Arrays = {}
@@ -43,10 +39,39 @@ def initial_state(model: nnx.Module, frozen_parts: tuple[str, ...]) -> tuple[Tra
     return TrainState(jax.device_put(np.int32(0)), params, stats, zeros(), zeros()), frozen
 
 
+def stored_items(state: TrainState, frozen: Arrays) -> Items:
+    """What a checkpoint holds. The teacher never changes, and prediction does without it."""
+    learned = state.params | state.stats
+    rest = {name: array for name, array in learned.items() if not name.startswith("depth.")}
+    training = {"step": state.step, "arrays": rest, "mu": state.mu, "nu": state.nu}
+    return {"model": under("depth", learned | frozen), "training": training}
+
+
+def restored(items: Items, state: TrainState, frozen: Arrays) -> tuple[TrainState, Arrays]:
+    """`state` and `frozen` with their stored values."""
+    arrays, training = all_arrays(items), items["training"]
+
+    def take(stored: Arrays, like: Arrays) -> Arrays:
+        found = {name: stored[name] for name in like.keys() & stored.keys()}
+        check_shapes(found, like, "The checkpoint")
+        return found
+
+    params, stats = take(arrays, state.params), take(arrays, state.stats)
+    mu, nu = take(training["mu"], params), take(training["nu"], params)
+    frozen = {name: arrays.get(name, value) for name, value in frozen.items()}
+    return TrainState(training["step"], params, stats, mu, nu), frozen
+
+
 def shardings(devices: Sequence[jax.Device]) -> tuple[NamedSharding, NamedSharding]:
     """Data parallelism: a copy on every device, and a batch split between them."""
     mesh = Mesh(np.array(devices), ("data",))
     return NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("data"))
+
+
+def batch_sharding(examples: int, devices: Sequence[jax.Device]) -> NamedSharding:
+    """A source's share of a batch is split if it divides, and otherwise copied."""
+    everywhere, split = shardings(devices)
+    return everywhere if examples % len(devices) else split
 
 
 def state_shardings(state: TrainState, devices: Sequence[jax.Device], shard: bool) -> Any:
@@ -54,12 +79,12 @@ def state_shardings(state: TrainState, devices: Sequence[jax.Device], shard: boo
     everywhere, _ = shardings(devices)
 
     def split(array: Array) -> NamedSharding:
-        fitting = [size * (size % len(devices) == 0) for size in array.shape]
+        fitting = [0 if size % len(devices) else size for size in array.shape]
         if not (shard and array.ndim > 1 and any(fitting)):
             return everywhere
         axes = [None] * int(np.argmax(fitting)) + ["data"]
         return NamedSharding(everywhere.mesh, PartitionSpec(*axes))
 
     layout = jax.tree.map(split, state.params)
-    parts: tuple[Any, ...] = (everywhere, layout, dict.fromkeys(state.stats, everywhere))
-    return TrainState(*parts, *[layout] * 2)
+    whole: Any = everywhere
+    return TrainState(whole, layout, dict.fromkeys(state.stats, whole), layout, layout)

@@ -10,15 +10,17 @@ import numpy as np
 import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Key, UInt32
-from ml_collections import ConfigDict
 
-from jaxdepth.kernels import choice
-from jaxdepth.losses.smoothness import unit_mean
-from jaxdepth.models.arrays import Arrays, Skeleton, arrays_of
-from jaxdepth.objectives.method import Objective, Tuning
-from jaxdepth.objectives.methods import METHODS
-from jaxdepth.training.optimizer import schedule, update
-from jaxdepth.training.state import TrainState, shardings, state_shardings
+from jaxdepth.config.schema import Settings
+from jaxdepth.config.training import OptimizerSettings
+from jaxdepth.kernels import dispatch
+from jaxdepth.models.arrays import Arrays, ScaleParam, Skeleton, arrays_of
+from jaxdepth.objectives.objective import Objective
+from jaxdepth.objectives.settings import Tuning
+from jaxdepth.training.optimizer import optimizer, schedule, update
+from jaxdepth.training.state import TrainState, batch_sharding, shardings, state_shardings
+
+Batch = Arrays | tuple[Arrays, ...]  # of one source, or one part for each source of a mixture
 
 
 class Constants(NamedTuple):
@@ -30,33 +32,35 @@ class Constants(NamedTuple):
     tuning: Tuning
 
     @classmethod
-    def of(cls, config: ConfigDict) -> "Constants":
-        return cls(
-            np.float32(config.learning_rate),
-            np.int32(config.steps),
-            np.int32(config.seed),
-            jax.tree.map(np.float32, METHODS[config.objective].tuning(config)),
-        )
+    def of(cls, settings: Settings) -> "Constants":
+        run, tuning = settings.run, jax.tree.map(np.float32, settings.tuning)
+        return cls(np.float32(run.learning_rate), np.int32(run.steps), np.int32(run.seed), tuning)
 
 
-def example_keys(seed: ArrayLike, indices: UInt32[Array, " b"]) -> Key[Array, " b"]:
-    """A random key for each place in the stream of examples, the same on any number of devices."""
-    return jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(seed), indices)
+def example_keys(
+    seed: ArrayLike, indices: UInt32[Array, " b"], source: int = 0
+) -> Key[Array, " b"]:
+    """A random key for each place in a source's stream, the same on any number of devices."""
+    key = jax.random.key(seed)
+    if source:
+        key = jax.random.fold_in(key, np.uint32(2**32 - source))
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, indices)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True)
 class TrainStep:
     """A pure function: (state, frozen, batch, constants) -> state, scalars, pictures."""
 
     skeleton: Skeleton[Any]
     objective: Objective
-    config: ConfigDict
+    optimizer: OptimizerSettings
+    accumulate: int = 1
 
     def __call__(
         self,
         state: TrainState,
         frozen: Arrays,
-        batch: Arrays,
+        batch: Batch,
         constants: Constants,
         axis_name: str | None = None,
     ) -> tuple[TrainState, Arrays, Arrays]:
@@ -75,45 +79,45 @@ class TrainStep:
         constants: Constants,
     ) -> tuple[TrainState, Arrays]:
         """The update. If the loss or the gradient is not finite, only the step count moves."""
-        settings, norm = self.config.optimizer, optax.tree.norm(gradients)
-        factor = schedule(state.step, jnp.asarray(constants.steps), settings)
-        rate, sound = factor * constants.learning_rate, jnp.isfinite(scalars["loss"] + norm)
-        updated = update(state._replace(stats=stats), gradients, rate, settings)
-        state = jax.tree.map(lambda new, old: jnp.where(sound, new, old), updated, state)
-        extras = {"learning_rate": rate, "gradient_norm": norm}
+        norm = optax.tree.norm(gradients)
+        factor = schedule(state.step, jnp.asarray(constants.steps), self.optimizer)
+        scales = self.skeleton.names_of(ScaleParam)
+        chain = optimizer(self.optimizer, constants.learning_rate, factor, scales)
+        updated = update(state._replace(stats=stats), gradients, chain)
+        finite = jnp.isfinite(scalars["loss"] + norm)
+        state = jax.tree.map(lambda new, old: jnp.where(finite, new, old), updated, state)
+        extras = {"learning_rate": factor * constants.learning_rate, "gradient_norm": norm}
         return state._replace(step=updated.step), scalars | extras
 
     def gradients(
-        self, state: TrainState, frozen: Arrays, batch: Arrays, constants: Constants
+        self, state: TrainState, frozen: Arrays, batch: Batch, constants: Constants
     ) -> tuple[Arrays, tuple[Arrays, Arrays, Arrays]]:
         """The batch's mean gradient, then the new statistics, the loss terms and the pictures."""
-        differentiate = jax.grad(self._loss, has_aux=True)
-        parts = self.config.accumulate
-        if parts == 1:
-            gradients, (stats, scalars, pictures, _) = differentiate(
-                state.params, state.stats, frozen, batch, state.step, constants
-            )
-            return gradients, (stats, scalars, pictures)
+        parts = (batch,) if isinstance(batch, dict) else tuple(batch)
+        counts = self.objective.counts(parts)
 
-        def add(carry: tuple[Arrays, Arrays], part: Arrays) -> Any:
-            total, stats = carry
-            gradients, (stats, scalars, pictures, count) = differentiate(
-                state.params, stats, frozen, part, state.step, constants
-            )
-            total = jax.tree.map(lambda t, g: t + count * g, total, gradients)
-            return (total, stats), (scalars, pictures, count)
+        def differentiate(stats: Arrays, parts: tuple[Arrays, ...]) -> Any:
+            rest = (stats, frozen, parts, counts, state.step, constants)
+            return jax.grad(self._loss, has_aux=True)(state.params, *rest)
 
-        # Strided parts take an equal share from every device, so no example has to move.
-        split = jax.tree.map(lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), batch)
-        start = (jax.tree.map(jnp.zeros_like, state.params), state.stats)
-        (total, stats), (scalars, pictures, counts) = jax.lax.scan(add, start, split)
-        count = jnp.maximum(jnp.sum(counts), 1)
-        means = {name: jnp.sum(counts * values) / count for name, values in scalars.items()}
+        if self.accumulate == 1:
+            return differentiate(state.stats, parts)
+
+        def add(carry: tuple[Arrays, Arrays], parts: tuple[Arrays, ...]) -> Any:
+            gradients, (stats, scalars, pictures) = differentiate(carry[1], parts)
+            return (optax.tree.add(carry[0], gradients), stats), (scalars, pictures)
+
+        def split(x: Array) -> Array:
+            """Strided pieces take an equal share from every device, so no example has to move."""
+            return x.reshape(-1, self.accumulate, *x.shape[1:]).swapaxes(0, 1)
+
+        start = (optax.tree.zeros_like(state.params), state.stats)
+        (total, stats), (scalars, pictures) = jax.lax.scan(add, start, jax.tree.map(split, parts))
         first = {name: picture[0] for name, picture in pictures.items()}
-        return jax.tree.map(lambda t: t / count, total), (stats, means, first)
+        return total, (stats, jax.tree.map(jnp.sum, scalars), first)
 
     def encoder_gradient_norm(
-        self, state: TrainState, frozen: Arrays, batch: Arrays, constants: Constants
+        self, state: TrainState, frozen: Arrays, batch: Batch, constants: Constants
     ) -> Float[Array, ""]:
         """How hard the terms, weighted as in `constants`, pull on the encoder that they share."""
         gradients, _ = self.gradients(state, frozen, batch, constants)
@@ -125,41 +129,46 @@ class TrainStep:
         params: Arrays,
         stats: Arrays,
         frozen: Arrays,
-        batch: Arrays,
+        parts: tuple[Arrays, ...],
+        counts: Arrays,
         done: Array,
         constants: Constants,
-    ) -> tuple[Float[Array, ""], tuple[Arrays, Arrays, Arrays, Array]]:
-        model = self.skeleton.build(params | stats | frozen)
-        keys, (weights, values) = example_keys(constants.seed, batch["index"]), constants.tuning
-        terms, pictures, counted = self.objective(model, batch, keys, done + 1, values, self.config)
-        counted = jnp.ones(len(keys), bool) if counted is None else counted
-        count = jnp.sum(counted)
-        means = {k: jnp.sum(v, where=counted) / jnp.maximum(count, 1) for k, v in terms.items()}
-        loss = jnp.sum(jnp.stack([weights[name] * mean for name, mean in means.items()]))
-        if (inverse_depth := pictures.get("inverse_depth")) is not None:
-            shape = unit_mean(jax.lax.stop_gradient(inverse_depth))
-            means["depth_variation"] = jnp.mean(jnp.std(shape, axis=(1, 2)))
-        after = arrays_of(model)
-        return loss, ({k: after[k] for k in stats}, {"loss": loss, **means}, pictures, count)
+    ) -> tuple[Float[Array, ""], tuple[Arrays, Arrays, Arrays]]:
+        """What these examples add to the means of the whole batch, which has `counts`."""
+        networks, tuning = self.skeleton.build(params | stats | frozen), constants.tuning
+        keys = [example_keys(constants.seed, part["index"], n) for n, part in enumerate(parts)]
+        sums, variation, pictures = self.objective(networks, parts, keys, done + 1, tuning)
+        means = {name: total / jnp.maximum(counts[name], 1) for name, total in sums.items()}
+        loss = jnp.sum(jnp.stack([tuning.weights[name] * mean for name, mean in means.items()]))
+        scalars = {"loss": loss, **means, "depth_variation": variation / self.accumulate}
+        after = arrays_of(networks)
+        return loss, ({name: after[name] for name in stats}, scalars, pictures)
 
 
-def jit_step(step: TrainStep, devices: Sequence[jax.Device]) -> jax.stages.Wrapped:
+def jit_step(step: TrainStep, devices: Sequence[jax.Device], shard: bool) -> jax.stages.Wrapped:
     """The step, data-parallel over `devices`. It consumes the state that it is given."""
-    everywhere, split = shardings(devices)
+    everywhere, _ = shardings(devices)
+    constrain = jax.lax.with_sharding_constraint
 
-    def train_step(state: TrainState, frozen: Arrays, batch: Arrays, constants: Constants) -> Any:
+    def by_example(arrays: Any) -> Any:
+        return jax.tree.map(lambda x: constrain(x, batch_sharding(len(x), devices)), arrays)
+
+    def train_step(state: TrainState, frozen: Arrays, batch: Batch, constants: Constants) -> Any:
         # Whole weights and gradients: left to choose, XLA might gather the images instead.
-        whole = state._replace(params=jax.lax.with_sharding_constraint(state.params, everywhere))
+        whole, batch = state._replace(params=constrain(state.params, everywhere)), by_example(batch)
         gradients, (stats, scalars, pictures) = step.gradients(whole, frozen, batch, constants)
-        gradients = jax.lax.with_sharding_constraint(gradients, everywhere)
+        gradients = constrain(gradients, everywhere)
         state, scalars = step.apply(state, gradients, stats, scalars, constants)
-        layout = state_shardings(state, devices, step.config.shard)
-        return jax.lax.with_sharding_constraint(state, layout), scalars, pictures
+        return (
+            constrain(state, state_shardings(state, devices, shard)),
+            scalars,
+            by_example(pictures),
+        )
 
-    return choice.jit(
+    return dispatch.jit(
         train_step,
         devices,
-        in_shardings=(None, everywhere, split, everywhere),
-        out_shardings=(None, everywhere, split),
+        in_shardings=(None, everywhere, None, everywhere),
+        out_shardings=(None, everywhere, None),
         donate_argnums=0,
     )

@@ -1,103 +1,80 @@
 """A model on its devices, with the compiled functions that advance and examine it."""
 
 import functools
-import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import numpy as np
-from ml_collections import ConfigDict
 
-from jaxdepth import cluster
-from jaxdepth.evaluation.predictor import Predictor
-from jaxdepth.kernels import choice
-from jaxdepth.losses.regression import LOSSES
+from jaxdepth.config.schema import Settings
+from jaxdepth.data.mixture import Parts
+from jaxdepth.kernels import dispatch
 from jaxdepth.models.arrays import Arrays, Skeleton
-from jaxdepth.objectives.methods import METHODS
-from jaxdepth.objectives.structure import ADDED_TERMS
-from jaxdepth.training import checkpoints
+from jaxdepth.prediction.model import Model
+from jaxdepth.storage import checkpoints
+from jaxdepth.system import cluster
 from jaxdepth.training.starting import new_networks
-from jaxdepth.training.state import frozen_parts, initial_state, shardings, state_shardings
+from jaxdepth.training.state import (
+    batch_sharding,
+    initial_state,
+    restored,
+    shardings,
+    state_shardings,
+    stored_items,
+)
 from jaxdepth.training.step import Constants, TrainStep, jit_step
 
 
-class _Programs(NamedTuple):
-    pure_step: TrainStep
-    step: jax.stages.Wrapped
-    gradient_norm: jax.stages.Wrapped
-    predictor: Predictor
-
-
-@functools.lru_cache(maxsize=1)
+@functools.lru_cache(maxsize=4)
 def _programs(
-    model: Skeleton[Any],
-    depth: Skeleton[Any],
-    settings: str,
-    devices: tuple[jax.Device, ...],
-    losses: tuple[Any, ...],
-) -> _Programs:
-    """Runs in a row that differ only in their `Constants` share what the first one compiled.
-
-    `losses` only keys the cache, since a user may add another function under the same name.
-    """
-    config = ConfigDict(json.loads(settings))
-    method = METHODS[config.objective]
-    step = TrainStep(model, method.objective, config)
-    predictor = Predictor(depth, {}, (config.height, config.width), metric=method.metric)
-    norm = choice.jit(step.encoder_gradient_norm, devices)
-    return _Programs(step, jit_step(step, devices), norm, predictor)
-
-
-def _compiled_in(config: ConfigDict, devices: Sequence[jax.Device]) -> str:
-    """The settings that the compiled step depends on, as JSON."""
-    left_out = ("learning_rate", "steps", "seed", "noise", "data", "profile_steps", "start_from")
-    settings = {
-        key: value
-        for key, value in config.to_dict().items()
-        if key not in left_out and not key.endswith("_every")
-    }
-    settings["loss"] = {k: v for k, v in settings["loss"].items() if isinstance(v, str)}
-    return json.dumps(settings | {"dtype": choice.precision(config.dtype, devices)})
+    step: TrainStep, devices: tuple[jax.Device, ...], shard: bool
+) -> tuple[jax.stages.Wrapped, jax.stages.Wrapped]:
+    """Runs that differ only in their `Constants` share what the first one compiled."""
+    return jit_step(step, devices, shard), dispatch.jit(step.encoder_gradient_norm, devices)
 
 
 class Trainer:
     """Holds the state between calls of the pure step."""
 
     def __init__(
-        self, config: ConfigDict, devices: Sequence[jax.Device], resuming: bool = False
+        self,
+        settings: Settings,
+        devices: Sequence[jax.Device],
+        *,
+        shares: Sequence[int] = (),
+        resuming: bool = False,
+        say: Callable[[str], None] = print,
     ) -> None:
-        """With `resuming`, the weights mean nothing until `resume`."""
-        model = cluster.together(lambda: new_networks(config, resuming))
-        state, frozen = initial_state(model, frozen_parts(config))
-        everywhere, self._split = shardings(devices)
-        self._layout = (state_shardings(state, devices, config.shard), everywhere)
+        """`shares` are those of a mixture. With `resuming`, weights mean nothing until `resume`."""
+        settings = settings.changed({"dtype": dispatch.precision(settings.run.dtype, devices)})
+        run, (everywhere, _) = settings.run, shardings(devices)
+        networks = cluster.together(lambda: new_networks(settings, say, resuming))
+        state, frozen = initial_state(networks, settings.network.encoder.frozen)
+        self._layout = (state_shardings(state, devices, run.shard), everywhere)
+        self._splits = [batch_sharding(share, devices) for share in shares or [run.batch_size]]
+        self._terms, self._depth = list(settings.weighted_terms), Skeleton.of(networks.depth)
         self.state, self.frozen = cluster.place((state, frozen), self._layout)
-        constants = Constants.of(config)
-        self._terms = [name for name, weight in constants.tuning.weights.items() if weight]
-        self.constants = cluster.place(constants, everywhere)
-        skeletons = Skeleton.of(model), Skeleton.of(model.depth)
-        programs = _programs(
-            *skeletons,
-            _compiled_in(config, devices),
-            tuple(devices),
-            (*LOSSES.values(), *ADDED_TERMS.values()),
+        self.constants = cluster.place(Constants.of(settings), everywhere)
+        self.pure_step = TrainStep(
+            Skeleton.of(networks), settings.objective, settings.optimizer, run.accumulate
         )
-        self.pure_step, self.jitted_step, self._gradient_norm, self._predictor = programs
+        self.jitted_step, self._gradient_norm = _programs(self.pure_step, tuple(devices), run.shard)
 
     def resume(self, workdir: Path, warn: Callable[[str], None]) -> int:
-        """Takes the newest sound checkpoint, which only the leader reads. Returns its step."""
+        """Takes the newest intact checkpoint, which only the leader reads. Returns its step."""
         arrays = cluster.whole((self.state, self.frozen))
-        stored = cluster.together(
-            lambda: (
-                checkpoints.restore_newest(workdir, *arrays, warn) if cluster.leads() else arrays
-            )
-        )
-        self.state, self.frozen = cluster.place(cluster.from_leader(stored), self._layout)
+
+        def read() -> Any:
+            if not cluster.leads():
+                return arrays
+            return restored(checkpoints.read_newest(workdir, warn), *arrays)
+
+        stored = cluster.from_leader(cluster.together(read))
+        self.state, self.frozen = cluster.place(stored, self._layout)
         return int(self.state.step)
 
-    def advance(self, batch: dict[str, np.ndarray]) -> tuple[Arrays, Arrays]:
+    def advance(self, batch: Parts) -> tuple[Arrays, Arrays]:
         """Queues one update without waiting for it. Returns its scalars and pictures.
 
         `batch` is this process's share.
@@ -107,21 +84,27 @@ class Trainer:
         )
         return scalars, pictures
 
-    def term_gradients(self, batch: dict[str, np.ndarray]) -> Arrays:
+    def term_gradients(self, batch: Parts) -> Arrays:
         """The norm of each weighted term's gradient on the depth encoder."""
         on_devices, tuning, norms = self._spread(batch), self.constants.tuning, {}
         for term in self._terms:
-            alone = {name: weight * (name == term) for name, weight in tuning.weights.items()}
+            alone = {k: weight if k == term else 0 * weight for k, weight in tuning.weights.items()}
             constants = self.constants._replace(tuning=tuning._replace(weights=alone))
             norms[f"gradient_{term}"] = self._gradient_norm(
                 self.state, self.frozen, on_devices, constants
             )
         return norms
 
-    def predictor(self) -> Predictor:
-        """The depth network as it is now. Valid until the next update consumes its arrays."""
-        arrays = checkpoints.depth_arrays(self.state, self.frozen)
-        return self._predictor.with_arrays(cluster.whole(arrays))
+    def items(self) -> checkpoints.Items:
+        """What a checkpoint holds. Like `model`, it is valid until the next update."""
+        return cluster.whole(stored_items(self.state, self.frozen))
 
-    def _spread(self, batch: dict[str, np.ndarray]) -> Arrays:
-        return {k: jax.make_array_from_process_local_data(self._split, v) for k, v in batch.items()}
+    def model(self, record: dict[str, Any]) -> Model:
+        arrays = cluster.whole(stored_items(self.state, self.frozen)["model"])
+        return Model(self._depth, arrays, record)
+
+    def _spread(self, batch: Parts) -> tuple[Arrays, ...]:
+        return tuple(
+            {name: jax.make_array_from_process_local_data(split, x) for name, x in part.items()}
+            for split, part in zip(self._splits, batch, strict=True)
+        )

@@ -1,29 +1,35 @@
 """Scoring a run while it trains."""
 
-import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from jaxdepth.data.samples import Labelled, Samples, Scoring
-from jaxdepth.errors import Diverged
 from jaxdepth.evaluation.evaluator import evaluate
-from jaxdepth.evaluation.predictor import Predictor
+from jaxdepth.prediction.model import Model
+from jaxdepth.system.errors import Diverged
 from jaxdepth.training.health import ADVICE
+from jaxdepth.training.plan import Plan
 
 
-def validate(
-    predictor: Predictor, frames: Samples[Labelled], scoring: Scoring, step: int
-) -> dict[str, float]:
-    """The scores, under their names in the log."""
+def validate(model: Model, plan: Plan, step: int, say: Callable[[str], None]) -> dict[str, float]:
+    """The scores, under their names in the log: their mean, and in a mixture each source's."""
 
     def predict(images: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        for inverse_depth in predictor.inverse_depths(images):
+        for inverse_depth in model.inverse_depths(images):
             if not np.isfinite(inverse_depth).all():
                 raise Diverged(f"Training diverged at step {step}: depth not finite. {ADVICE}")
             yield inverse_depth
 
-    align = scoring.align if predictor.metric else "median"
-    result = evaluate(predict, frames, dataclasses.replace(scoring, align=align))
-    scores = result.scores | {"blind_abs_rel": result.blind["abs_rel"]}
-    return {f"val_{name}": value for name, value in scores.items()}
+    several, rows = len(plan.sources) > 1 or len(plan.validation) > 1, []
+    logged: dict[str, float] = {}
+    for number, spec, frames, scoring in plan.validation:
+        result = evaluate(predict, frames, scoring.for_kind(model.kind))
+        rows.append(scores := result.scores | {"blind_abs_rel": result.blind["abs_rel"]})
+        say(
+            f"step {step}: validation AbsRel {scores['abs_rel']:.4f} (blind control "
+            f"{scores['blind_abs_rel']:.4f}), delta1 {scores['delta1']:.3f}"
+            + (f", on {spec}" if several else "")
+        )
+        if several:
+            logged |= {f"val_source{number}_{name}": value for name, value in scores.items()}
+    return {f"val_{name}": float(np.mean([row[name] for row in rows])) for name in rows[0]} | logged

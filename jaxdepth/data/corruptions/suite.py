@@ -11,7 +11,7 @@ from jaxtyping import UInt8
 
 from jaxdepth.data.corruptions import blur, sensor, weather
 from jaxdepth.data.images import resize_image
-from jaxdepth.errors import InputError, unknown
+from jaxdepth.system.errors import InputError, unknown
 
 _ALL = (
     *(weather.brightness, weather.dark, weather.fog, weather.frost, weather.snow, weather.contrast),

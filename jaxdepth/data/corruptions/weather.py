@@ -11,7 +11,7 @@ from numpy.random import Generator
 from PIL import Image
 
 from jaxdepth.data.corruptions.blur import Picture, magnify, streak
-from jaxdepth.errors import InputError
+from jaxdepth.system.errors import InputError
 
 _FROST_FILES = ("frost1.png", "frost2.png", "frost3.png", "frost4.jpg", "frost5.jpg")
 

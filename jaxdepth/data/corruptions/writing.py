@@ -6,8 +6,8 @@ from pathlib import Path
 from jaxdepth.data.corruptions.suite import Condition, Corrupter
 from jaxdepth.data.marked import is_marked, is_unmarked_png, save_png
 from jaxdepth.data.samples import Labelled
-from jaxdepth.errors import InputError
-from jaxdepth.writing import protect, whole_file
+from jaxdepth.system.errors import InputError
+from jaxdepth.system.writing import protect, whole_file
 
 CLEAN = "clean"
 

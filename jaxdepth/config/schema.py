@@ -1,0 +1,115 @@
+"""Every setting, typed. A recipe becomes `Settings` once, at the edge, where it is checked."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jaxdepth.config.defaults import GROUPS, completed
+from jaxdepth.config.losses import loss_constants
+from jaxdepth.config.training import OptimizerSettings, RunSettings
+from jaxdepth.data.examples import DataSettings
+from jaxdepth.losses.regression import LOSSES
+from jaxdepth.models.decoders.registry import DECODERS
+from jaxdepth.models.depth import DepthKind, NetworkSettings
+from jaxdepth.models.encoders.registry import EncoderSettings
+from jaxdepth.objectives import structure
+from jaxdepth.objectives.objective import Objective
+from jaxdepth.objectives.registry import BUILT_IN_TERMS, TERMS
+from jaxdepth.objectives.settings import ObjectiveSettings, Tuning
+from jaxdepth.objectives.term import Term
+from jaxdepth.system.errors import InputError, unknown
+from jaxdepth.system.settings import check, read
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    run: RunSettings
+    optimizer: OptimizerSettings
+    data: DataSettings
+    objective: Objective
+    tuning: Tuning
+    recipe: dict[str, Any]  # the same by their keys, as a record stores them
+
+    @property
+    def network(self) -> NetworkSettings:
+        return self.objective.settings.network
+
+    @property
+    def weighted_terms(self) -> dict[str, Term]:
+        return {name: term for name, term in self.objective.terms if self.tuning.weights[name]}
+
+    def kind(self, has_distances: bool) -> DepthKind:
+        """What the network learns, from data that has or lacks distances such as poses."""
+        taught = has_distances or bool(self.recipe["loss"]["labels"])
+        return "metric" if taught and self.network.has_scale else "scale"
+
+    def changed(self, values: Mapping[str, Any]) -> "Settings":
+        """A copy with other values under these dotted keys."""
+        config = completed(self.recipe)
+        config.update_from_flattened_dict(values)
+        return typed(config)
+
+
+def typed(config: ConfigDict | Mapping[str, Any]) -> Settings:
+    """Raises an InputError that names the first bad key."""
+    recipe = completed(config).to_dict()
+    groups: dict[str, Any] = {k: read(kind, recipe[k], f"{k}.") for k, kind in GROUPS.items()}
+    run = read(
+        RunSettings, {k: v for k, v in recipe.items() if k not in (*GROUPS, "decoder", "loss")}
+    )
+    loss, noise = recipe["loss"], groups["noise"]
+    values = {f"loss.{name}": value for name, value in loss_constants(loss).items()}
+    weights = _weights(loss, groups["pose"].method)
+    parts = {name: groups[name] for name in ("augment", "pose", "teacher", "view_synthesis")}
+    settings = ObjectiveSettings(
+        network_settings(recipe),
+        **parts,
+        label_loss=LOSSES[loss["name"]],
+        dtype=run.dtype,
+        remat=run.remat,
+    )
+    # The term on labels goes by the name of its loss, in the logs and among the weights.
+    names = {key: loss["name"] if key == "labels" else key for key in weights}
+    return Settings(
+        run,
+        groups["optimizer"],
+        groups["data"],
+        Objective(settings, tuple((name, TERMS[key]) for key, name in names.items())),
+        Tuning(
+            {**dict.fromkeys(structure.TERMS, 0.0), **{names[key]: weights[key] for key in names}},
+            values | {"noise.e": noise.e, "noise.k": noise.k},
+        ),
+        recipe,
+    )
+
+
+def network_settings(recipe: Mapping[str, Any]) -> NetworkSettings:
+    """From a completed recipe. A stored model needs no more, so none of its terms need exist."""
+    options, loss = dict(recipe["decoder"]), recipe["loss"]
+    if (name := options.pop("name")) not in DECODERS:
+        raise unknown("decoder", name, DECODERS)
+    if name == "unet" and options["output"] == "auto":
+        needs_positive = loss["name"] == "scaled_si" or loss["photometric"]
+        options["output"] = "log" if needs_positive else "linear"
+    encoder = read(EncoderSettings, recipe["encoder"], "encoder.")
+    return NetworkSettings(encoder, name, read(DECODERS[name].settings, options, "decoder."))
+
+
+def _weights(loss: Mapping[str, Any], pose_method: str) -> dict[str, Any]:
+    """Of the terms to compute. One of weight 0 is still logged if it needs nothing more."""
+    given = {key: loss[key] for key in TERMS if loss.get(key) is not None}
+    for key, weight in given.items():
+        check(f"loss.{key}", weight, float)
+    if pose_method != "tracks":
+        del given["tracks"], given["metres"]
+    if not any(given.values()):
+        raise InputError("Every term has the weight 0. Set one, such as loss.labels=1.")
+    networks = {name for key, weight in given.items() if weight for name in TERMS[key].networks}
+
+    def is_logged(key: str) -> bool:
+        free = not TERMS[key].needs and networks.issuperset(TERMS[key].networks)
+        return key not in BUILT_IN_TERMS or (free and bool(loss["photometric"]))
+
+    return {key: weight for key, weight in given.items() if weight or is_logged(key)}

@@ -1,0 +1,72 @@
+"""What a run knows about the cameras of its data, and where its metres come from."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxdepth.data.images import resize_camera
+from jaxdepth.data.samples import Size
+from jaxdepth.data.units import positive
+from jaxdepth.system.errors import InputError
+
+ASSUMED_FOV = 75.0  # degrees, between a phone's and a dash camera's
+
+
+class Camera(NamedTuple):
+    """A pinhole matrix, in the pixels of upright frames of `size`."""
+
+    matrix: Float[np.ndarray, "3 3"]
+    size: Size
+    source: str  # given, learned or assumed
+
+    @classmethod
+    def of_view(cls, fov: float, size: Size, source: str) -> "Camera":
+        """`fov` is in degrees across the longer side, so that turning a phone changes nothing."""
+        focal = max(size) / 2 / math.tan(math.radians(fov) / 2)
+        rows = [[focal, 0, (size[1] - 1) / 2], [0, focal, (size[0] - 1) / 2], [0, 0, 1]]
+        return cls(np.array(rows, np.float32), size, source)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Camera":
+        size = (stored["height"], stored["width"])
+        return cls(np.array(stored["matrix"], np.float32), size, stored["source"])
+
+    def to_json(self) -> dict[str, Any]:
+        matrix, (height, width) = self.matrix.astype(float).round(3).tolist(), self.size
+        return {"matrix": matrix, "height": height, "width": width, "source": self.source}
+
+    def at(self, size: Size) -> Float[np.ndarray, "3 3"]:
+        return resize_camera(self.matrix, self.size, size)
+
+    @property
+    def fov(self) -> float:
+        axis = int(self.size[0] > self.size[1])
+        return math.degrees(2 * math.atan(max(self.size) / 2 / self.matrix[axis, axis]))
+
+    def __str__(self) -> str:
+        (height, width), fov = self.size, self.fov
+        return (
+            f"focal length {self.matrix[0, 0]:.1f} px at {width} x {height}, a view of {fov:.1f} "
+            f"degrees ({self.source})"
+        )
+
+
+class Capture(NamedTuple):
+    """What a reader's optional `capture(size)` returns."""
+
+    cameras: dict[str, Camera]  # by clip
+    metres: tuple[str, ...] = ()  # the options that tell the scale
+
+    def describe(self) -> list[str]:
+        lines = [f"Camera of {name}: {camera}" for name, camera in self.cameras.items()]
+        if self.metres:
+            lines.append(f"Metres come from: {', '.join(self.metres)}.")
+        return lines
+
+
+def field_of_view(text: str) -> float:
+    if not 5 <= (fov := positive("fov", text)) <= 170:
+        raise InputError(f"fov must be between 5 and 170 degrees, not {text}.")
+    return fov

@@ -1,0 +1,163 @@
+"""One source of a run: its training examples, with the fields that the run's terms ask for."""
+
+import contextlib
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxdepth.data.cameras import Capture
+from jaxdepth.data.contents import Contents
+from jaxdepth.data.images import resize_image
+from jaxdepth.data.labels import resize_label
+from jaxdepth.data.samples import Dataset, Labelled, NoVideo, Pair, Samples, Scoring, Size
+from jaxdepth.data.sources.video.tracked import with_tracks
+from jaxdepth.data.specs import open_dataset
+from jaxdepth.system.errors import InputError
+from jaxdepth.system.settings import Count
+
+
+@dataclasses.dataclass(frozen=True)
+class DataSettings:
+    threads: Count = 8
+    val_frames: int = 256
+    subset: int = 0
+    holdout: int = 0
+    max_unreadable: int = 50
+    timeout: float = 600.0
+    may_change: bool = False
+
+
+class Request(NamedTuple):
+    size: Size
+    fields: frozenset[str]  # wanted by some term; "image" if one learns from images alone
+    settings: DataSettings
+    seed: int
+
+
+class Source:
+    """It pickles as its spec and its request, and opens again in the process that receives it.
+
+    Attributes:
+        fields: those that each example has.
+        held_out: labelled frames that `data.holdout` keeps from training.
+        contents: None for a reader that does not name its files.
+        lacks: in words, why a wanted field is not there.
+    """
+
+    def __init__(self, spec: str, request: Request, dataset: Dataset | None = None) -> None:
+        self.spec, self.request = spec, request
+        self.dataset = open_dataset(spec) if dataset is None else dataset
+        self.held_out: Samples[Labelled] | None = None
+        self.contents: Contents | None = None
+        self.capture, self.lacks = Capture({}), ""
+        examples, self.fields = self._open()
+        self.examples = _subset(examples, request.settings.subset, request.seed)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Source, (self.spec, self.request)
+
+    def _open(self) -> tuple[Samples[Any], set[str]]:
+        wanted = self.request.fields
+        labelled = self.dataset.has_labels("train") or self.dataset.has_labels("all")
+        if not labelled:
+            self.lacks = f"{self.spec} has no depth labels to train on."
+        if "frames" in wanted:
+            try:
+                triplets = self._triplets()
+            except NoVideo as error:
+                if wanted.isdisjoint({"depth", "image"}):
+                    raise NoVideo(f"{error} Or add loss.labels=1, beside a video.") from None
+                self.lacks = str(error)
+            else:
+                if labelled and "depth" in wanted:
+                    return _joined(triplets, self._pairs(), self.held_out), _fields(triplets) | {
+                        "depth"
+                    }
+                return triplets, _fields(triplets)
+        if "image" in wanted and not labelled:
+            triplets = self._triplets()
+            return Samples(triplets.names, lambda n: {"image": triplets[n]["frames"][1]}), {"image"}
+        return self._pairs(), {"image", "depth"}
+
+    def _triplets(self) -> Samples[Any]:
+        if not hasattr(self.dataset, "triplets"):
+            raise NoVideo(f"{self.spec} holds single images, and this recipe learns from video.")
+        size, triplets = self.request.size, self.dataset.triplets(self.request.size)
+        if hasattr(self.dataset, "capture") and "frames" in self.request.fields:
+            self.capture = self.dataset.capture(size)
+        self._note_contents()
+        return with_tracks(triplets) if "tracks" in self.request.fields else triplets
+
+    def _pairs(self) -> Samples[Pair]:
+        frames, count = self.dataset.labelled("train"), self.request.settings.holdout
+        self._note_contents()
+        if count >= len(frames):
+            raise InputError(f"data.holdout is {count}, and {self.spec} has {len(frames)} frames.")
+        if count:
+            order = range(len(frames))
+            frames, self.held_out = frames.take(order[:-count]), frames.take(order[-count:])
+        return _resized(frames, self.request.size, self.dataset.scoring, self.spec)
+
+    def _note_contents(self) -> None:
+        if hasattr(self.dataset, "contents"):
+            self.contents = self.dataset.contents() | (self.contents or {})
+
+
+def _fields(examples: Samples[Any]) -> set[str]:
+    """Of the first example that can be read. Training skips and counts the others."""
+    for index in range(len(examples) - 1):
+        with contextlib.suppress(InputError, OSError):
+            return set(examples[index])
+    return set(examples[-1])
+
+
+def _joined(
+    triplets: Samples[Any], pairs: Samples[Pair], held_out: Samples[Labelled] | None
+) -> Samples[Any]:
+    """Each triplet with the label of the same name, or one that is all holes."""
+    places = {name: place for place, name in enumerate(pairs.names)}
+    kept_back = set(held_out.names if held_out else ())
+    kept = triplets.take([n for n, name in enumerate(triplets.names) if name not in kept_back])
+    if places.keys().isdisjoint(kept.names):
+        raise InputError(
+            f"No labelled frame, such as {pairs.names[0]}, has the name of a triplet, such as "
+            f"{triplets.names[0]}, so the two cannot be joined."
+        )
+
+    def read(index: int) -> dict[str, Any]:
+        example, place = kept[index], places.get(kept.names[index])
+        if place is None:
+            return {**example, "depth": np.zeros(example["frames"].shape[1:3], np.float32)}
+        return {**example, "depth": pairs[place]["depth"]}
+
+    return Samples(kept.names, read)
+
+
+def _subset(examples: Samples[Any], count: int, seed: int) -> Samples[Any]:
+    """`count` examples, or all for 0. With one seed, a smaller subset lies inside a larger one."""
+    if count > len(examples):
+        raise InputError(f"data.subset is {count}, but there are only {len(examples)} examples.")
+    if not count:
+        return examples
+    # RandomState's stream is frozen, so a run resumes on the same subset under any NumPy.
+    return examples.take(sorted(np.random.RandomState(seed).permutation(len(examples))[:count]))
+
+
+def _resized(frames: Samples[Labelled], size: Size, scoring: Scoring, data: str) -> Samples[Pair]:
+    """The frames at the network's size. A label outside the scored range becomes a hole."""
+
+    def read(index: int) -> Pair:
+        frame = frames[index]
+        depth = resize_label(np.where(frame.depth > scoring.min_depth, frame.depth, 0), size)
+        cap = scoring.of(frame).max_depth
+        valid = (depth > scoring.min_depth) & (depth < cap)
+        return {"image": resize_image(frame.image, size), "depth": (depth * valid).astype("f4")}
+
+    if not any(read(index)["depth"].any() for index in range(len(frames))):
+        raise InputError(
+            f"{data} has no valid pixel in any of its {len(frames)} training labels, such as that "
+            f"of {frames.names[0]}: none lies between {scoring.min_depth} and "
+            f"{scoring.max_depth:g} m. Check the files and their unit with `jaxdepth inspect`."
+        )
+    return Samples(frames.names, read)

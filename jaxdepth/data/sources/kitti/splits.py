@@ -1,0 +1,72 @@
+"""Split lists, with lines such as `2011_09_26/2011_09_26_drive_0001_sync 16 l`."""
+
+import re
+import shlex
+from pathlib import Path
+from typing import NamedTuple
+
+from jaxdepth.data.text import read_lines
+from jaxdepth.system.errors import InputError
+from jaxdepth.system.locations import location
+
+_LINE = re.compile(r"(?P<drive>[^/\s]+/[^/\s]+)/?\s+(?P<number>[0-9]+)\s+(?P<side>[lr23])")
+_PUBLISHED = "https://raw.githubusercontent.com/nianticlabs/monodepth2/master/splits"
+_EIGEN = {"train": "eigen_zhou", "val": "eigen_zhou", "test": "eigen"}
+
+
+class Frame(NamedTuple):
+    """One line of a list."""
+
+    drive: str  # with its day's folder
+    number: int
+    camera: int  # 2 is the left colour camera, 3 the right
+    origin: str  # file and line, for messages
+
+    @property
+    def day(self) -> str:
+        return self.drive.partition("/")[0]
+
+    @property
+    def name(self) -> str:
+        return f"{self.drive} {self.number} {'l' if self.camera == 2 else 'r'}"
+
+
+def split_file(root: Path, split: str) -> Path:
+    """`ROOT/splits/NAME_files.txt`, unless `split` is itself the path of a list."""
+    named = root / "splits" / f"{split}_files.txt"
+    return location(split) if not named.is_file() and location(split).is_file() else named
+
+
+def read_split(root: Path, split: str) -> list[Frame]:
+    """The frames of a list, in order."""
+    file = split_file(root, split)
+    if not file.is_file():
+        raise _missing(root, split, file)
+    frames = []
+    for number, line in read_lines(file):
+        origin, match = f"{file}, line {number}", _LINE.fullmatch(line.strip().replace("\\", "/"))
+        if not match:
+            raise InputError(
+                f"{origin}: expected 'DAY/DRIVE FRAME l|r' in UTF-8, not {line[:80]!r}."
+            )
+        camera = 2 if match["side"] in "l2" else 3
+        frames.append(Frame(match["drive"], int(match["number"]), camera, origin))
+    if not frames:
+        raise InputError(f"The split {file} lists no frames.")
+    return frames
+
+
+def _missing(root: Path, split: str, file: Path) -> InputError:
+    if split not in _EIGEN:
+        return InputError(f"There is no split '{split}': neither that file nor {file} exists.")
+    commands = [
+        f"  curl -fL --create-dirs -o {shlex.quote(str(split_file(root, name)))} "
+        f"{_PUBLISHED}/{folder}/{name}_files.txt"
+        for name, folder in _EIGEN.items()
+        if not split_file(root, name).exists()
+    ]
+    return InputError(
+        f"{file} is missing. KITTI's download has no split lists. Write your own, with lines like "
+        "'2011_09_26/2011_09_26_drive_0001_sync 16 l', or fetch the Eigen split that published "
+        "scores use (Monodepth2's lists, under its licence):\n" + "\n".join(commands)
+    )

@@ -1,0 +1,30 @@
+"""Tracks for triplets that come without them, such as KITTI's."""
+
+import functools
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxdepth.data.images import resize_points
+from jaxdepth.data.samples import Samples, Triplet
+from jaxdepth.data.sources.video.tracking import View, corners, follow
+
+_REMEMBERED = 50_000  # examples, at 6 kB each
+
+
+def with_tracks(examples: Samples[Triplet]) -> Samples[Triplet]:
+    known: dict[int, Float[np.ndarray, "3 n 2"]] = {}
+
+    def read(index: int) -> Triplet:
+        if "tracks" in (example := examples[index]):
+            return example
+        if (tracks := known.get(index)) is None:
+            before, view, after = map(View, example["frames"])
+            track = functools.partial(follow, view, points=(points := corners(view)))
+            tracks = np.stack([track(before), points, track(after)])
+            tracks = resize_points(tracks, view.size, example["frames"].shape[1:3])
+            if len(known) < _REMEMBERED:
+                known[index] = tracks
+        return {**example, "tracks": tracks}
+
+    return Samples(examples.names, read)

@@ -1,0 +1,80 @@
+"""The one place that decides which form of an operation runs on which hardware.
+
+Outside this module's `jit`, every operation is plain JAX, and can be batched, sharded and exported.
+The train step and the predictor know their devices, and use it.
+"""
+
+import contextvars
+import functools
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from jaxdepth.kernels import native as native_library
+
+_native = contextvars.ContextVar("native", default=False)
+
+
+def _wants_native(devices: Sequence[jax.Device]) -> bool:
+    """The C++ kernels serve a single CPU device: XLA cannot partition them over several."""
+    allowed = os.environ.get("JAXDEPTH_KERNELS") != "xla"
+    return allowed and len(devices) == 1 and devices[0].platform == "cpu"
+
+
+def uses_native(devices: Sequence[jax.Device]) -> bool:
+    """Whether `jit` calls the C++ kernels on these devices."""
+    return _wants_native(devices) and native_library.load()
+
+
+def jit(
+    function: Callable[..., Any], devices: Sequence[jax.Device], **options: Any
+) -> jax.stages.Wrapped:
+    """`jax.jit`, with each operation in its fastest form for `devices`. It runs only there."""
+
+    @functools.wraps(function)
+    def tuned(*arguments: Any) -> Any:
+        token = _native.set(uses_native(devices))
+        try:
+            return function(*arguments)
+        finally:
+            _native.reset(token)
+
+    return jax.jit(tuned, **options)
+
+
+def native(*channels: int) -> bool:
+    """Whether traced code should call a C++ kernel. Some need `channels` in whole vectors."""
+    return _native.get() and all(count % 16 == 0 for count in channels)
+
+
+def by_platform(*arguments: Any, cpu: Callable[..., Any], other: Callable[..., Any]) -> Any:
+    """Chooses between two plain JAX forms when the program is lowered, so exports work too."""
+    return jax.lax.platform_dependent(*arguments, cpu=cpu, default=other)
+
+
+def precision(dtype: str, devices: Sequence[jax.Device]) -> str:
+    """The `dtype` setting, with "auto" as bfloat16 where that is faster and float32 elsewhere."""
+    if dtype != "auto":
+        return dtype
+    if devices[0].platform == "cpu":
+        capable = "avx512_bf16" in native_library.instructions()
+        return "bfloat16" if capable and uses_native(devices) else "float32"
+    before_ampere = str(getattr(devices[0], "compute_capability", "")).startswith(
+        ("5.", "6.", "7.")
+    )
+    return "float32" if before_ampere else "bfloat16"
+
+
+def prepare(devices: Sequence[jax.Device]) -> None:
+    """Starts building the kernels, if they are needed, while the caller builds its model."""
+    if _wants_native(devices):
+        native_library.start()
+
+
+def describe(devices: Sequence[jax.Device]) -> str:
+    """The hardware, in words."""
+    vectors = "AVX-512" if "avx512f" in native_library.instructions() else "AVX2"
+    kernels = f" and {vectors} kernels" if uses_native(devices) else ""
+    return f"{len(devices)} x {devices[0].device_kind}{kernels}"

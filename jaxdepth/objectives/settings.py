@@ -1,0 +1,71 @@
+"""The settings that shape the objective's program, and the numbers that are its arguments."""
+
+import dataclasses
+from collections.abc import Collection
+from typing import Annotated, NamedTuple
+
+from jax.typing import ArrayLike
+
+from jaxdepth.losses.regression import RegressionLoss
+from jaxdepth.models.auxiliary.pose import PoseSettings
+from jaxdepth.models.depth import NetworkSettings
+from jaxdepth.system.settings import Rule, Share
+
+
+@dataclasses.dataclass(frozen=True)
+class AugmentSettings:
+    """The chance of each change."""
+
+    flip: Share = 0.5
+    jitter: Share = 0.5
+    swap: Share = 0.0  # of red and blue, in images that have no neighbours
+    degrade: Share = 0.0
+
+
+@dataclasses.dataclass(frozen=True)
+class TeacherSettings:
+    name: str = "dinov2_small"
+    weights: str = "pretrained"
+
+
+@dataclasses.dataclass(frozen=True)
+class ViewSynthesisSettings:
+    levels: Annotated[int, Rule(lambda value: 1 <= value <= 5, "between 1 and 5")] = 1
+    automask: bool = True
+    pose_only_steps: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class NoiseSettings:
+    e: float = 0.0
+    k: float = 10.0
+
+
+@dataclasses.dataclass(frozen=True)
+class ObjectiveSettings:
+    network: NetworkSettings
+    augment: AugmentSettings
+    pose: PoseSettings
+    teacher: TeacherSettings
+    view_synthesis: ViewSynthesisSettings
+    label_loss: RegressionLoss
+    dtype: str  # of the networks
+    remat: bool
+
+    def without_downloads(self, stored: Collection[str]) -> "ObjectiveSettings":
+        """For networks of which those named `stored` will have their arrays replaced."""
+        network, pose = self.network, self.pose
+        if "depth" in stored:
+            network = network.without_download()
+        if "pose" in stored:
+            pose = dataclasses.replace(pose, weights="random")
+        return dataclasses.replace(self, network=network, pose=pose)
+
+
+class Tuning(NamedTuple):
+    """Numbers that are arguments of the compiled step, so that changing them compiles nothing."""
+
+    weights: dict[str, ArrayLike]  # of each term
+    values: dict[
+        str, ArrayLike
+    ]  # the noise, and the constants of the loss on labels, by their keys

@@ -1,0 +1,149 @@
+"""A term of the objective, and all that it can see."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from flax import nnx
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float
+
+from jaxdepth.losses.smoothness import unit_mean
+from jaxdepth.models.auxiliary.pose import PoseNetwork
+from jaxdepth.models.decoders.prediction import Features, Prediction
+from jaxdepth.models.depth import DepthNetwork
+from jaxdepth.models.encoders.registry import build_encoder
+from jaxdepth.objectives.augmentation import Augmented, Batch, branch
+from jaxdepth.objectives.motion import TrackFit, estimate_motion, fit_tracks, solve_motion
+from jaxdepth.objectives.settings import ObjectiveSettings
+
+T = TypeVar("T")
+Builders = dict[str, Callable[["Networks", nnx.Rngs], Any]]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Term:
+    """One summand of the loss. Its weight is the setting `loss.NAME`.
+
+    Attributes:
+        loss: gives one value for each example.
+        needs: fields of an example, such as "depth"; "motion"; or "teacher". A source of data gets
+            the term only if it has them. Every example has an image.
+        networks: those that the term trains, by name. Each is built from those before it.
+        needs_one_of: further fields, of which any one will do.
+        counts: which examples of a raw batch enter the term's mean. By default, all.
+        regularises: true if, with no other term beside it, it would flatten depth.
+    """
+
+    loss: Callable[["Inputs"], Float[Array, " b"]]
+    needs: Collection[str] = ()
+    networks: Builders = dataclasses.field(default_factory=dict)
+    needs_one_of: Collection[str] = ()
+    counts: Callable[[Batch], Bool[Array, " b"]] | None = None
+    regularises: bool = False
+
+    @property
+    def fields(self) -> set[str]:
+        """What an example must have."""
+        fields = set(self.needs) - {"motion", "teacher", "image"}
+        return fields | {"frames", "camera"} if "motion" in self.needs else fields
+
+    def is_fed_by(self, fields: Collection[str]) -> bool:
+        has_one = not self.needs_one_of or any(name in fields for name in self.needs_one_of)
+        return has_one and self.fields <= set(fields)
+
+
+class Networks(nnx.Module):
+    """`depth`, and whichever the terms need: `pose`, the frozen `teacher`, and their own."""
+
+    def __init__(
+        self, settings: ObjectiveSettings, terms: Collection[Term], rngs: nnx.Rngs
+    ) -> None:
+        self.depth = DepthNetwork(settings.network, rngs)
+        teacher, names = settings.teacher, ["depth"]
+        for term in terms:
+            builders: Builders = {}
+            if "motion" in term.needs and settings.pose.method == "network":
+                builders["pose"] = lambda _, rngs: PoseNetwork(settings.pose, rngs)
+            if "teacher" in term.needs:
+                builders["teacher"] = lambda _, r: build_encoder(teacher.name, teacher.weights, r)
+            for name, build in {**builders, **term.networks}.items():
+                if name not in names:
+                    setattr(self, name, build(self, rngs))
+                    names.append(name)
+        self.names = tuple(names)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+@dataclasses.dataclass(eq=False)
+class Inputs:
+    """One source's part of a step. Whatever costs anything is computed once, on first use."""
+
+    networks: Networks
+    examples: Augmented
+    features: Features  # the student's
+    prediction: Prediction
+    step: Array  # from 1
+    values: dict[str, ArrayLike]  # of `Tuning`
+    settings: ObjectiveSettings
+    pictures: dict[str, Float[Array, "b ..."]]  # for TensorBoard; a term may add to them
+    _shared: dict[Any, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def batch(self) -> Batch:
+        """The examples' fields, mirrored where their images are."""
+        return self.examples.batch
+
+    @property
+    def image(self) -> Float[Array, "b h w 3"]:
+        """In [0, 1], without the colour change and the degradation that the student saw."""
+        return self.examples.image
+
+    def keys(self, number: int) -> Array:
+        """A random key for each example, and another for each `number`. Yours start at 10."""
+        return branch(self.examples.keys, number)
+
+    @functools.cached_property
+    def teacher_features(self) -> Features:
+        return self.networks.teacher(self.image.astype(self.features[0].dtype))
+
+    @functools.cached_property
+    def inverse_depths(self) -> list[Float[Array, "b _ _"]]:
+        """At each of the decoder's scales, in the unit of `motion`."""
+        maps = self.prediction.inverse_depths
+        if "frames" in self.batch and self.settings.pose.method != "network":
+            # A solved motion fits any scale. With nothing to hold it, depth would drift away.
+            return list(map(unit_mean, maps))
+        return list(maps)
+
+    @functools.cached_property
+    def track_fit(self) -> TrackFit:
+        batch, size = self.batch, self.image.shape[1:3]
+        return fit_tracks(batch["tracks"], self.inverse_depths[0], batch["camera"], size)
+
+    @functools.cached_property
+    def motion(self) -> Float[Array, "b 2 4 4"]:
+        """`source_from_target`, for the previous and the next frame."""
+        pose, batch = self.settings.pose, self.batch
+        if pose.method == "tracks":
+            return self.track_fit.motion
+        if pose.method == "alignment":
+            nearest = self.inverse_depths[0]
+            return solve_motion(batch["frames"], nearest, batch["camera"], pose.downscale)
+        frames = self.examples.jittered.astype(self.settings.dtype)
+        return rematerialised(estimate_motion, self.settings)(self.networks.pose, frames)
+
+    def shared(self, compute: Callable[["Inputs"], T]) -> T:
+        """`compute(self)`, once for all the terms that ask for it."""
+        if compute not in self._shared:
+            self._shared[compute] = compute(self)
+        return self._shared[compute]
+
+
+def rematerialised(part: Callable[..., T], settings: ObjectiveSettings) -> Callable[..., T]:
+    """With `remat`, the backward pass recomputes each part, and holds only one at a time."""
+    return nnx.remat(lambda *arguments: part(*arguments)) if settings.remat else part

@@ -1,0 +1,1 @@
+"""The model object, and the files that go in and out of it."""

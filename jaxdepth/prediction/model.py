@@ -1,0 +1,158 @@
+"""A depth network with its weights, ready for images of any size."""
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, UInt8
+
+from jaxdepth.data.images import read_image, resize_image, resize_map
+from jaxdepth.data.samples import Size
+from jaxdepth.kernels import dispatch
+from jaxdepth.models.arrays import Arrays, Skeleton, check_shapes, under
+from jaxdepth.models.depth import DepthKind, DepthNetwork
+from jaxdepth.prediction.resizing import resize_images, resize_maps
+from jaxdepth.storage.model_file import model_file, write_model
+from jaxdepth.system.errors import InputError, unknown
+from jaxdepth.system.locations import location
+
+BATCH = 4
+
+
+class Model:
+    """What `load`, `build` and `train` return. It computes in float32, and never changes.
+
+    Attributes:
+        size: the network's input, as (height, width).
+        kind: "metric" for metres, "scale" if each image has its own unknown factor, and "affine" if
+            its inverse depth has an unknown shift too.
+        seen: the corruptions that its training imitated.
+        record: its settings and cameras, as `save` stores them.
+    """
+
+    def __init__(
+        self, skeleton: Skeleton[DepthNetwork], arrays: Arrays, record: Mapping[str, Any]
+    ) -> None:
+        self.record = {key: value for key, value in record.items() if key != "checksums"}
+        self.size: Size = (record["settings"]["height"], record["settings"]["width"])
+        self.kind: DepthKind = record["kind"]
+        self.seen = tuple(record.get("seen_corruptions", ()))
+        self._skeleton, self._arrays = skeleton, jax.device_put(arrays)
+
+    def __repr__(self) -> str:
+        parts = (self.record["settings"][part]["name"] for part in ("encoder", "decoder"))
+        return f"<jaxdepth model: {' and '.join(parts)}, {self.kind} depth>"
+
+    @property
+    def metric(self) -> bool:
+        return self.kind == "metric"
+
+    @property
+    def params(self) -> Arrays:
+        """The weights of the `encoder.` and the `decoder.`. Batch statistics are not among them."""
+        names = self._skeleton.names_of(nnx.Param)
+        return {name: array for name, array in self._arrays.items() if name in names}
+
+    def apply(self, params: Arrays, image: Float[Array, "*n H W 3"]) -> Float[Array, "*n H W"]:
+        """Depth from RGB in [0, 1], as a pure function. `params` may be some of them only."""
+        image = jnp.asarray(image)
+        if image.ndim < 3 or image.shape[-1] != 3 or not jnp.issubdtype(image.dtype, jnp.floating):
+            raise InputError(
+                "apply takes floats in [0, 1] of shape (..., height, width, 3), not "
+                f"{image.dtype} of shape {image.shape}."
+            )
+        x = image.reshape(-1, *image.shape[-3:]).astype(jnp.float32)
+        if x.shape[1:3] != self.size:
+            x = resize_images(x, self.size, in_bytes=False)
+        inverse_depth = self._skeleton.build(self._replaced(params))(x)
+        return self.depth_from(inverse_depth, image.shape[-3:-1]).reshape(image.shape[:-1])
+
+    def with_params(self, params: Any, *, kind: DepthKind | None = None) -> "Model":
+        """A model with a copy of these: some or all of `params`, or a state of `experiment`.
+
+        Give `kind` if your training has changed what the depth means.
+        """
+        if (kind := kind or self.kind) not in get_args(DepthKind):
+            raise unknown("kind of depth", kind, get_args(DepthKind))
+        given = params if isinstance(params, Mapping) else params.params | params.stats
+        arrays = self._replaced(jax.device_put(dict(given), may_alias=False))
+        record = {key: value for key, value in self.record.items() if key != "step"}
+        return Model(self._skeleton, arrays, record | {"kind": kind, "metric": kind == "metric"})
+
+    def save(self, path: str | Path) -> Path:
+        """Writes one safetensors file, which serves wherever a MODEL is taken."""
+        arrays = {f"depth.{name}": array for name, array in self._arrays.items()}
+        return write_model(model_file(location(path)), self.record, arrays)
+
+    def predict(self, image: Any) -> Any:
+        """Float32 depth at the image's own size, for uint8 RGB or the path of a picture.
+
+        A batch of shape (n, height, width, 3) gives a batch, and a list gives a list.
+        """
+        if isinstance(image, list | tuple) and all(np.ndim(each) in (0, 3) for each in image):
+            return [self.predict(each) for each in image]
+        image = read_image(location(image)) if isinstance(image, str | Path) else np.asarray(image)
+        is_rgb = image.dtype == np.uint8 and image.ndim in (3, 4) and image.shape[-1] == 3
+        if not (is_rgb and image.size):
+            raise InputError(
+                "predict takes a path, a uint8 RGB image of shape (height, width, 3), or a batch "
+                f"of them, not {image.dtype} of shape {image.shape}."
+            )
+        images, size = image.reshape(-1, *image.shape[-3:]), image.shape[-3:-1]
+        maps = self.inverse_depths(images, batch=BATCH if len(images) > 1 else 1)
+        return np.stack([self.depth_at(each, size) for each in maps]).reshape(image.shape[:-1])
+
+    def depth_at(
+        self, inverse_depth: Float[np.ndarray, "h w"], size: Size
+    ) -> Float[np.ndarray, "H W"]:
+        """Resizes what the network learned: depth if it is metric, and inverse depth otherwise."""
+        if self.metric:
+            return resize_map(1 / inverse_depth, size)
+        return 1 / resize_map(inverse_depth, size)
+
+    def depth_from(self, inverse_depth: Float[Array, "n h w"], size: Any) -> Float[Array, "n H W"]:
+        """`depth_at` in JAX, for a batch."""
+        if self.metric:
+            return resize_maps(1 / inverse_depth, size)
+        return 1 / resize_maps(inverse_depth, size)
+
+    def inverse_depths(
+        self, images: Iterable[UInt8[np.ndarray, "_ _ 3"]], batch: int = BATCH
+    ) -> Iterator[Float[np.ndarray, "h w"]]:
+        """The network's own output for each image, in order."""
+        device = jax.local_devices()[0]
+        forward, arrays = _forward(self._skeleton, device), jax.device_put(self._arrays, device)
+        resized = (resize_image(image, self.size) for image in images)
+        while group := list(itertools.islice(resized, batch)):
+            padded = np.stack(group + group[-1:] * (batch - len(group)))  # one shape, one compile
+            yield from np.asarray(forward(arrays, padded))[: len(group)]
+
+    def network(self) -> DepthNetwork:
+        """The Flax module, from RGB in [0, 1] at `size` to inverse depth."""
+        return self._skeleton.build(self._arrays)
+
+    def with_arrays(self, arrays: Arrays) -> "Model":
+        """The same network with other weights and statistics, unchecked and not copied."""
+        return Model(self._skeleton, arrays, self.record)
+
+    def _replaced(self, given: Mapping[str, Array]) -> Arrays:
+        """In a state, the names begin with `depth.`, and other networks' stand beside them."""
+        arrays = self._arrays | (under("depth", given) or dict(given))
+        check_shapes(arrays, self._arrays, "The dictionary of parameters")
+        return arrays
+
+
+@functools.lru_cache(maxsize=8)
+def _forward(skeleton: Skeleton[DepthNetwork], device: jax.Device) -> jax.stages.Wrapped:
+    """Models that differ only in their weights share what the first one compiled."""
+
+    def forward(arrays: Arrays, images: UInt8[Array, "b h w 3"]) -> Float[Array, "b oh ow"]:
+        return skeleton.build(arrays)(images.astype(jnp.float32) / 255)
+
+    return dispatch.jit(forward, [device])

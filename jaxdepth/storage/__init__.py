@@ -1,0 +1,1 @@
+"""What jaxdepth stores: work folders, checkpoints, model files and their format versions."""

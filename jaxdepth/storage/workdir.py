@@ -1,0 +1,66 @@
+"""Getting hold of a work folder, on a disk or in a bucket, for one job alone."""
+
+import contextlib
+import errno
+import fcntl
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from jaxdepth.storage.buckets import Mirror
+from jaxdepth.storage.checkpoints import check_path
+from jaxdepth.system import cluster
+from jaxdepth.system.errors import InputError
+from jaxdepth.system.locations import in_bucket, location
+
+
+class Folder(NamedTuple):
+    """Only the leading process may touch it."""
+
+    name: str  # as the user knows it
+    path: Path  # on the local disk
+    publish: Callable[[], None] | None  # copies it to its bucket
+
+    def inside(self, part: str) -> "Folder":
+        return Folder(f"{self.name}/{part}", self.path / part, self.publish)
+
+
+@contextlib.contextmanager
+def open_folder(workdir: str | Path) -> Iterator[Folder]:
+    if not in_bucket(workdir):
+        check_path(location(workdir))
+        yield Folder(str(location(workdir)), location(workdir), None)
+        return
+    with tempfile.TemporaryDirectory(prefix="jaxdepth-") as local:
+        mirror = cluster.together(
+            lambda: Mirror(location(workdir), Path(local)) if cluster.leads() else None
+        )
+        yield Folder(str(workdir).rstrip("/"), Path(local), mirror.publish if mirror else None)
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The system frees the lock when its holder dies. A run that never began leaves nothing."""
+    new, file = not folder.exists(), folder / "train.lock"
+    folder.mkdir(parents=True, exist_ok=True)
+    with file.open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(
+                f"Another trainer is running in {folder}. Stop it, or use another --workdir."
+            ) from None
+        except OSError as error:
+            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
+            warnings.warn(f"{folder} has no file locks to keep out a second trainer.", stacklevel=1)
+        try:
+            yield
+        finally:
+            if not (folder / "config.json").exists():
+                file.unlink()
+                if new:
+                    with contextlib.suppress(OSError):
+                        folder.rmdir()

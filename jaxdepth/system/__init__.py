@@ -1,0 +1,1 @@
+"""What every layer rests on: errors, paths and buckets, caches, signals and the cluster."""

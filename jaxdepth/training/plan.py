@@ -1,0 +1,172 @@
+"""Which sources a run trains on, which terms each feeds, and which frames it validates on."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxdepth.config.schema import Settings
+from jaxdepth.data.cameras import Camera, Capture
+from jaxdepth.data.examples import Request, Source
+from jaxdepth.data.mixture import batch_shares
+from jaxdepth.data.samples import Dataset, Labelled, Remarks, Samples, Scoring, Size, remarks_of
+from jaxdepth.data.specs import open_dataset, split_weight
+from jaxdepth.models.depth import DepthKind
+from jaxdepth.system.errors import InputError
+
+Specs = str | Sequence[str]
+_PIXELS = 192 * 288  # of an input whose size follows the data
+_ON_THE_GROUND = {"camera_height", "speeds"}  # options for a camera that rides at one height
+
+
+class Validation(NamedTuple):
+    number: int  # the sources count from 1, and `val_data` goes on from there
+    spec: str
+    frames: Samples[Labelled]
+    scoring: Scoring
+
+
+class Plan(NamedTuple):
+    settings: Settings  # in which those that follow the data have become numbers
+    sources: list[Source]
+    shares: list[int]  # of each batch
+    val_data: list[str]
+    validation: list[Validation]
+    remarks: Remarks
+
+    @property
+    def capture(self) -> Capture:
+        cameras: dict[str, Camera] = {}
+        for number, source in enumerate(self.sources, 1):
+            for name, camera in source.capture.cameras.items():
+                cameras[f"{name} of source {number}" if name in cameras else name] = camera
+        metres = dict.fromkeys(name for each in self.sources for name in each.capture.metres)
+        return Capture(cameras, tuple(metres))
+
+    @property
+    def kind(self) -> DepthKind:
+        return self.settings.kind(bool(self.capture.metres))
+
+    def describe(self, devices: int) -> list[str]:
+        lines, settings = self.capture.describe(), self.settings
+        if settings.recipe["loss"]["labels"] and not settings.network.has_scale:
+            lines.append(
+                f"The {settings.network.decoder_name} decoder gives relative depth, so the labels "
+                "teach it no metres. decoder.name=unet learns them."
+            )
+        if len(self.sources) == 1:
+            return lines
+        validated = {each.number for each in self.validation}
+        for number, (source, share) in enumerate(zip(self.sources, self.shares, strict=True), 1):
+            lines.append(
+                f"Source {number}, {source.spec}: {len(source.examples)} examples, {share} in each "
+                f"batch, for {', '.join(_fed(settings, source))}."
+            )
+            if validated and number not in validated:
+                lines.append("  It has no labelled frames to validate on. --val-data adds some.")
+            if share % (devices * settings.run.accumulate):
+                lines.append(
+                    f"  That share does not divide among {devices} devices, which is slow."
+                )
+        return lines
+
+
+def plan_data(settings: Settings, data: Specs, val_data: Specs | None = None) -> Plan:
+    if not (weighted := [split_weight(spec) for spec in _listed(data)]):
+        raise InputError("Give at least one source of data.")
+    specs, weights = zip(*weighted, strict=True)
+    shares = batch_shares(weights, settings.run.batch_size, settings.run.accumulate)
+    datasets = [open_dataset(spec) for spec in specs]
+    validators = {spec: open_dataset(spec) for spec in _listed(val_data)}
+    size = input_size(settings, datasets)
+    request = Request(size, _wanted(settings), settings.data, settings.run.seed)
+    sources = [Source(spec, request, each) for spec, each in zip(specs, datasets, strict=True)]
+    _check_fed(settings, sources)
+
+    validation: list[Validation] = []
+    if settings.run.eval_every and settings.data.val_frames:
+        validation = _validation(sources, validators, settings.data.val_frames)
+    remarks = Remarks()
+    for dataset in (*datasets, *validators.values()):
+        remarks = remarks.joined(remarks_of(dataset))
+    sized = settings.changed({"height": size[0], "width": size[1], **_ground(settings, sources)})
+    return Plan(sized, sources, shares, list(validators), validation, remarks)
+
+
+def input_size(settings: Settings, datasets: Sequence[Dataset] = ()) -> Size:
+    """A side of 0 follows the first source that tells its shape, to the nearest multiple of 32."""
+    height, width = settings.run.height, settings.run.width
+    if height and width:
+        return height, width
+    shapes = (each.frame_size() for each in datasets if hasattr(each, "frame_size"))
+    rows, columns = next(shapes, (2, 3))
+    factor = height / rows or width / columns or (_PIXELS / (rows * columns)) ** 0.5
+    return max(32 * round(rows * factor / 32), 64), max(32 * round(columns * factor / 32), 64)
+
+
+def _listed(specs: Specs | None) -> list[str]:
+    return [specs] if isinstance(specs, str) else list(specs or ())
+
+
+def _wanted(settings: Settings) -> frozenset[str]:
+    terms = [term for term in settings.weighted_terms.values() if not term.regularises]
+    fields = {field for term in terms for field in term.fields or {"image"}}
+    if "frames" in fields and settings.objective.settings.pose.method == "tracks":
+        fields.add("tracks")
+    return frozenset(fields)
+
+
+def _fed(settings: Settings, source: Source) -> list[str]:
+    return [name for name, term in settings.weighted_terms.items() if term.is_fed_by(source.fields)]
+
+
+def _check_fed(settings: Settings, sources: Sequence[Source]) -> None:
+    """No term may go without data, and no data without a term."""
+    terms = settings.weighted_terms
+    for name, term in terms.items():
+        if not any(term.fields <= source.fields for source in sources):
+            reasons = " ".join(source.lacks for source in sources if source.lacks)
+            fields = " and ".join(sorted(term.fields))
+            raise InputError(f"No source has the {fields} that the term {name} needs. {reasons}")
+    for source in sources:
+        if all(terms[name].regularises for name in _fed(settings, source)):
+            raise InputError(
+                f"No term would learn from {source.spec}. Set loss.labels=1 for labelled images, "
+                "or loss.photometric=1 for video."
+            )
+        if source.capture.metres and not ("metres" in terms and settings.network.has_scale):
+            raise InputError(
+                f"These settings cannot learn metres from {source.capture.metres[0]}. Use the "
+                "recipe `video`, with its pose.method, loss.metres and decoder, or leave that "
+                "option out."
+            )
+    if settings.data.holdout and not any(source.held_out for source in sources):
+        raise InputError("data.holdout keeps labelled frames back, and this run trains on none.")
+
+
+def _validation(
+    sources: Sequence[Source], validators: dict[str, Dataset], count: int
+) -> list[Validation]:
+    """Each source's held-out frames, or else its `val` split. For a lone one, `val_data` wins."""
+    found = []
+    for number, source in enumerate(sources, 1):
+        dataset, frames = source.dataset, source.held_out
+        if source.spec in validators or (validators and len(sources) == 1):
+            continue
+        if frames is None and dataset.has_labels("val"):
+            frames = dataset.labelled("val")
+        if frames is not None:
+            found.append(Validation(number, source.spec, frames, dataset.scoring))
+    for number, (spec, dataset) in enumerate(validators.items(), len(sources) + 1):
+        found.append(Validation(number, spec, dataset.labelled("val"), dataset.scoring))
+    return [each._replace(frames=each.frames.at_most(count)) for each in found]
+
+
+def _ground(settings: Settings, sources: Sequence[Source]) -> dict[str, float]:
+    """`decoder.ground`, where it follows the data: the row above a bonnet."""
+    riding = all(_ON_THE_GROUND & set(source.capture.metres) for source in sources)
+    if settings.recipe["decoder"].get("ground") != 0 or not riding:
+        return {}
+    size = sources[0].request.size
+    seen = sources[0].examples[0].get("mask", np.ones(size, bool)).sum(axis=1)
+    return {"decoder.ground": float(np.flatnonzero(2 * seen >= seen.max())[-1] + 1) / size[0]}

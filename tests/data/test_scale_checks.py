@@ -1,0 +1,188 @@
+"""Poses, speeds, lengths and cameras are checked against the pictures before they tell metres."""
+
+import numpy as np
+import pytest
+from fake_video import CAMERA, FOV, SIZE, STEP, pose, walk, write_video
+from scipy.spatial.transform import Rotation
+
+from jaxdepth import InputError
+from jaxdepth.data.camera_files import read_camera
+from jaxdepth.data.sources.video.speeds import SpeedLog
+from jaxdepth.data.specs import open_dataset
+from jaxdepth.prediction.cameras import CameraChoice
+
+POSES = np.array([pose(n) for n in range(14)])
+
+
+@pytest.fixture(scope="module")
+def clip(tmp_path_factory):
+    return write_video(tmp_path_factory.mktemp("video") / "walk.mp4", walk(14))
+
+
+@pytest.fixture
+def opened(clip, tmp_path):
+    def call(options, content=""):
+        if isinstance(content, str):
+            (tmp_path / "file").write_text(content)
+        else:
+            np.savetxt(tmp_path / "file", np.reshape(content, (len(content), -1)), "%.4f")
+        return open_dataset(f"{clip},{options.replace('FILE', str(tmp_path / 'file'))}")
+
+    return call
+
+
+def quaternions():
+    turns = Rotation.from_matrix(POSES[:, :3, :3]).as_quat()
+    return np.column_stack([500 + np.arange(14) / 10, POSES[:, :3, 3], turns])
+
+
+def in_millimetres():
+    return POSES[:, :3] * [1, 1, 1, 1000]
+
+
+@pytest.mark.parametrize(
+    ("options", "poses"),
+    [
+        ("", POSES[:, :3]),
+        ("", POSES @ np.diag([1, -1, -1, 1])),  # OpenGL's axes
+        ("", quaternions()),
+        (",poses_as=world_to_camera", np.linalg.inv(POSES)),
+        (",poses_as=positions", POSES[::-1]),
+        (",unit=mm", in_millimetres()),
+    ],
+    ids=range(6),
+)
+def test_true_poses_give_the_path_and_the_speed(opened, options, poses):
+    found = opened(f"poses=FILE{options}", poses).inspect()
+    assert found["problems"] == []
+    assert (found["path_length"], found["median_speed"]) == pytest.approx((13 * STEP, 2.5), 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "content", "message"),
+    [
+        ("poses=FILE", np.linalg.inv(POSES), "these look like world-to-camera"),
+        ("poses=FILE,poses_as=world_to_camera", POSES, "these look like camera-to-world"),
+        ("poses=FILE", np.roll(POSES, 4, axis=0), "disagree with the motion in the frames. Are"),
+        ("poses=FILE", [[*p[:3, :3].flat, *p[:3, 3]] for p in POSES], "is not a rotation"),
+        ("poses=FILE", POSES[:, :3] * 1.1, "is not a rotation"),
+        ("poses=FILE", in_millimetres(), "moves at 2.5e+03 m/s. Is it in another unit?"),
+        ("speeds=FILE", "time,speed\n0,2.5\n1400,2.5", "Are its times in milliseconds?"),
+        ("speeds=FILE", "time,speed\n0,2.5\n14,2.5", "covers 0 to 14 s, and the video 1.3 s"),
+        ("speeds=FILE", "time,speed\n0,90\n1.4,90", "moves at 90 m/s. Is it in another unit?"),
+        ("camera_height=140", "", "camera_height=140 means 140 metres"),
+        ("fov=25", "", "says focal length 15"),
+        ("camera=FILE", "4.2 4.2 96 64", "Is it in millimetres"),
+        ("camera=FILE", "1 PINHOLE 192 128 150 150 96 64", "3 x 4 or 4 x 4, or fx fy cx cy"),
+    ],
+    ids=lambda value: value[:30] if isinstance(value, str) else "",
+)
+def test_what_the_pictures_contradict_is_a_problem(opened, options, content, message):
+    (problem,) = opened(options, content).inspect()["problems"]
+    assert message in problem
+
+
+@pytest.mark.parametrize(
+    ("options", "content"),
+    [
+        ("camera_height=140m", ""),
+        ("speeds=FILE", "time,speed (m/s)\n0,90\n1.4,90"),
+        ("speeds=FILE", "time_ms,speed\n0,2.5\n1400,2.5"),
+        ("camera=FILE", "150 150 96 20"),
+        ("camera=FILE,trust_camera=true", "150 150 96 -40"),
+        ("depths=FILE", "frame,x,y,depth_m\n0,5,5,2000"),
+    ],
+)
+def test_a_limit_yields_to_what_the_user_states(opened, options, content):
+    assert opened(options, content).inspect()["problems"] == []
+
+
+def test_train_prints_a_doubtful_length_and_a_unit_converts_it(cli, clip, opened, clean_kitti):
+    assert opened("camera_height=140cm").triplets(SIZE)[0]["camera_height"] == pytest.approx(1.4)
+    for spec in (f"{clip},camera_height=140", f"kitti:{clean_kitti},camera_height=140"):
+        assert "another unit" in cli("inspect", spec, "--strict", status=1)
+    words = ("--data", f"{clip},camera_height=140", "--workdir", clip.parent / "run")
+    printed = cli("train", "video", *words, "encoder.name=none", status=1)
+    assert "Warning: camera_height=140 means 140 metres" in printed
+
+
+def test_a_baseline_in_millimetres(tmp_path):
+    left = write_video(tmp_path / "left.mp4", walk(3))
+    spec = f"{left},fov={FOV},right={write_video(tmp_path / 'right.mp4', walk(3, right=0.3))}"
+    assert "baseline=300mm" in open_dataset(f"{spec},baseline=300").inspect()["problems"][0]
+    depths = [open_dataset(f"{spec},baseline={b}").triplets(SIZE)[0] for b in ("300mm", "0.3")]
+    np.testing.assert_allclose(depths[0]["stereo_depth"], depths[1]["stereo_depth"])
+
+
+def test_a_lost_pose_costs_only_the_metres_beside_it(opened):
+    poses = POSES.copy()
+    poses[6] = -np.inf
+    dataset = opened("poses=FILE", poses)
+    travel = np.array([example["travel"] for example in dataset.triplets(SIZE)])
+    np.testing.assert_allclose(travel[:, 0], [STEP] * 4 + [0] * 3 + [STEP] * 5, atol=1e-3)
+    assert "at 1 of the frames" in dataset.remarks().notes[0] and not dataset.remarks().problems
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "time,speed\n0,1.5\n1,2\n",
+        "\ufeffTime, Speed\r\n\r\n0, 1.5\r\n1, 2\r\n,\r\n",
+        "speed;time\n1,5;0\n2;1",
+        '"time"\t"speed"\n"0"\t"1.5"\n1\t2\n',
+        "# time,speed\n0,1.5\n#paused\n1,2",
+        "Drive 4\nTime (s),Speed (m/s)\n0,1.5\n0.5,\n0.7,NaN\n1,2",
+        "time_ms speed_kmh\n0  5.4\n1000  7.2",
+    ],
+)
+def test_speed_logs_read_alike_however_they_were_saved(tmp_path, text):
+    (tmp_path / "a.csv").write_bytes(text.encode())
+    log = SpeedLog(tmp_path / "a.csv")
+    np.testing.assert_allclose([log.times, log.speeds], [[0, 1], [1.5, 2]])
+
+
+def test_a_long_gap_in_the_speeds_tells_no_distance(tmp_path):
+    (tmp_path / "a.csv").write_text("time,speed\n0,1\n1,1\n2,\n3,1\n20,1\n21,1\n")
+    times = np.array([0.5, 2, 3, 10, 20.5])
+    assert SpeedLog(tmp_path / "a.csv").in_gap(times).tolist() == [0, 0, 0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "150 0 96 -30\n0 151 64 0\n0 0 1 0",
+        "150 0 96 0\n0 151 64 0\n0 0 1 0\n0 0 0 1",
+        "fx,fy,cx,cy\n150,151,96,64",
+        "# width height fx cx fy cy\n192 128 150 96 151 64",
+        "Camera matrix:\n[[150, 0, 96], [0, 151, 64], [0, 0, 1]]",
+    ],
+)
+def test_intrinsics_in_each_plain_form(tmp_path, text):
+    (tmp_path / "K.txt").write_text(text)
+    assert read_camera(tmp_path / "K.txt").tolist() == [[150, 0, 96], [0, 151, 64], [0, 0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("numbers", "message"),
+    [
+        ("150 96 64 0.02", "Is that their order"),
+        ("600 600 383.5 255.5", "4 times as large"),
+        ("75 75 47.5 31.5", "0.5 times as large"),
+        ("150 150 63.5 95.5", "turned on their side"),
+        ("0.78 1.17 0.5 0.5", "a share of the width"),
+    ],
+)
+def test_train_and_point_clouds_refuse_the_same_cameras(opened, tmp_path, numbers, message):
+    with pytest.raises(InputError, match=message):
+        opened("camera=FILE", numbers).triplets(SIZE)
+    with pytest.raises(InputError, match=message):
+        CameraChoice({}, None, tmp_path / "file")(tmp_path / "a.png", SIZE)
+    np.savetxt(tmp_path / "file", CAMERA)
+    assert CameraChoice({}, None, tmp_path / "file")(tmp_path, SIZE).fov == pytest.approx(FOV)
+
+
+def test_the_real_walks_poses_pass_and_their_inverses_do_not(real_data, tmp_path):
+    spec, poses = f"{real_data}/walk/walk.mp4,frames=0:60,poses=", real_data / "walk/poses.txt"
+    assert open_dataset(f"{spec}{poses}").inspect()["problems"] == []
+    np.savetxt(tmp_path / "a", np.linalg.inv(np.loadtxt(poses).reshape(-1, 4, 4)).reshape(-1, 16))
+    assert "world-to-camera" in open_dataset(f"{spec}{tmp_path}/a").inspect()["problems"][0]

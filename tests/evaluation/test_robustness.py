@@ -1,0 +1,155 @@
+"""Scoring under corruptions, on KITTI-C's download, and on DENSE."""
+
+import json
+import shutil
+import sys
+
+import fake_rgbd
+import numpy as np
+import pytest
+from commands import ROOT
+from fake_kitti import DRIVE
+
+import jaxdepth
+from jaxdepth.data.images import read_image
+from jaxdepth.data.specs import open_dataset
+from jaxdepth.evaluation.robustness import BASELINE_DEE, summarise
+
+SOME = ("--corruptions", "snow,fog", "--severities", "5,1")
+
+
+@pytest.fixture
+def score(cli, tmp_path):
+    def call(*words):
+        cli("evaluate", *words, "--json", tmp_path / "s.json")
+        return json.loads((tmp_path / "s.json").read_text())
+
+    return call
+
+
+@pytest.fixture
+def model(trained, tmp_path):
+    """A checkpoint away from the shared work folder, in which `evaluate` would keep its scores."""
+    return shutil.copytree(trained / "checkpoints/12", tmp_path / "model")
+
+
+def test_the_published_baseline_gets_its_published_mce_and_mrr():
+    cells = {
+        name: {str(severity): {"abs_rel": dee, "delta1": 1 - dee} for severity in range(1, 6)}
+        for name, dee in BASELINE_DEE.items()
+    }
+    found = summarise({"abs_rel": 0.115, "delta1": 0.877}, cells, seen=())
+    assert (found["mce"], found["mrr"]) == pytest.approx((100, 84.46), abs=0.01)
+    assert found["full_suite"] and "seen" not in found
+
+    some = {"fog": cells["fog"], "snow": cells["fog"]}
+    found = summarise({"abs_rel": 0.0, "delta1": 1.0}, some, seen=("fog", "dark"))
+    assert (found["seen"]["corruptions"], found["unseen"]["corruptions"]) == (["fog"], ["snow"])
+    assert found["unseen"]["mce"] == pytest.approx(100 * 0.155 / 0.511)
+    assert found["mrr"] == pytest.approx(84.5) and not found["full_suite"]
+
+
+def test_a_model_another_tool_and_the_download_score_alike_on_the_same_pixels(
+    cli, score, model, kitti, tmp_path
+):
+    data, out = ("--data", f"kitti:{kitti}"), tmp_path / "frames"
+    ours = score(model, *data, *SOME)
+    assert {name: list(row) for name, row in ours["corruptions"].items()} == {
+        "snow": ["1", "5"],
+        "fog": ["1", "5"],
+    }
+    cells = [cell["abs_rel"] for row in ours["corruptions"].values() for cell in row.values()]
+    assert len({ours["abs_rel"], *cells}) == 5
+    alone = score(model, *data, "--corruptions", "snow", "--severities", "5")
+    assert alone["corruptions"]["snow"]["5"]["abs_rel"] == pytest.approx(cells[1], rel=1e-6)
+
+    cli("corrupt", *data, *SOME, "--out", out)
+    assert (out / "frames.txt").read_text() == f"{DRIVE} 0 l\n{DRIVE} 7 l\n"
+    assert "another split" in cli("corrupt", *data, *SOME, "--split=val", "--out", out, status=1)
+    predictor = jaxdepth.load(model)
+    for folder in ("clean", "snow/1", "snow/5", "fog/1", "fog/5"):
+        files = sorted((out / folder).iterdir())
+        np.save(out / f"{folder}.npy", list(predictor.inverse_depths(map(read_image, files))))
+        stored = kitti / "kitti_c" / folder / "kitti_data" / DRIVE / "image_02/data"
+        stored.mkdir(parents=True)
+        for file, number in zip(files, (0, 7), strict=True):
+            shutil.copy(file, stored / f"{number:010d}.png")
+    theirs = score("--disparities", out, *data, *SOME)
+    download = score(model, "--data", f"kitti_c:{kitti / 'kitti_c'}")
+    for key in ("abs_rel", "corrupted_abs_rel", "mce", "mrr"):
+        assert (theirs[key], download[key]) == pytest.approx((ours[key],) * 2, rel=1e-5)
+
+    moved = f"kitti_c:{shutil.move(kitti / 'kitti_c', tmp_path / 'c')}"
+    assert "raw=KITTI_FOLDER" in cli("evaluate", model, "--data", moved, status=1)
+    next((tmp_path / "c/fog/5").rglob("*7.png")).unlink()
+    for words, status in ((("evaluate", model, "--data"), 1), (("inspect",), 0)):
+        assert "0000000007.png is missing" in cli(*words, f"{moved},raw={kitti}", status=status)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--corruptions snwo", "Did you mean 'snow'"),
+        ("--corruptions snow --severities 0,6", "numbers from 1 to 5"),
+        ("--severities 1", "needs --corruptions"),
+        ("--corruptions snow", "takes a folder of clean.npy"),
+        ("--corruptions all", "pip install --no-deps imagecorruptions-imaug"),
+    ],
+)
+def test_a_bad_choice_of_corruptions_is_explained(cli, monkeypatch, flags, message):
+    monkeypatch.setattr("jaxdepth.data.corruptions.weather.find_spec", lambda name: None)
+    words = ("--disparities", "d.npy", "--data", "synthetic", *flags.split())
+    assert message in cli("evaluate", *words, status=1)
+
+
+@pytest.fixture
+def dense(tmp_path):
+    root = tmp_path / "dense"
+    for n, name in enumerate(("test_clear_day", "light_fog_day", "dense_fog_day", "rain")):
+        stem, (image, depth) = f"2018-02-03_20-48-35_0040{n}", fake_rgbd.FRAMES[n % 2][1]
+        fake_rgbd.save(root / "cam_stereo_left_lut" / f"{stem}.png", image)
+        for echo, factor in (("last", 12), ("strongest", 6)):
+            (folder := root / f"lidar_hdl64_{echo}_stereo_left").mkdir(exist_ok=True)
+            np.savez_compressed(folder / stem, factor * depth)
+        (root / "splits").mkdir(exist_ok=True)
+        line = f"\ufeff2018-02-03_20-48-35,0040{n}\r\n\r\n"
+        (root / "splits" / f"{name}.txt").write_bytes(line.encode())
+    return root
+
+
+def test_dense_has_our_three_splits_and_names_its_protocol(cli, score, dense, tmp_path):
+    dataset, truth = open_dataset(f"dense:{dense}"), fake_rgbd.DEPTHS[0]
+    assert [len(dataset.labelled(split)) for split in ("test", "clear", "fog", "rain")] == [
+        1,
+        1,
+        2,
+        1,
+    ]
+    np.testing.assert_allclose(dataset.labelled("clear")[0].depth, 12 * truth, rtol=1e-6)
+    np.save(tmp_path / "d.npy", 1 / np.maximum(truth, 0.1)[None])
+    words = ("--disparities", tmp_path / "d.npy", "--data", f"dense:{dense},echo=strongest")
+    found = score(*words)
+    assert found["abs_rel"] < 1e-5 and "strongest echo" in found["protocol"]["note"]
+    assert score(*words, "--align", "none")["abs_rel"] == pytest.approx(5 / 6)
+
+    (dense / "splits/rain.txt").write_text("not a frame")
+    assert "rain.txt, line 1" in cli("evaluate", *words, status=1)
+    shutil.rmtree(dense / "splits")
+    assert "SeeingThroughFog" in cli("evaluate", *words, status=1)
+
+
+def test_the_script_builds_a_table_for_each_set_at_hand(
+    score, model, clean_kitti, dense, tmp_path, monkeypatch
+):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    import structure_tables
+
+    specs = (f"kitti:{clean_kitti}", f"dense:{dense}", fake_rgbd.diode(tmp_path / "diode"))
+    flags = [f"--data={spec}" for spec in specs]
+    monkeypatch.setattr(sys, "argv", ["", str(model), *flags, f"--out={tmp_path}"])
+    structure_tables.main()
+    tables = json.loads((tmp_path / "tables.json").read_text())
+    assert len(tables) == 4 + 3 + 2
+    expected = score(model, "--data", specs[2], "--split", "outdoor")
+    assert tables[f"{specs[2]} (outdoor)."][str(model)]["abs_rel"] == expected["abs_rel"]
+    assert f"| {expected['abs_rel']:.3f} |" in (tmp_path / "tables.md").read_text()
