@@ -22,7 +22,8 @@ from jaxdepth.system.errors import explain
 
 _SOURCES = Path(__file__).parent / "src"
 _libraries: list[ctypes.CDLL] = []
-_REQUIRED = {"avx512f", "avx512bw", "avx512dq", "avx512vl", "fma"}
+_REQUIRED = {"avx2", "fma"}
+_AVX512 = {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
 _FLAGS = ("-std=c++17", "-O2", "-shared", "-fPIC", "-w", "-DNDEBUG", "-fno-strict-aliasing")
 
 
@@ -30,7 +31,10 @@ _FLAGS = ("-std=c++17", "-O2", "-shared", "-fPIC", "-w", "-DNDEBUG", "-fno-stric
 def instructions() -> set[str]:
     """The extensions of this CPU that the kernels can use, as Linux names them."""
     cpu = Path("/proc/cpuinfo")
-    return (_REQUIRED | {"avx512_bf16"}) & set(cpu.read_text().split() if cpu.exists() else ())
+    present = set(cpu.read_text().split() if cpu.exists() else ())
+    if present >= _AVX512:
+        return present & {*_REQUIRED, *_AVX512, "avx512_bf16"}
+    return present & _REQUIRED
 
 
 def compiler() -> list[str]:

@@ -48,7 +48,7 @@ ffi::Future Activate(ffi::ThreadPool pool, In input, In other_input, In factors,
       Floats v = x.Load(at) * Load(k + c) + Load(k + layout.channels + c);
       if (add) v += other.Load(at) * Load(k + 2 * layout.channels + c);
       if (activation == kRelu) v = Max(All(0), v);
-      if (activation == kElu) v = v > 0 ? v : Exp(Min(All(0), v)) - 1.f;
+      if (activation == kElu) v = Where(v > 0, v, Exp(Min(All(0), v)) - 1.f);
       y.Store(at, v);
     });
   });
@@ -66,7 +66,7 @@ ffi::Future ActivateGradient(ffi::ThreadPool pool, In dy_in, In y_in, In x_in, I
     float *first = sum.data(), *second = first + layout.channels;
     layout.Each(part, parts, [=](int64_t at, int64_t c) {
       Floats v = dy.Load(at);
-      if (activation == kRelu) v = y.Load(at) > 0 ? v : All(0);
+      if (activation == kRelu) v = Where(y.Load(at) > 0, v, All(0));
       if (activation == kElu) v *= Min(All(0), y.Load(at)) + 1.f;
       Store(first + c, Load(first + c) + v);
       Store(second + c, Load(second + c) + v * (x.Load(at) - Load(centre + c)));

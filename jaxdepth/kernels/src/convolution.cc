@@ -4,6 +4,7 @@
 namespace {
 
 constexpr int64_t kAbsent = -(1LL << 60);  // stays negative when offsets are added
+constexpr int kPixels = kFewRegisters ? 6 : 10;  // in a tile of one or two vectors
 
 // Neighbouring taps that read neighbouring input columns, and so form one longer dot product.
 struct Run { int input, tap, length; };
@@ -169,11 +170,11 @@ ffi::Future Convolve(ffi::ThreadPool pool, In x, In kernel, In rows, In cols, Ou
   const auto c = std::make_shared<Convolution>(Convolution{
       Data<Word>(x), Data(kernel), View(*y), Axis(rows), Axis(cols), xs[0], xs[1], xs[2],
       xs[3] / (half ? 2 : 1), in, out, ks[0], ks[1], transposed,
-      FindRegularTiles(Axis(cols), vectors == 4 ? 6 : 10)});
+      FindRegularTiles(Axis(cols), vectors == 4 ? 6 : kPixels)});
   const auto run =
       vectors == 4   ? (half ? ConvolveBlock<true, 6, 4> : ConvolveBlock<false, 6, 4>)
       : vectors == 2 ? (half ? ConvolveBlock<true, 10, 2> : ConvolveBlock<false, 10, 2>)
-                     : (half ? ConvolveBlock<true, 10, 1> : ConvolveBlock<false, 10, 1>);
+                     : (half ? ConvolveBlock<true, kPixels, 1> : ConvolveBlock<false, kPixels, 1>);
   const int64_t blocks = CeilDiv(out, 16 * vectors), pixels = xs[0] * c->rows.size * c->cols.size;
   // Each task packs its own copy of the kernel, so it needs enough pixels to repay that.
   const int64_t parts = std::min(CeilDiv(pixels, 1024), CeilDiv(8 * pool.num_threads(), blocks));

@@ -36,4 +36,7 @@ struct Pixel {
 };
 
 // Output channels are handled in blocks of this many vectors.
-inline int BlockVectors(int64_t channels) { return channels > 32 ? 4 : channels > 16 ? 2 : 1; }
+inline int BlockVectors(int64_t channels) {
+  if (kFewRegisters) return 1;
+  return channels > 32 ? 4 : channels > 16 ? 2 : 1;
+}

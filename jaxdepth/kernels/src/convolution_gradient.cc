@@ -81,7 +81,7 @@ inline void AddOuterProducts(const Word* const* x, int64_t channel, const Lanes*
 // One block of output channels, summed over pixels [begin, end), as [tap][in][vector].
 template <bool kHalf, int NR>
 std::vector<Lanes> SumBlock(const KernelGradient& c, int64_t first, int64_t begin, int64_t end) {
-  constexpr int kWide = 16 / NR, kNarrow = NR == 4 ? 6 : 3;
+  constexpr int kWide = kFewRegisters ? 6 : 16 / NR, kNarrow = kFewRegisters ? 4 : NR == 4 ? 6 : 3;
   const int64_t image_size = int64_t(c.rows.size) * c.cols.size * c.out;
   std::vector<Lanes> sums(c.rows.slots * c.cols.slots * c.in * NR);
   RowCache<kHalf> cache(c);

@@ -11,7 +11,8 @@ namespace {
 
 constexpr int kBand = 16;  // BAND in reprojection.py
 constexpr float kC1 = 1e-4f, kC2 = 9e-4f, kSsim = 0.85f / 3, kL1 = 0.15f / 3, kNearest = 1e-6f;
-const Floats kColumns = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+constexpr float kCounted[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+const Floats kColumns = Load(kCounted);
 
 inline Floats Channel(__m512i pixels, int c) {
   return _mm512_cvtepi32_ps(_mm512_srli_epi32(pixels, 8 * c) & _mm512_set1_epi32(255)) *
@@ -73,7 +74,7 @@ class Band {
     };
     const Floats z = line(2), inverse_z = 1.f / Max(kNearest * d, z);
     return {d, line(0) * inverse_z, line(1) * inverse_z, inverse_z,
-            z > kNearest * d ? All(1) : All(0)};
+            Where(z > kNearest * d, All(1), All(0))};
   }
 
   // Fills kWarped; with kSlopes also its derivatives for the position in the source.
@@ -99,8 +100,8 @@ class Band {
         const Floats upper = a + across * step_a, step = b + across * step_b - upper;
         Store(Row(kWarped + c, i) + j, upper + down * step);
         if (!kSlopes) continue;
-        Store(Row(kAlongX + c, i) + j, x == p.x ? step_a + down * (step_b - step_a) : All(0));
-        Store(Row(kAlongY + c, i) + j, y == p.y ? step : All(0));
+        Store(Row(kAlongX + c, i) + j, Where(x == p.x, step_a + down * (step_b - step_a), All(0)));
+        Store(Row(kAlongY + c, i) + j, Where(y == p.y, step, All(0)));
       }
     });
   }
@@ -170,7 +171,7 @@ void FindFactors(Band& band, int source, const Tensor& d_errors) {
       const Floats weight = d_errors.Load(band.ErrorAt(source, i, j), inside) * (-kSsim / 9);
       for (int c = 0; c < 3; ++c) {
         const Windows s = band.Compare(c, i, j);
-        const Floats k = Abs(s.ssim) <= 1 ? weight * s.inverse : All(0);
+        const Floats k = Where(Abs(s.ssim) <= 1, weight * s.inverse, All(0));
         const Floats factors[] = {s.mean_y * (s.a2 - s.a1) - s.ssim * s.mean_x * (s.b2 - s.b1),
                                   -s.ssim * s.b1, s.a1};
         for (int f = 0; f < 3; ++f)
@@ -183,8 +184,8 @@ void FindFactors(Band& band, int source, const Tensor& d_errors) {
 inline Floats PixelGradient(Band& band, int c, int i, int j, Floats d_error) {
   // A pixel next to the border is mirrored into the border's windows, and counts twice there.
   const Floats column = kColumns + float(j);
-  const Floats left = column == 1 ? All(2) : All(1);
-  const Floats right = column == float(band.w - 2) ? All(2) : All(1);
+  const Floats left = Where(column == 1, All(2), All(1));
+  const Floats right = Where(column == float(band.w - 2), All(2), All(1));
   const float above = i == 1 ? 2 : 1, below = i == band.h - 2 ? 2 : 1;
   const auto box = [&](int f) {
     const float* at = band.Row(Band::kFactor + 3 * c + f, i) + j;
@@ -194,7 +195,7 @@ inline Floats PixelGradient(Band& band, int c, int i, int j, Floats d_error) {
     return above * line(at - band.pitch) + line(at) + below * line(at + band.pitch);
   };
   const Floats x = Load(band.Row(Band::kWarped + c, i) + j), y = Load(band.Row(c, i) + j);
-  const Floats sign = x > y ? All(kL1) : x < y ? All(-kL1) : All(0);
+  const Floats sign = Where(x > y, All(kL1), Where(x < y, All(-kL1), All(0)));
   return box(0) + box(1) * x + box(2) * y + sign * d_error;
 }
 

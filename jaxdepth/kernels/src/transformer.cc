@@ -80,7 +80,7 @@ inline Floats Gelu(Floats x) {
   for (float c : {-1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f})
     series = series * t + c;
   const Floats tail = 0.5f * series * t * Exp(Max(All(-60.f), -0.5f * x * x));
-  return x * (x > 0 ? 1.f - tail : tail);
+  return x * Where(x > 0, 1.f - tail, tail);
 }
 
 // y = gelu(x + bias), for a multiple of 16 channels.

@@ -6,6 +6,15 @@
 #include <algorithm>
 #include <cstdint>
 
+#ifdef __AVX512F__
+constexpr bool kFewRegisters = false;
+template <class Comparison>
+inline __m512 Where(Comparison which, __m512 yes, __m512 no) { return which ? yes : no; }
+#else
+#include "avx2.h"
+constexpr bool kFewRegisters = true;  // enough for six sums of sixteen floats
+#endif
+
 using Floats = __m512;
 using Word = uint32_t;  // one float, or the two bfloat16 values that a lane of vdpbf16ps takes
 struct alignas(64) Lanes { Word word[16]; };
@@ -20,6 +29,11 @@ inline __mmask16 First(int64_t n) { return (1u << std::clamp<int64_t>(n, 0, 16))
 inline __m256i Narrow(Floats v) {
 #ifdef __AVX512BF16__
   return (__m256i)_mm512_cvtneps_pbh(v);
+#elif !defined(__AVX512F__)
+  const Floats odd = _mm512_srli_epi32(v, 16) & _mm512_set1_epi32(1);
+  const Floats rounded = _mm512_add_epi32(_mm512_add_epi32(v, _mm512_set1_epi32(0x7fff)), odd);
+  const Floats kept = Where(v == v, rounded, v | _mm512_set1_epi32(0x400000));
+  return avx2::cvtepi32_epi16(_mm512_srli_epi32(kept, 16));
 #else
   const __v16su bits = (__v16su)v, rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
   return _mm512_cvtepi32_epi16((__m512i)(v == v ? rounded : bits >> 16 | 0x40));
@@ -63,6 +77,10 @@ inline Floats MultiplyAdd(Floats sum, __m512i a, __m512i b) {
   if constexpr (!kHalf) return _mm512_fmadd_ps((Floats)a, (Floats)b, sum);
 #ifdef __AVX512BF16__
   return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
+#elif !defined(__AVX512F__)
+  const Floats high = _mm512_set1_epi32(0xffff0000);
+  sum = _mm512_fmadd_ps(a & high, b & high, sum);
+  return _mm512_fmadd_ps(_mm512_slli_epi32(a, 16), _mm512_slli_epi32(b, 16), sum);
 #else
   const __v16su x = (__v16su)a, y = (__v16su)b;
   sum = _mm512_fmadd_ps((Floats)(x & 0xffff0000), (Floats)(y & 0xffff0000), sum);
@@ -74,6 +92,23 @@ inline Floats MultiplyAdd(Floats sum, __m512i a, __m512i b) {
 template <bool kHalf, int MR, int NR>
 [[gnu::always_inline]] inline void Accumulate(Floats (&sum)[MR][NR], const Word* const (&x)[MR],
                                               const Lanes* w, int64_t words) {
+  if constexpr (kFewRegisters) {
+    for (int v = 0; v < NR; ++v) {
+      Floats column[MR];
+#pragma GCC unroll 32
+      for (int m = 0; m < MR; ++m) column[m] = sum[m][v];
+#pragma GCC unroll 4
+      for (int64_t k = 0; k < words; ++k) {
+        const __m512i weights = _mm512_load_si512(w + k * NR + v);
+#pragma GCC unroll 32
+        for (int m = 0; m < MR; ++m)
+          column[m] = MultiplyAdd<kHalf>(column[m], _mm512_set1_epi32(x[m][k]), weights);
+      }
+#pragma GCC unroll 32
+      for (int m = 0; m < MR; ++m) sum[m][v] = column[m];
+    }
+    return;
+  }
   int64_t k = 0;
   do {
 #pragma GCC unroll 32
