@@ -23,7 +23,7 @@ from jaxdepth.config.losses import SEARCH_RANGES
 from jaxdepth.config.schema import typed
 from jaxdepth.data.specs import open_dataset
 from jaxdepth.evaluation.evaluator import Scores, evaluate
-from jaxdepth.losses.regression import LOSSES
+from jaxdepth.losses.regression import TWELVE
 from jaxdepth.report.sensitivity import plot_sensitivity
 from jaxdepth.search.worker import search, search_ranges
 from jaxdepth.system.errors import Diverged
@@ -161,7 +161,7 @@ def main() -> None:
     parser.add_argument("--test", action="append", required=True, metavar="SPEC")
     parser.add_argument("--workdir", required=True, type=Path, metavar="DIR")
     parser.add_argument("--recipe", default="regression")
-    listed("--losses", str, ",".join(LOSSES), "all twelve by default")
+    listed("--losses", str, ",".join(TWELVE), "all twelve by default")
     listed("--subsets", int, "2000,10000", "training images, where 0 is all (2000,10000)")
     listed("--noise", float, "0", "values of e, where 0 is clean (0)")
     parser.add_argument("--seeds", type=int, default=3)

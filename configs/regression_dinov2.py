@@ -1,4 +1,4 @@
-"""Ours, for the most accurate depth in metres from few labels: the U-Net on a frozen DINOv2."""
+"""Ours, for accurate metres from few labels: the U-Net on a frozen DINOv2."""
 
 from ml_collections import ConfigDict
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from jaxdepth.data.samples import Dataset, Labelled, Samples, Scoring
 from jaxdepth.data.specs import READERS
-from jaxdepth.losses.regression import LOSSES
+from jaxdepth.losses.registry import LOSSES
 from jaxdepth.models.decoders.prediction import Decoder, Prediction
 from jaxdepth.models.decoders.registry import DECODERS, DecoderKind
 from jaxdepth.models.encoders.interface import Encoder
@@ -82,7 +82,7 @@ def add_decoder(name: str, construct: Callable[..., Decoder], *, has_scale: bool
     DECODERS[_checked("decoder", name)] = DecoderKind(
         lambda encoder, settings, rngs: construct(encoder, **vars(settings), rngs=rngs),
         dataclasses.make_dataclass("Settings", fields, frozen=True),
-        has_scale,
+        lambda _: has_scale,
     )
 
 

@@ -31,8 +31,14 @@ def run(arguments: Namespace) -> None:
         from jaxdepth.storage.models import find_model  # Orbax is slow to import
 
         model = cluster.together(lambda: find_model(arguments.model))
-        result = benchmark.score_model(cluster.together(lambda: jaxdepth.load(model)), track)
-        source = arguments.model if in_bucket(arguments.model) else model
+        result = benchmark.score_model(
+            cluster.together(lambda: jaxdepth.load(model, dtype=arguments.dtype)), track
+        )
+        source = (
+            model
+            if arguments.model.exists() and not in_bucket(arguments.model)
+            else arguments.model
+        )
     result["model"] = str(source)
     if not cluster.leads():
         return

@@ -22,7 +22,10 @@ _SPEC = (
     "diode, nyu, sunrgbd, ibims, tum, tfds or rgbd. Options follow commas: clip.mp4,fov=70"
 )
 _MIXED = f"{_SPEC}. Repeat it for a mixture, each with an optional ,weight=W"
-_MODEL = "a work folder (its newest checkpoint), one of its checkpoints, or a safetensors model"
+_MODEL = (
+    "a work folder (its newest checkpoint), one of its checkpoints, a safetensors model, or a "
+    "Depth Anything folder or Hugging Face name"
+)
 
 
 class _Once(argparse.Action):
@@ -120,9 +123,19 @@ def _commands() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPar
         "--every", type=int, default=1, metavar="N", help="write files for every N-th video frame"
     )
 
+    for each in (evaluate, predict):
+        each.add_argument(
+            "--dtype",
+            choices=["float32", "bfloat16", "auto"],
+            default="float32",
+            help="of the network",
+        )
+
     export = command("export", "Write a model for use elsewhere, and check that it runs.")
     export.add_argument("model", type=location, metavar="MODEL", help=_MODEL)
-    export.add_argument("--format", required=True, choices=["safetensors", "onnx", "stablehlo"])
+    export.add_argument(
+        "--format", required=True, choices=["safetensors", "onnx", "stablehlo", "transformers"]
+    )
     export.add_argument("--out", required=True, type=Path, metavar="PATH")
 
     convert = command("import", "Convert a published PyTorch checkpoint into a model file.")

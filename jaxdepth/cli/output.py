@@ -10,10 +10,12 @@ _COLUMNS = ("abs_rel", "sq_rel", "rmse", "rmse_log", "delta1", "delta2", "delta3
 
 
 def print_scores(rows: Mapping[str, Mapping[str, float]]) -> None:
-    width = max(map(len, rows))
-    print(" " * width + "".join(f"{column:>9}" for column in _COLUMNS))
+    width, columns = max(map(len, rows)), dict.fromkeys(_COLUMNS, 9)
+    if all("boundary_f1" in scores for scores in rows.values()):
+        columns["boundary_f1"] = 13
+    print(" " * width + "".join(column.rjust(size) for column, size in columns.items()))
     for name, scores in rows.items():
-        print(name.ljust(width) + "".join(f"{scores[column]:9.4f}" for column in _COLUMNS))
+        print(name.ljust(width) + "".join(f"{scores[c]:{size}.4f}" for c, size in columns.items()))
 
 
 def print_corruptions(result: Mapping[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """`jaxdepth predict`."""
 
+import warnings
 from argparse import Namespace
 from pathlib import Path
 
@@ -31,7 +32,14 @@ def run(arguments: Namespace) -> None:
     path = find_model(arguments.model)
     saved = {k: Camera.from_json(v) for k, v in model_record(path).get("cameras", {}).items()}
     cameras = CameraChoice(saved, arguments.fov, arguments.camera, arguments.trust_camera)
-    model = jaxdepth.load(path)
+    model = jaxdepth.load(path, dtype=arguments.dtype)
+    if arguments.ply and model.kind == "affine":
+        warnings.warn(
+            "This model's inverse depth has an unknown shift, so its point clouds are bent. For "
+            "true shapes, fine-tune it with the recipe depth_anything or video, or use a metric "
+            "model: depth-anything/Depth-Anything-V2-Metric-Indoor-Small-hf, or its Outdoor twin.",
+            stacklevel=1,
+        )
     painter = FeaturePainter(path) if arguments.features else None
     writer = Writer(
         model,

@@ -23,6 +23,7 @@ from jaxdepth.objectives.settings import (
     TeacherSettings,
     ViewSynthesisSettings,
 )
+from jaxdepth.objectives.terms import hold
 from jaxdepth.system.settings import defaults
 
 GROUPS: dict[str, type] = {
@@ -47,7 +48,8 @@ def completed(config: ConfigDict | Mapping[str, Any]) -> ConfigDict:
     config = ConfigDict(copy.deepcopy(config)).unlock()
     _fill(config, defaults(RunSettings))
     weights = dict.fromkeys(BUILT_IN_TERMS, 0.0) | _WEIGHTS.get(config.objective, {})
-    loss = weights | {"name": "l1"} | {name: placeholder(float) for name in CONSTANTS}
+    # The holding terms follow the starting model unless they are set.
+    loss = weights | {"name": "l1"} | {k: placeholder(float) for k in (*CONSTANTS, *hold.TERMS)}
     groups: dict[str, Any] = {name: defaults(kind) for name, kind in GROUPS.items()}
     groups.update(loss=loss, decoder={"name": "monodepth2"})
     for name, values in groups.items():

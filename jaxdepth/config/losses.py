@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from jaxdepth.losses.regression import LOSSES
+from jaxdepth.losses.registry import LOSSES
 from jaxdepth.objectives.registry import TERMS
 from jaxdepth.system.errors import InputError, unknown
 from jaxdepth.system.settings import Positive, Rule, Share, check

@@ -45,10 +45,14 @@ def recipe(name: str | Path, overrides: Iterable[str] = ()) -> ConfigDict:
         raise InputError(f"{file} must define get_config(), which must return a ConfigDict.")
     config = completed(config)
     # Another loss or decoder brings other keys, so it has to come first.
+    overrides = list(overrides)
     for override in sorted(overrides, key=lambda each: not each.startswith(_SWITCHES)):
         _apply(config, override)
         if override.startswith(_SWITCHES):
             config = completed(config)
+    chosen = any(override.startswith("decoder.name=") for override in overrides)
+    if chosen and config.start_from and config.start_parts == "auto":
+        config.start_parts = "all"  # or the starting model's decoder might replace that one
     return config
 
 

@@ -10,10 +10,10 @@ from jaxdepth.config.defaults import GROUPS, completed
 from jaxdepth.config.losses import loss_constants
 from jaxdepth.config.training import OptimizerSettings, RunSettings
 from jaxdepth.data.examples import DataSettings
-from jaxdepth.losses.regression import LOSSES
+from jaxdepth.losses.registry import LOSSES
 from jaxdepth.models.decoders.registry import DECODERS
 from jaxdepth.models.depth import DepthKind, NetworkSettings
-from jaxdepth.models.encoders.registry import EncoderSettings
+from jaxdepth.models.encoders.registry import EncoderSettings, encoder_kind
 from jaxdepth.objectives import structure
 from jaxdepth.objectives.objective import Objective
 from jaxdepth.objectives.registry import BUILT_IN_TERMS, TERMS
@@ -31,6 +31,7 @@ class Settings:
     objective: Objective
     tuning: Tuning
     recipe: dict[str, Any]  # the same by their keys, as a record stores them
+    start: dict[str, Any]  # the `settings`, `kind` and `licence` of the model in `start_from`
 
     @property
     def network(self) -> NetworkSettings:
@@ -42,17 +43,22 @@ class Settings:
 
     def kind(self, has_distances: bool) -> DepthKind:
         """What the network learns, from data that has or lacks distances such as poses."""
-        taught = has_distances or bool(self.recipe["loss"]["labels"])
-        return "metric" if taught and self.network.has_scale else "scale"
+        loss = self.recipe["loss"]
+        metres = bool(loss["labels"]) and loss["name"] != "ssi"
+        if self.network.has_scale and (metres or has_distances or loss["hold_scale"]):
+            return "metric"
+        if metres or loss["photometric"] or "tracks" in self.weighted_terms:
+            return "scale"
+        return "affine" if loss["labels"] or loss["gradient_matching"] else "scale"
 
     def changed(self, values: Mapping[str, Any]) -> "Settings":
         """A copy with other values under these dotted keys."""
         config = completed(self.recipe)
         config.update_from_flattened_dict(values)
-        return typed(config)
+        return typed(config, self.start)
 
 
-def typed(config: ConfigDict | Mapping[str, Any]) -> Settings:
+def typed(config: ConfigDict | Mapping[str, Any], start: dict[str, Any] | None = None) -> Settings:
     """Raises an InputError that names the first bad key."""
     recipe = completed(config).to_dict()
     groups: dict[str, Any] = {k: read(kind, recipe[k], f"{k}.") for k, kind in GROUPS.items()}
@@ -69,7 +75,10 @@ def typed(config: ConfigDict | Mapping[str, Any]) -> Settings:
         label_loss=LOSSES[loss["name"]],
         dtype=run.dtype,
         remat=run.remat,
+        start=_frozen_copy(start["settings"]) if start else None,
     )
+    _check_size(run, settings.network, [TERMS[key] for key, weight in weights.items() if weight])
+    _check_cache(settings)
     # The term on labels goes by the name of its loss, in the logs and among the weights.
     names = {key: loss["name"] if key == "labels" else key for key in weights}
     return Settings(
@@ -82,6 +91,7 @@ def typed(config: ConfigDict | Mapping[str, Any]) -> Settings:
             values | {"noise.e": noise.e, "noise.k": noise.k},
         ),
         recipe,
+        start or {},
     )
 
 
@@ -95,6 +105,38 @@ def network_settings(recipe: Mapping[str, Any]) -> NetworkSettings:
         options["output"] = "log" if needs_positive else "linear"
     encoder = read(EncoderSettings, recipe["encoder"], "encoder.")
     return NetworkSettings(encoder, name, read(DECODERS[name].settings, options, "decoder."))
+
+
+def _frozen_copy(recipe: Mapping[str, Any]) -> NetworkSettings:
+    network = network_settings(completed(recipe).to_dict()).without_download()
+    return dataclasses.replace(network, encoder=dataclasses.replace(network.encoder, lora=0))
+
+
+def _check_size(run: RunSettings, network: NetworkSettings, terms: list[Term]) -> None:
+    """Patches of 14 pixels need an encoder that has them, and nothing that halves the image."""
+    if run.keep_shape and not network.is_depth_anything:
+        raise InputError("keep_shape needs a DINOv2 encoder and decoder.name=dpt.")
+    if run.height % 32 == run.width % 32 == 0:
+        return
+    halved = any("motion" in t.needs or {"illumination", "texture"} & {*t.networks} for t in terms)
+    patches = (
+        encoder_kind(network.encoder.name).architecture and DECODERS[network.decoder_name].any_grid
+    )
+    if halved or not patches or run.height % 14 or run.width % 14:
+        raise InputError(
+            f"height and width must be multiples of 32, not {run.height} and {run.width}. "
+            "Multiples of 14 serve only for DINOv2 under the dpt, unet or light decoder, without "
+            "view synthesis or the Retinex terms."
+        )
+
+
+def _check_cache(settings: ObjectiveSettings) -> None:
+    encoder, augment = settings.network.encoder, settings.augment
+    if encoder.cache and (encoder.learns or augment.jitter or augment.swap or augment.degrade):
+        raise InputError(
+            "encoder.cache needs features that never change. Set encoder.frozen=true, and "
+            "encoder.lora, augment.jitter, augment.swap and augment.degrade to 0."
+        )
 
 
 def _weights(loss: Mapping[str, Any], pose_method: str) -> dict[str, Any]:

@@ -9,8 +9,8 @@ _INT32 = Rule(lambda value: value < 2**31, "below 2^31")
 Side = Annotated[
     int,
     Rule(
-        lambda value: value != 32 and value % 32 == 0,
-        "a multiple of 32, and at least 64 (or 0, to follow the data)",
+        lambda value: value not in (14, 28, 32) and 0 in (value % 32, value % 14),
+        "a multiple of 32, and at least 64 (or of 14 for DINOv2, or 0, to follow the data)",
     ),
 ]
 
@@ -22,6 +22,8 @@ class RunSettings:
     batch_size: Count = 4
     height: Side = 0
     width: Side = 0
+    pixels: Count = 192 * 288  # of an input whose size follows the data
+    keep_shape: bool = False
     seed: Annotated[int, _INT32] = 0
     learning_rate: float = 1e-4
     dtype: Literal["float32", "bfloat16", "auto"] = "float32"
@@ -29,7 +31,7 @@ class RunSettings:
     eval_every: int = 1000
     checkpoint_every: int = 1000
     start_from: str = ""
-    start_parts: Literal["all", "depth", "encoder"] = "all"
+    start_parts: Literal["auto", "all", "depth", "encoder"] = "auto"
     accumulate: Count = 1
     shard: bool = False
     remat: bool = False
@@ -45,4 +47,5 @@ class OptimizerSettings:
     clip_norm: float = 0.0
     encoder_rate: float = 1.0  # times the learning rate
     encoder_learning_rate: float = 0.0  # if above 0, it stands in for that product
+    decoder_rate: float = 1.0  # times the learning rate
     scale_rate: float = 30.0  # times the learning rate, for each `ScaleParam`

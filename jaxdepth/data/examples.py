@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxdepth.data.cameras import Capture
 from jaxdepth.data.contents import Contents
-from jaxdepth.data.images import resize_image
+from jaxdepth.data.images import covering, resize_image
 from jaxdepth.data.labels import resize_label
 from jaxdepth.data.samples import Dataset, Labelled, NoVideo, Pair, Samples, Scoring, Size
 from jaxdepth.data.sources.video.tracked import with_tracks
@@ -33,6 +33,7 @@ class Request(NamedTuple):
     fields: frozenset[str]  # wanted by some term; "image" if one learns from images alone
     settings: DataSettings
     seed: int
+    keep_shape: bool = False  # labelled images then cover `size`, and the stream crops them
 
 
 class Source:
@@ -78,7 +79,7 @@ class Source:
         if "image" in wanted and not labelled:
             triplets = self._triplets()
             return Samples(triplets.names, lambda n: {"image": triplets[n]["frames"][1]}), {"image"}
-        return self._pairs(), {"image", "depth"}
+        return self._pairs(self.request.keep_shape), {"image", "depth"}
 
     def _triplets(self) -> Samples[Any]:
         if not hasattr(self.dataset, "triplets"):
@@ -89,7 +90,7 @@ class Source:
         self._note_contents()
         return with_tracks(triplets) if "tracks" in self.request.fields else triplets
 
-    def _pairs(self) -> Samples[Pair]:
+    def _pairs(self, whole: bool = False) -> Samples[Pair]:
         frames, count = self.dataset.labelled("train"), self.request.settings.holdout
         self._note_contents()
         if count >= len(frames):
@@ -97,7 +98,7 @@ class Source:
         if count:
             order = range(len(frames))
             frames, self.held_out = frames.take(order[:-count]), frames.take(order[-count:])
-        return _resized(frames, self.request.size, self.dataset.scoring, self.spec)
+        return _resized(frames, self.request.size, whole, self.dataset.scoring, self.spec)
 
     def _note_contents(self) -> None:
         if hasattr(self.dataset, "contents"):
@@ -144,11 +145,14 @@ def _subset(examples: Samples[Any], count: int, seed: int) -> Samples[Any]:
     return examples.take(sorted(np.random.RandomState(seed).permutation(len(examples))[:count]))
 
 
-def _resized(frames: Samples[Labelled], size: Size, scoring: Scoring, data: str) -> Samples[Pair]:
-    """The frames at the network's size. A label outside the scored range becomes a hole."""
+def _resized(
+    frames: Samples[Labelled], wanted: Size, whole: bool, scoring: Scoring, data: str
+) -> Samples[Pair]:
+    """At the wanted size, or if `whole`, covering it. Labels out of range become holes."""
 
     def read(index: int) -> Pair:
         frame = frames[index]
+        size = covering(frame.image.shape[:2], wanted) if whole else wanted
         depth = resize_label(np.where(frame.depth > scoring.min_depth, frame.depth, 0), size)
         cap = scoring.of(frame).max_depth
         valid = (depth > scoring.min_depth) & (depth < cap)

@@ -23,6 +23,7 @@ SUFFIXES = {
     *(".bmp", ".tif", ".tiff", ".pgm", ".ppm"),
 }
 MAX_PIXELS = 120_000_000  # a phone's 108 megapixels fit
+MAX_COVER = 8
 _DEEP_GREY = ("I", "F")  # how the names of such modes begin in Pillow
 _END_MARKERS = (b"IEND\xaeB`\x82", b"\xff\xd9")  # PNG, JPEG
 
@@ -100,13 +101,28 @@ def check_image(path: Path) -> None:
     read_image(path)
 
 
-def resize_image(image: UInt8[np.ndarray, "H W 3"], size: Size) -> UInt8[np.ndarray, "h w 3"]:
-    """Resizes to a network's input. Training and prediction must share this filter."""
+def covering(shape: tuple[int, ...], size: Size, multiple: int = 1) -> Size:
+    """The least size of an image's shape that covers `size`, to the nearest `multiple`."""
+    factor = max(size[0] / shape[0], size[1] / shape[1])
+    height, width = (multiple * round(side * factor / multiple) for side in shape)
+    if height * width > MAX_COVER * size[0] * size[1]:
+        raise InputError(
+            f"An image of {shape[1]} x {shape[0]} is too narrow: with its shape kept, it would be "
+            f"over {MAX_COVER} times the network's {size[1]} x {size[0]}. Cut it into parts."
+        )
+    return height, width
+
+
+def resize_image(
+    image: UInt8[np.ndarray, "H W 3"], size: Size, bicubic: bool = False
+) -> UInt8[np.ndarray, "h w 3"]:
+    """Resizes to a network's input. Lanczos serves all but the prediction of Depth Anything."""
     if image.shape[:2] == size:
         return image
+    way = Image.Resampling.BICUBIC if bicubic else Image.Resampling.LANCZOS
     # Across, then down, as exported graphs do it. Left to itself, Pillow chooses the order.
-    across = Image.fromarray(image).resize((size[1], len(image)), Image.Resampling.LANCZOS)
-    return np.asarray(across.resize(size[::-1], Image.Resampling.LANCZOS))
+    across = Image.fromarray(image).resize((size[1], len(image)), way)
+    return np.asarray(across.resize(size[::-1], way))
 
 
 def resize_camera(

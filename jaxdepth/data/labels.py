@@ -8,7 +8,7 @@ from jaxdepth.system.errors import InputError
 
 _PLAUSIBLE = (0.02, 400.0)  # metres, for the median of a frame, unless the depth cap says otherwise
 _SKY = 1e9  # renderers give the background a huge depth, such as 1e10
-_SPARSE = 0.5  # a label with values in a smaller share of its pixels is a set of points
+DENSE = 0.5  # a label with values in a smaller share of its pixels is a set of points
 
 
 def checked(frame: Labelled, source: str, cap: float, hint: str = "") -> Labelled:
@@ -44,7 +44,7 @@ def resize_label(depth: Float[np.ndarray, "H W"], size: Size) -> Float[np.ndarra
 
     A dense label is sampled. Of a sparse one every point lands, and the nearest wins a pixel.
     """
-    if np.count_nonzero(depth) >= _SPARSE * depth.size:
+    if np.count_nonzero(depth) >= DENSE * depth.size:
         return resize_nearest(depth, size)
     points = np.where(depth > 0, depth, np.inf)
     for axis, (old, new) in enumerate(zip(depth.shape, size, strict=True)):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxdepth.data.pipeline import batches
-from jaxdepth.data.samples import Samples
+from jaxdepth.data.samples import Samples, Size
 from jaxdepth.system.errors import InputError
 
 Parts = tuple[dict[str, np.ndarray], ...]  # a batch: one part for each source
@@ -59,6 +59,7 @@ class Mixture(Iterator[Parts]):
         done: int = 0,
         share: tuple[int, int] = (0, 1),
         devices: int = 1,
+        crop: Size | None = None,
     ) -> None:
         self.streams = [
             batches(
@@ -68,6 +69,7 @@ class Mixture(Iterator[Parts]):
                 start=done * size,
                 threads=threads,
                 share=(0, 1) if size % devices else share,
+                crop=crop,
             )
             for n, (examples, size) in enumerate(zip(sources, shares, strict=True))
         ]

@@ -5,7 +5,7 @@ from typing import Any
 import grain
 import numpy as np
 
-from jaxdepth.data.samples import Samples
+from jaxdepth.data.samples import Samples, Size
 
 
 def batches(
@@ -16,19 +16,25 @@ def batches(
     start: int,
     threads: int,
     share: tuple[int, int] = (0, 1),
+    crop: Size | None = None,
 ) -> grain.DatasetIterator[dict[str, np.ndarray]]:
     """An endless stream, reshuffled each epoch, that begins at its `start`-th example.
 
     Each example carries its place in the stream as `index`. Order and augmentation depend on that
     and the seed alone, so one number is all that a checkpoint needs to resume the stream.
-    With `share=(p, n)`, it reads only the p-th of n equal runs of each batch.
+    With `share=(p, n)`, it reads only the p-th of n equal runs of each batch. A labelled image that
+    is larger than `crop` gives a random part of that size.
     """
-    stream = (
-        grain.MapDataset.source(examples)
-        .shuffle(seed)
-        .repeat()
-        .map_with_index(lambda index, example: {**example, "index": np.uint32(index % 2**32)})
-    )
+
+    def placed(index: int, example: dict[str, Any]) -> dict[str, Any]:
+        if crop and "image" in example and example["image"].shape[:2] != crop:
+            spare = np.subtract(example["image"].shape[:2], crop)
+            top, left = np.random.RandomState([seed, index % 2**32]).randint(spare + 1)
+            part = np.s_[top : top + crop[0], left : left + crop[1]]
+            example = example | {name: example[name][part] for name in ("image", "depth")}
+        return {**example, "index": np.uint32(index % 2**32)}
+
+    stream = grain.MapDataset.source(examples).shuffle(seed).repeat().map_with_index(placed)
     part, size = share[0], batch_size // share[1]
     places = grain.MapDataset.range(2**62).map(
         lambda n: start + n // size * batch_size + part * size + n % size

@@ -12,12 +12,13 @@ from jaxtyping import Array, Float, UInt8
 
 from jaxdepth import metrics
 from jaxdepth.data.images import resize_map
+from jaxdepth.data.labels import DENSE
 from jaxdepth.data.samples import Labelled, Samples, Scoring
 from jaxdepth.system import cluster
 from jaxdepth.system.errors import InputError
 
 Scores = dict[str, float]
-# From images to their inverse depths, in order and all of one size.
+# From images to their inverse depths, in order.
 Predict = Callable[[Iterable[UInt8[np.ndarray, "_ _ 3"]]], Iterable[Float[np.ndarray, "h w"]]]
 # The same, for the frames at these places in the split, with several maps in a row for each.
 PredictVersions = Callable[
@@ -60,7 +61,9 @@ def evaluate_versions(
         predictions, rows = iter(predict(places, (frame.image for frame in for_model))), []
         for place, frame in zip(places, for_labels, strict=True):
             maps = [_checked(next(predictions), frames.names[place]) for _ in range(count)]
-            totals[:] = [t + _interpolated(x, scoring) for t, x in zip(totals, maps, strict=True)]
+            totals[:] = [
+                _added(t, _interpolated(x, scoring)) for t, x in zip(totals, maps, strict=True)
+            ]
             rows.append([score_frame(x, frame.depth, scoring.of(frame)) for x in maps])
         return rows
 
@@ -71,14 +74,23 @@ def evaluate_versions(
             f"no valid pixel to score in {frames.names[0]}, or in any other."
         )
     shapes = cluster.gather([total.shape for total in totals])[0]  # a process may have no frame
-    sums = [cluster.total(np.broadcast_to(t, s)) for t, s in zip(totals, shapes, strict=True)]
+    sums = [cluster.total(_added(np.zeros(s), t)) for t, s in zip(totals, shapes, strict=True)]
     means = [_interpolated(np.asarray(total) / len(frames), scoring) for total in sums]
     skipped = [name for place, name in enumerate(frames.names) if place not in rows]
     versions = ({place: row[version] for place, row in rows.items()} for version in range(count))
     return [
-        Evaluation(_mean(list(each.values())), blind, len(each), skipped, each)
+        Evaluation(mean_scores(list(each.values())), blind, len(each), skipped, each)
         for each, blind in zip(versions, score_fixed(means, frames, scoring), strict=True)
     ]
+
+
+def _added(
+    total: Float[np.ndarray, "..."], more: Float[np.ndarray, "..."]
+) -> Float[np.ndarray, "..."]:
+    """At the size of the first. Either may be a plain 0."""
+    if total.ndim and more.ndim and total.shape != more.shape:
+        more = resize_map(more, (total.shape[0], total.shape[1]))
+    return total + more
 
 
 def _checked(prediction: Float[np.ndarray, "h w"], name: str) -> Float[np.ndarray, "h w"]:
@@ -111,7 +123,7 @@ def score_fixed(
     rows = _scored(
         lambda: [[score_frame(x, f.depth, scoring.of(f)) for x in inverse_depths] for f in share]
     )
-    return [_mean(list(column)) for column in zip(*rows.values(), strict=True)]
+    return [mean_scores(list(column)) for column in zip(*rows.values(), strict=True)]
 
 
 def score_frame(
@@ -128,20 +140,31 @@ def score_frame(
     pixels = np.zeros((2, 1, 1 << (count - 1).bit_length()), np.float32)
     pixels[0] = 1
     pixels[:, 0, :count] = 1 / np.maximum(resized[valid], 1e-20), label[valid]
-    return {k: float(v) for k, v in jax.device_get(_score_pixels(*pixels, scoring)).items()}
+    scores, aligned = jax.device_get(_score_pixels(*pixels, scoring))
+    if np.count_nonzero(label) >= DENSE * label.size:
+        depth = np.ones(label.shape, np.float32)
+        depth[valid] = aligned[0, :count]
+        scores["boundary_f1"] = _boundary_f1(depth, label, valid)
+    return {name: float(value) for name, value in scores.items()}
+
+
+_boundary_f1 = jax.jit(metrics.boundary_f1)
 
 
 @functools.partial(jax.jit, static_argnums=2)
 def _score_pixels(
     depth: Float[Array, "1 n"], label: Float[Array, "1 n"], scoring: Scoring
-) -> dict[str, Float[Array, ""]]:
+) -> tuple[dict[str, Float[Array, ""]], Float[Array, "1 n"]]:
     mask = label > 0
     if scoring.align == "median":
         depth = depth * metrics.median_scale(depth, label, mask)
     if scoring.align == "affine":
         depth = 1 / jnp.maximum(metrics.align_affine(1 / depth, label, mask), 1 / scoring.max_depth)
-    return metrics.depth_metrics(jnp.clip(depth, scoring.min_depth, scoring.max_depth), label, mask)
+    depth = jnp.clip(depth, scoring.min_depth, scoring.max_depth)
+    return metrics.depth_metrics(depth, label, mask), depth
 
 
-def _mean(rows: list[Scores]) -> Scores:
-    return {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
+def mean_scores(rows: list[Scores]) -> Scores:
+    """Each score over the rows that have it: a sparse label has no edges to score."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: float(np.mean([row[name] for row in rows if name in row])) for name in names}

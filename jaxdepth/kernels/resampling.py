@@ -4,6 +4,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
@@ -101,3 +102,42 @@ def resize(x: Float[Array, "b h w *c"], height: int, width: int) -> Float[Array,
     if h % height == 0 and w % width == 0:
         return x.reshape(b, height, h // height, width, w // width, *channels).mean((2, 4))
     return jax.image.resize(x, (b, height, width, *channels), "bilinear", antialias=False)
+
+
+def resize_aligned(
+    x: Float[Array, "b h w c"], height: int, width: int
+) -> Float[Array, "b oh ow c"]:
+    """Bilinear, with the corner pixels' centres kept in place: PyTorch's `align_corners`."""
+    if dispatch.native(x.shape[-1]):
+        return _native_aligned(x, x.shape[1:3], (height, width))
+    rows, columns = _aligned(x.shape[1], height), _aligned(x.shape[2], width)
+    wide = jnp.einsum("ih,bhwc->biwc", rows, x, precision="highest")
+    return jnp.einsum("jw,biwc->bijc", columns, wide, precision="highest").astype(x.dtype)
+
+
+def _aligned(old: int, new: int) -> Float[np.ndarray, "new old"]:
+    distances = np.abs(np.linspace(0, old - 1, new)[:, None] - np.arange(old))
+    return np.maximum(1 - distances, 0).astype(np.float32)
+
+
+def _resample(x: Array, matrices: list[Float[np.ndarray, "_ _"]]) -> Array:
+    tables = []
+    for matrix in matrices:
+        taps = np.argsort(matrix == 0, kind="stable")[:, : np.count_nonzero(matrix, axis=1).max()]
+        tables += [taps.astype(np.int32), np.take_along_axis(matrix, taps, axis=1)]
+    result = jax.ShapeDtypeStruct((len(x), *map(len, matrices), x.shape[-1]), x.dtype)
+    return native.call("resample", result, x, *tables)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2))
+def _native_aligned(x: Array, old: tuple[int, ...], new: tuple[int, ...]) -> Array:
+    return _resample(x, list(map(_aligned, old, new)))
+
+
+def _aligned_backward(
+    old: tuple[int, ...], new: tuple[int, ...], _: None, dy: Array
+) -> tuple[Array]:
+    return (_resample(dy, [matrix.T for matrix in map(_aligned, old, new)]),)
+
+
+_native_aligned.defvjp(lambda *arguments: (_native_aligned(*arguments), None), _aligned_backward)

@@ -29,9 +29,11 @@ def biased_gelu(x: Float[Array, "*b c"], bias: Float[Array, " c"]) -> Float[Arra
     return _biased_gelu(x, bias)
 
 
-def attention(qkv: Float[Array, "b n c3"]) -> Float[Array, "b n c3//3"]:
+def attention(qkv: Float[Array, "b n c3"], head: int = HEAD) -> Float[Array, "b n c3//3"]:
     """Self-attention, for channels ordered by (query/key/value, head, channel in the head)."""
-    return _forward_kernel("attention", _attention, qkv) if dispatch.native() else _attention(qkv)
+    if dispatch.native() and head == HEAD:
+        return _forward_kernel("attention", _attention, qkv)
+    return _attention(qkv, head)
 
 
 def _biased_gelu(x: Float[Array, "*b c"], bias: Float[Array, " c"]) -> Float[Array, "*b c"]:
@@ -40,9 +42,9 @@ def _biased_gelu(x: Float[Array, "*b c"], bias: Float[Array, " c"]) -> Float[Arr
     return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
 
 
-def _attention(qkv: Float[Array, "b n c3"]) -> Float[Array, "b n c3//3"]:
+def _attention(qkv: Float[Array, "b n c3"], head: int = HEAD) -> Float[Array, "b n c3//3"]:
     b, n, _ = qkv.shape
-    query, key, value = jnp.unstack(qkv.reshape(b, n, 3, -1, HEAD), axis=2)
+    query, key, value = jnp.unstack(qkv.reshape(b, n, 3, -1, head), axis=2)
     return jax.nn.dot_product_attention(query, key, value).reshape(b, n, -1)
 
 

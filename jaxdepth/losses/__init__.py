@@ -2,6 +2,7 @@
 value for each image.
 """
 
+from jaxdepth.losses.affine import gradient_matching, ssi
 from jaxdepth.losses.graph import distillation_loss, feature_graph, propagate
 from jaxdepth.losses.photometric import photometric_error, reprojection_loss, ssim
 from jaxdepth.losses.regression import (
@@ -27,6 +28,7 @@ __all__ = [
     "distillation_loss",
     "feature_graph",
     "fosl_l1",
+    "gradient_matching",
     "huber",
     "illumination_loss",
     "l1",
@@ -41,6 +43,7 @@ __all__ = [
     "ruber",
     "scaled_si",
     "smoothness_loss",
+    "ssi",
     "ssim",
     "trimmed",
     "weighted_l2",

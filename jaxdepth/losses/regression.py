@@ -177,7 +177,7 @@ def fosl_l1(
 
 
 RegressionLoss: TypeAlias = Callable[..., Loss]
-LOSSES: dict[str, RegressionLoss] = {
+TWELVE: dict[str, RegressionLoss] = {
     loss.__name__: loss
     for loss in (
         *(l1, l2, huber, berhu, ruber, barron, trimmed, scaled_si, weighted_l2),

@@ -18,6 +18,10 @@ class ScaleParam(nnx.Param):
     """A logarithm of the scene's scale. It must travel far in few steps, so it has its own rate."""
 
 
+class AdapterParam(nnx.Param):
+    """A change to frozen weights. It learns though its encoder does not."""
+
+
 def variables(module: nnx.Module) -> dict[str, nnx.Variable]:
     """The module's own variables, by names such as `encoder.layer1.0.conv1.kernel`."""
     flat = nnx.to_flat_state(nnx.state(module))
@@ -49,9 +53,11 @@ def check_shapes(found: Mapping[str, Any], expected: Mapping[str, Any], source: 
 
 
 def assign(module: nnx.Module, arrays: Mapping[str, Any], source: str) -> None:
-    """Replaces every array of the module."""
-    check_shapes(arrays, arrays_of(module), source)
-    for name, variable in variables(module).items():
+    """Replaces every array of the module. Its adapters may stay as they are."""
+    own = variables(module)
+    kept = {name: own[name].get_value() for name in Skeleton.of(module).names_of(AdapterParam)}
+    check_shapes(arrays := kept | dict(arrays), arrays_of(module), source)
+    for name, variable in own.items():
         variable.set_value(jax.device_put(arrays[name]))
 
 

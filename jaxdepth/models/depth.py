@@ -8,7 +8,8 @@ from jaxtyping import Array, Float
 
 from jaxdepth.models.decoders.prediction import Features
 from jaxdepth.models.decoders.registry import DECODERS
-from jaxdepth.models.encoders.registry import ENCODERS, EncoderSettings, build_encoder
+from jaxdepth.models.encoders.registry import ENCODERS, EncoderSettings, build_encoder, encoder_kind
+from jaxdepth.system.errors import InputError
 
 # Metres; depth with an unknown factor for each image; or inverse depth with an unknown shift too.
 DepthKind = Literal["metric", "scale", "affine"]
@@ -22,7 +23,12 @@ class NetworkSettings:
 
     @property
     def has_scale(self) -> bool:
-        return DECODERS[self.decoder_name].has_scale
+        return DECODERS[self.decoder_name].has_scale(self.decoder)
+
+    @property
+    def is_depth_anything(self) -> bool:
+        """Whether it has that model's form: DINOv2's true patches under the DPT decoder."""
+        return self.decoder_name == "dpt" and bool(encoder_kind(self.encoder.name).architecture)
 
     def without_download(self) -> "NetworkSettings":
         """For a network whose arrays will be replaced."""
@@ -34,8 +40,13 @@ class DepthNetwork(nnx.Module):
     """Any encoder, under any decoder."""
 
     def __init__(self, settings: NetworkSettings, rngs: nnx.Rngs) -> None:
-        self.encoder: Any = build_encoder(settings.encoder.name, settings.encoder.weights, rngs)
-        self.decoder = DECODERS[settings.decoder_name].construct(
+        own, options = settings.encoder, {}
+        if encoder_kind(own.name).architecture:
+            options = {"patches": settings.is_depth_anything, "lora": own.lora}
+        elif own.lora:
+            raise InputError(f"encoder.lora adapts DINOv2, and the encoder is {own.name}.")
+        self.encoder: Any = build_encoder(own.name, own.weights, rngs, own.architecture, **options)
+        self.decoder: Any = DECODERS[settings.decoder_name].construct(
             self.encoder, settings.decoder, rngs
         )
         self.takes_keys = ENCODERS[settings.encoder.name].random_in_training

@@ -61,9 +61,7 @@ def match(
     keys: dict[str, list[str]] = {}
     expected: dict[str, jax.ShapeDtypeStruct] = {}
     for name, array in like.items():
-        key = name
-        for pattern, replacement in (*_LEAVES, *renames):
-            key = re.sub(pattern, replacement, key)
+        key = _published_key(name, renames)
         stacked = key.count("{}")
         keys[name] = [key.format(*index) for index in np.ndindex(array.shape[:stacked])]
         shape = _published_shape(array.shape[stacked:])
@@ -79,6 +77,22 @@ def match(
         name: np.stack([ours(found[key]) for key in keys[name]]).reshape(array.shape)
         for name, array in like.items()
     }
+
+
+def publish(arrays: Mapping[str, Any], renames: Renames) -> dict[str, np.ndarray]:
+    """The reverse of `match`, for convolutions and their biases."""
+    return {
+        _published_key(name, renames): np.transpose(
+            array, (3, 2, 0, 1) if array.ndim == 4 else None
+        )
+        for name, array in arrays.items()
+    }
+
+
+def _published_key(name: str, renames: Renames) -> str:
+    for pattern, replacement in (*_LEAVES, *renames):
+        name = re.sub(pattern, replacement, name)
+    return name
 
 
 def _published_shape(shape: tuple[int, ...]) -> tuple[int, ...]:

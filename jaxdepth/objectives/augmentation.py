@@ -61,6 +61,8 @@ def flip(batch: Batch, chosen: Bool[Array, " b"]) -> Batch:
         name: batch[name][..., ::-1, :] for name in ("frames", "image") if name in batch
     }
     mirrored |= {name: batch[name][..., ::-1] for name in ("depth", "mask") if name in batch}
+    # Cached features come in pairs: of the image, and of its mirror image.
+    mirrored |= {name: batch[name][:, ::-1] for name in batch if name.startswith("features_")}
     if "camera" in batch:
         mirrored["camera"] = flip_camera(batch["camera"], width)
     if "tracks" in batch:

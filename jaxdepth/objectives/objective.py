@@ -63,7 +63,11 @@ class Objective:
         learns = not settings.network.encoder.frozen
         encode = rematerialised(lambda net, x, keys: net.encode(x, learns, keys), settings)
         decode = rematerialised(lambda decoder, *xs: decoder(*xs, True), settings)
-        features = encode(networks.depth, seen, branch(_joined(keys), 2))
+        if settings.network.encoder.cache:
+            levels = range(len(networks.depth.encoder.strides))
+            features = [_joined([e.batch[f"features_{n}"][:, 0] for e in examples]) for n in levels]
+        else:
+            features = encode(networks.depth, seen, branch(_joined(keys), 2))
         prediction = self._held_at_first(decode(networks.depth.decoder, features, seen), step)
 
         sums: dict[str, Array] = {}

@@ -51,6 +51,7 @@ class ObjectiveSettings:
     label_loss: RegressionLoss
     dtype: str  # of the networks
     remat: bool
+    start: NetworkSettings | None = None  # of the model that `start_from` names
 
     def without_downloads(self, stored: Collection[str]) -> "ObjectiveSettings":
         """For networks of which those named `stored` will have their arrays replaced."""

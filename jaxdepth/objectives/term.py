@@ -17,6 +17,7 @@ from jaxdepth.models.encoders.registry import build_encoder
 from jaxdepth.objectives.augmentation import Augmented, Batch, branch
 from jaxdepth.objectives.motion import TrackFit, estimate_motion, fit_tracks, solve_motion
 from jaxdepth.objectives.settings import ObjectiveSettings
+from jaxdepth.system.errors import InputError
 
 T = TypeVar("T")
 Builders = dict[str, Callable[["Networks", nnx.Rngs], Any]]
@@ -28,7 +29,7 @@ class Term:
 
     Attributes:
         loss: gives one value for each example.
-        needs: fields of an example, such as "depth"; "motion"; or "teacher". A source of data gets
+        needs: fields of an example, such as "depth"; "motion"; "teacher"; or "start". A source gets
             the term only if it has them. Every example has an image.
         networks: those that the term trains, by name. Each is built from those before it.
         needs_one_of: further fields, of which any one will do.
@@ -46,7 +47,7 @@ class Term:
     @property
     def fields(self) -> set[str]:
         """What an example must have."""
-        fields = set(self.needs) - {"motion", "teacher", "image"}
+        fields = set(self.needs) - {"motion", "teacher", "start", "image"}
         return fields | {"frames", "camera"} if "motion" in self.needs else fields
 
     def is_fed_by(self, fields: Collection[str]) -> bool:
@@ -55,7 +56,7 @@ class Term:
 
 
 class Networks(nnx.Module):
-    """`depth`, and whichever the terms need: `pose`, the frozen `teacher`, and their own."""
+    """`depth`, and what the terms need: `pose`, the frozen `teacher` and `start`, their own."""
 
     def __init__(
         self, settings: ObjectiveSettings, terms: Collection[Term], rngs: nnx.Rngs
@@ -68,6 +69,8 @@ class Networks(nnx.Module):
                 builders["pose"] = lambda _, rngs: PoseNetwork(settings.pose, rngs)
             if "teacher" in term.needs:
                 builders["teacher"] = lambda _, r: build_encoder(teacher.name, teacher.weights, r)
+            if "start" in term.needs:
+                builders["start"] = lambda _, rngs: _starting_network(settings, rngs)
             for name, build in {**builders, **term.networks}.items():
                 if name not in names:
                     setattr(self, name, build(self, rngs))
@@ -77,6 +80,18 @@ class Networks(nnx.Module):
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
+
+
+def _starting_network(settings: ObjectiveSettings, rngs: nnx.Rngs) -> DepthNetwork:
+    """Without an encoder if the student's never changes, since that one then serves both."""
+    if settings.start is None:
+        raise InputError(
+            "loss.hold keeps a model near the one that it starts from. Set start_from."
+        )
+    network = DepthNetwork(settings.start, rngs)
+    if not settings.network.encoder.learns:
+        network.encoder = None
+    return network
 
 
 @dataclasses.dataclass(eq=False)
@@ -110,6 +125,13 @@ class Inputs:
     @functools.cached_property
     def teacher_features(self) -> Features:
         return self.networks.teacher(self.image.astype(self.features[0].dtype))
+
+    @functools.cached_property
+    def start(self) -> Prediction:
+        """The starting model's."""
+        network, image = self.networks.start, self.image.astype(self.features[0].dtype)
+        features = self.features if network.encoder is None else network.encoder(image)
+        return network.decoder(features, image, False)
 
     @functools.cached_property
     def inverse_depths(self) -> list[Float[Array, "b _ _"]]:

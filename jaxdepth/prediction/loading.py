@@ -1,26 +1,35 @@
 """Opening a stored model."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_type_hints
 
 import jax
 import numpy as np
 from flax import nnx
 
 from jaxdepth.config.schema import network_settings
-from jaxdepth.models.arrays import Skeleton, arrays_of, check_shapes
+from jaxdepth.models.arrays import Arrays, Skeleton, arrays_of, check_shapes
 from jaxdepth.models.depth import DepthNetwork
 from jaxdepth.prediction.model import Model
 from jaxdepth.storage.models import find_model, model_record, read_depth
 from jaxdepth.system import cluster
+from jaxdepth.system.settings import check
 
 
-def load(model: str | Path) -> Model:
-    """Opens a work folder (its newest checkpoint), a checkpoint or a file. It downloads nothing."""
+def load(model: str | Path, *, dtype: Literal["float32", "bfloat16", "auto"] = "float32") -> Model:
+    """Opens a work folder, a checkpoint, a file, or Depth Anything by its folder or its hub name.
+
+    `dtype` is the precision of `predict` and of scoring.
+    """
+    check("dtype", dtype, get_type_hints(load)["dtype"])
     path = find_model(model)
-    network = _abstract_network(record := model_record(path))
-    check_shapes(arrays := read_depth(path), arrays_of(network), str(path))
-    return Model(Skeleton.of(network), arrays, record)
+    return assemble(model_record(path), read_depth(path), str(path), dtype)
+
+
+def assemble(record: dict[str, Any], arrays: Arrays, source: str, dtype: str = "float32") -> Model:
+    network = _abstract_network(record)
+    check_shapes(arrays, arrays_of(network), source)
+    return Model(Skeleton.of(network), arrays, record, dtype)
 
 
 def load_from_leader(checkpoint: Path, record: dict[str, Any]) -> Model:

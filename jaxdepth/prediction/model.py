@@ -12,12 +12,15 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, UInt8
 
-from jaxdepth.data.images import read_image, resize_image, resize_map
+from jaxdepth.config.schema import network_settings
+from jaxdepth.data.images import covering, read_image, resize_image, resize_map
 from jaxdepth.data.samples import Size
 from jaxdepth.kernels import dispatch
 from jaxdepth.models.arrays import Arrays, Skeleton, check_shapes, under
+from jaxdepth.models.decoders.prediction import SKY
 from jaxdepth.models.depth import DepthKind, DepthNetwork
-from jaxdepth.prediction.resizing import resize_images, resize_maps
+from jaxdepth.models.encoders.dinov2_files import PATCH
+from jaxdepth.prediction.resizing import resize_images, resize_maps, resize_maps_bicubic
 from jaxdepth.storage.model_file import model_file, write_model
 from jaxdepth.system.errors import InputError, unknown
 from jaxdepth.system.locations import location
@@ -26,10 +29,10 @@ BATCH = 4
 
 
 class Model:
-    """What `load`, `build` and `train` return. It computes in float32, and never changes.
+    """What `load`, `build` and `train` return. It never changes.
 
     Attributes:
-        size: the network's input, as (height, width).
+        size: the network's input, as (height, width). With `keep_shape`, the input covers it.
         kind: "metric" for metres, "scale" if each image has its own unknown factor, and "affine" if
             its inverse depth has an unknown shift too.
         seen: the corruptions that its training imitated.
@@ -37,10 +40,21 @@ class Model:
     """
 
     def __init__(
-        self, skeleton: Skeleton[DepthNetwork], arrays: Arrays, record: Mapping[str, Any]
+        self,
+        skeleton: Skeleton[DepthNetwork],
+        arrays: Arrays,
+        record: Mapping[str, Any],
+        dtype: str = "float32",
     ) -> None:
         self.record = {key: value for key, value in record.items() if key != "checksums"}
-        self.size: Size = (record["settings"]["height"], record["settings"]["width"])
+        settings = record["settings"]
+        height, width, self.keep_shape = (settings[k] for k in ("height", "width", "keep_shape"))
+        # Such a model resizes as `transformers` does, to true patches even if it trained on cells.
+        self.bicubic = network_settings(settings).is_depth_anything
+        if self.bicubic and (height % PATCH or width % PATCH):
+            height, width = PATCH * height // 16, PATCH * width // 16
+        self.size: Size = (height, width)
+        self._dtype = dtype
         self.kind: DepthKind = record["kind"]
         self.seen = tuple(record.get("seen_corruptions", ()))
         self._skeleton, self._arrays = skeleton, jax.device_put(arrays)
@@ -68,8 +82,8 @@ class Model:
                 f"{image.dtype} of shape {image.shape}."
             )
         x = image.reshape(-1, *image.shape[-3:]).astype(jnp.float32)
-        if x.shape[1:3] != self.size:
-            x = resize_images(x, self.size, in_bytes=False)
+        if x.shape[1:3] != (size := self.input_size(x.shape[1:3])):
+            x = resize_images(x, size, in_bytes=False, bicubic=self.bicubic)
         inverse_depth = self._skeleton.build(self._replaced(params))(x)
         return self.depth_from(inverse_depth, image.shape[-3:-1]).reshape(image.shape[:-1])
 
@@ -83,7 +97,8 @@ class Model:
         given = params if isinstance(params, Mapping) else params.params | params.stats
         arrays = self._replaced(jax.device_put(dict(given), may_alias=False))
         record = {key: value for key, value in self.record.items() if key != "step"}
-        return Model(self._skeleton, arrays, record | {"kind": kind, "metric": kind == "metric"})
+        record |= {"kind": kind, "metric": kind == "metric"}
+        return Model(self._skeleton, arrays, record, self._dtype)
 
     def save(self, path: str | Path) -> Path:
         """Writes one safetensors file, which serves wherever a MODEL is taken."""
@@ -108,16 +123,24 @@ class Model:
         maps = self.inverse_depths(images, batch=BATCH if len(images) > 1 else 1)
         return np.stack([self.depth_at(each, size) for each in maps]).reshape(image.shape[:-1])
 
+    def input_size(self, shape: tuple[int, ...]) -> Size:
+        """What an image of this height and width is resized to."""
+        return covering(shape, self.size, PATCH) if self.keep_shape else self.size
+
     def depth_at(
         self, inverse_depth: Float[np.ndarray, "h w"], size: Size
     ) -> Float[np.ndarray, "H W"]:
         """Resizes what the network learned: depth if it is metric, and inverse depth otherwise."""
+        if self.bicubic:
+            return np.asarray(_bicubic_depth(inverse_depth[None], size, self._outputs_depth))[0]
         if self.metric:
             return resize_map(1 / inverse_depth, size)
         return 1 / resize_map(inverse_depth, size)
 
     def depth_from(self, inverse_depth: Float[Array, "n h w"], size: Any) -> Float[Array, "n H W"]:
         """`depth_at` in JAX, for a batch."""
+        if self.bicubic:
+            return _bicubic_depth(inverse_depth, tuple(size), self._outputs_depth)
         if self.metric:
             return resize_maps(1 / inverse_depth, size)
         return 1 / resize_maps(inverse_depth, size)
@@ -127,8 +150,11 @@ class Model:
     ) -> Iterator[Float[np.ndarray, "h w"]]:
         """The network's own output for each image, in order."""
         device = jax.local_devices()[0]
-        forward, arrays = _forward(self._skeleton, device), jax.device_put(self._arrays, device)
-        resized = (resize_image(image, self.size) for image in images)
+        forward = _forward(self._skeleton, device, dispatch.precision(self._dtype, [device]))
+        arrays = jax.device_put(self._arrays, device)
+        resized = (resize_image(x, self.input_size(x.shape[:2]), self.bicubic) for x in images)
+        if self.keep_shape:  # the sizes differ, and one large image fills the device
+            batch = 1
         while group := list(itertools.islice(resized, batch)):
             padded = np.stack(group + group[-1:] * (batch - len(group)))  # one shape, one compile
             yield from np.asarray(forward(arrays, padded))[: len(group)]
@@ -139,7 +165,11 @@ class Model:
 
     def with_arrays(self, arrays: Arrays) -> "Model":
         """The same network with other weights and statistics, unchecked and not copied."""
-        return Model(self._skeleton, arrays, self.record)
+        return Model(self._skeleton, arrays, self.record, self._dtype)
+
+    @property
+    def _outputs_depth(self) -> bool:
+        return not self.record["settings"]["decoder"]["relative"]
 
     def _replaced(self, given: Mapping[str, Array]) -> Arrays:
         """In a state, the names begin with `depth.`, and other networks' stand beside them."""
@@ -148,11 +178,22 @@ class Model:
         return arrays
 
 
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _bicubic_depth(
+    inverse_depth: Float[Array, "n h w"], size: Size, as_depth: bool
+) -> Float[Array, "n H W"]:
+    if as_depth:
+        return jnp.maximum(resize_maps_bicubic(1 / inverse_depth, size), 1e-3)
+    return 1 / jnp.maximum(resize_maps_bicubic(inverse_depth, size), SKY)
+
+
 @functools.lru_cache(maxsize=8)
-def _forward(skeleton: Skeleton[DepthNetwork], device: jax.Device) -> jax.stages.Wrapped:
+def _forward(
+    skeleton: Skeleton[DepthNetwork], device: jax.Device, dtype: str
+) -> jax.stages.Wrapped:
     """Models that differ only in their weights share what the first one compiled."""
 
     def forward(arrays: Arrays, images: UInt8[Array, "b h w 3"]) -> Float[Array, "b oh ow"]:
-        return skeleton.build(arrays)(images.astype(jnp.float32) / 255)
+        return skeleton.build(arrays)((images.astype(jnp.float32) / 255).astype(dtype))
 
     return dispatch.jit(forward, [device])

@@ -41,7 +41,9 @@ class DepthMovie(contextlib.AbstractContextManager["DepthMovie"]):
             np.save(self._spool, inverse_depth)
         except OSError as error:
             raise InputError(f"Cannot write {self._file}: {explain(error)}") from error
-        level = np.log(inverse_depth).mean()
+        level = np.log(
+            np.maximum(inverse_depth, 0.01 * inverse_depth.mean())
+        ).mean()  # the sky is 0
         self._facts.append((time, level, np.percentile(inverse_depth, 98)))
 
     def write(self, size: Size) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float, UInt8
 
 from jaxdepth.data.marked import MARK
+from jaxdepth.models.decoders.prediction import SKY
 from jaxdepth.system.writing import whole_file
 
 _FIELDS = {"float": ("<f4", ("x", "y", "z")), "uchar": ("u1", ("red", "green", "blue"))}
@@ -17,8 +18,8 @@ def write_cloud(
     depth: Float[np.ndarray, "h w"],
     camera: Float[np.ndarray, "3 3"],
 ) -> None:
-    """A binary PLY with a point for each pixel that has depth: x right, y down and z forward."""
-    rows, columns = np.nonzero(np.isfinite(depth) & (depth > 0))
+    """A binary PLY with a point for each pixel but the sky's: x right, y down and z forward."""
+    rows, columns = np.nonzero((depth > 0) & (depth < 0.1 / SKY))
     y = (rows - camera[1, 2]) / camera[1, 1]
     x, z = (columns - camera[0, 2] - camera[0, 1] * y) / camera[0, 0], depth[rows, columns]
     dtype = [(name, stored) for stored, names in _FIELDS.values() for name in names]

@@ -47,6 +47,7 @@ class Writer:
             for file in self.track(photos, len(photos)):
                 try:
                     image = read_image(file)
+                    self._check_shape(file, image.shape[:2])
                     if self.camera:  # a camera that does not fit leaves no outputs
                         self.camera(file, (image.shape[0], image.shape[1]))
                 except InputError as error:
@@ -63,6 +64,12 @@ class Writer:
             except InputError as error:
                 failures.append(str(error))
         return failures
+
+    def _check_shape(self, file: Path, shape: tuple[int, ...]) -> None:
+        try:
+            self.model.input_size(shape)
+        except InputError as error:
+            raise InputError(f"{file}: {error}") from error
 
     def _predict(
         self, named: Iterator[tuple[T, Rgb]], batch: int
@@ -81,6 +88,7 @@ class Writer:
         """A damaged video gets outputs for the frames before the damage, and then raises."""
         clip, damage = Clip(file.name, file), []
         size, count = clip.measure()
+        self._check_shape(file, size)
         if self.camera:
             self.camera(file, size)
 

@@ -23,6 +23,7 @@ from jaxdepth.report.frames import ERROR_COLOURS, WORST_ERROR, Picture, gallery
 from jaxdepth.report.runs import Run
 
 _COLUMNS = ("abs_rel", "sq_rel", "rmse", "rmse_log", "delta1", "delta2", "delta3")
+_HIGHER = ("delta1", "delta2", "delta3", "boundary_f1")  # is better
 
 
 def render_page(runs: Sequence[Run], benchmark: Benchmark | None, track: Track = iter) -> str:
@@ -63,7 +64,6 @@ def render_page(runs: Sequence[Run], benchmark: Benchmark | None, track: Track =
         differences=_differences(runs),
         curves=draw_curves([run.log for run in runs]),
         tables=[_table(rows) for rows in tables.values()],
-        columns=_COLUMNS,
         galleries=galleries,
         error_colours=[matplotlib.colors.to_hex(ERROR_COLOURS(x)) for x in np.linspace(0, 1, 9)],
         worst_error=WORST_ERROR,
@@ -92,12 +92,13 @@ def _table(rows: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
         background = matplotlib.colors.to_hex(ERROR_COLOURS(float(share)))
         return f"background: {background}; color: {'white' if share > 0.65 else 'black'}"
 
+    edges = ["boundary_f1"] if all("boundary_f1" in row for row in rows.values()) else []
     return {
         "protocol": next(iter(rows.values()))["protocol"],
         "rows": rows,
         "best": {
-            column: (max if column.startswith("delta") else min)(r[column] for r in rows.values())
-            for column in _COLUMNS
+            column: (max if column in _HIGHER else min)(r[column] for r in rows.values())
+            for column in (*_COLUMNS, *edges)
         },
         "corrupted": corrupted,
         "corruptions": [name for name in CORRUPTIONS if name in {cell[0] for cell in cells}],

@@ -13,7 +13,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxdepth.config.losses import SEARCH_RANGES
-from jaxdepth.config.schema import Settings, typed
+from jaxdepth.config.schema import Settings
 from jaxdepth.data.survey import checking_share
 from jaxdepth.search.ranking import write_ranking
 from jaxdepth.search.study import Study, Trial
@@ -27,6 +27,7 @@ from jaxdepth.system.writing import protect
 from jaxdepth.training.loop import train_in
 from jaxdepth.training.plan import Plan, Specs, plan_data
 from jaxdepth.training.run_record import describe_run, digest
+from jaxdepth.training.starting import prepared
 
 Ranges = dict[str, tuple[float, float]]
 PAPER_RATES = (1e-4, 1e-1)
@@ -57,7 +58,7 @@ def search(
 ) -> list[Trial]:
     """Returns every trial, ranked by validation RMSE. Trials differ only in `ranges`' keys."""
     cluster.join()
-    settings = typed(config)
+    settings = cluster.together(lambda: prepared(config))
     if not overwrite:
         ours = (location(workdir) / "search.json").exists()
         protect([location(workdir) / name for name in _REPORTS], lambda _: ours)

@@ -15,6 +15,7 @@ from typing import Any
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+from etils import epath
 
 from jaxdepth.models.arrays import Arrays
 from jaxdepth.storage.formats import read_record
@@ -84,7 +85,7 @@ def read_item(checkpoint: Path, item: str) -> dict[str, Any]:
     handler = ocp.StandardCheckpointHandler(multiprocessing_options=_alone())
     try:
         with ocp.Checkpointer(handler, multiprocessing_options=_alone()) as reader:
-            stored = reader.metadata(folder := checkpoint.resolve() / item).item_metadata.tree
+            stored = handler.metadata(folder := epath.Path(checkpoint.resolve() / item)).tree
             target = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), stored)
             arrays = reader.restore(folder, ocp.args.StandardRestore(target))
         checksum = checkpoint_record(checkpoint).get("checksums", {}).get(item)

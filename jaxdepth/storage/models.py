@@ -1,6 +1,7 @@
-"""What a MODEL argument names: a work folder, one of its checkpoints, or a safetensors file."""
+"""What a MODEL argument names: a work folder, a checkpoint, a file, or a `transformers` model."""
 
 import atexit
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -12,16 +13,41 @@ from jaxdepth.models.arrays import Arrays, under
 from jaxdepth.storage import checkpoints
 from jaxdepth.storage.buckets import bucket_errors, download, remote_files
 from jaxdepth.storage.model_file import FILE, read_model_record
+from jaxdepth.storage.transformers_folder import (
+    FILES,
+    is_transformers,
+    read_folder_arrays,
+    read_folder_record,
+)
 from jaxdepth.system.errors import InputError
+from jaxdepth.system.hub import NotServed, hub_file
 from jaxdepth.system.locations import in_bucket, location
 
 
 def find_model(model: str | Path) -> Path:
-    """The file or the checkpoint. One in a bucket is copied to the disk."""
+    """The file, the checkpoint or the folder. One in a bucket or on the hub is copied here."""
     path = local_copy(location(model))
+    if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(model)) and not path.parent.exists():
+        return _from_hub(str(model))
+    if is_transformers(path):
+        return path
     if (path / FILE).is_file() and not checkpoints.saved_steps(path):
         return path / FILE
     return path if path.is_file() else checkpoints.find_checkpoint(path)
+
+
+def _from_hub(name: str) -> Path:
+    """What is not a depth model is refused before its weights are fetched."""
+    try:
+        read_folder_record(folder := hub_file(name, FILES[0]).parent)
+        if any(hub_file(name, file).parent != folder for file in FILES[1:]):
+            raise NotServed("its cached files are of two revisions: run `hf download` on it.")
+    except NotServed as error:
+        raise InputError(
+            f"{name} does not exist here, and {error} Check the name and the network, or download "
+            "the model elsewhere and give its folder."
+        ) from error
+    return folder
 
 
 def local_copy(path: Path) -> Path:
@@ -46,18 +72,25 @@ def local_copy(path: Path) -> Path:
 
 
 def model_record(model: Path) -> dict[str, Any]:
+    if is_transformers(model):
+        return read_folder_record(model)
     return read_model_record(model) if model.is_file() else checkpoints.checkpoint_record(model)
 
 
 def read_depth(model: Path) -> Arrays:
     """The arrays of the depth network, under its own names."""
+    if is_transformers(model):
+        return read_folder_arrays(model)
     if model.is_file():
         return under("depth", read_all(model))
     return checkpoints.read_item(model, "model")
 
 
 def read_all(model: Path) -> dict[str, Any]:
-    """The arrays of every stored network. The teacher is never among them."""
+    """The arrays of every trained network, which leaves out the teacher and the starting model."""
+    if is_transformers(model):
+        return {f"depth.{name}": array for name, array in read_folder_arrays(model).items()}
     if model.is_file():
         return safetensors.numpy.load_file(model)
-    return checkpoints.all_arrays(checkpoints.read_items(model))
+    arrays = checkpoints.all_arrays(checkpoints.read_items(model))
+    return {name: array for name, array in arrays.items() if not name.startswith("start.")}

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import jax
 from ml_collections import ConfigDict
 
-from jaxdepth.config.schema import typed
 from jaxdepth.data.mixture import Mixture
 from jaxdepth.kernels import dispatch
 from jaxdepth.models.arrays import Arrays, Skeleton, arrays_of
 from jaxdepth.prediction.model import Model
+from jaxdepth.training.feature_cache import with_features
 from jaxdepth.training.plan import Specs, input_size, plan_data
 from jaxdepth.training.run_record import describe_model, describe_run
-from jaxdepth.training.starting import new_networks
+from jaxdepth.training.starting import new_networks, prepared
 from jaxdepth.training.state import TrainState, initial_state
 from jaxdepth.training.step import Constants, TrainStep
 
@@ -43,15 +43,19 @@ def experiment(config: ConfigDict, data: Specs) -> Experiment:
 
     A batch is a dictionary of arrays, or for a list of sources, a tuple of one for each.
     """
-    plan = plan_data(typed(config), data)
+    plan = plan_data(prepared(config), data)
     run = plan.settings.run
     settings = plan.settings.changed({"dtype": dispatch.precision(run.dtype, jax.devices())})
     networks = new_networks(settings, _say)
     examples = [source.examples for source in plan.sources]
-    batches = Mixture(examples, plan.shares, seed=run.seed, threads=settings.data.threads)
+    if settings.network.encoder.cache:
+        encoder = networks.depth.encoder
+        examples = with_features(examples, Skeleton.of(encoder), arrays_of(encoder), settings)
+    threads = settings.data.threads
+    batches = Mixture(examples, plan.shares, seed=run.seed, threads=threads, crop=plan.crop)
     made = Experiment(
         TrainStep(Skeleton.of(networks), settings.objective, settings.optimizer, run.accumulate),
-        *initial_state(networks, settings.network.encoder.frozen),
+        *initial_state(networks, settings.network.encoder.fixed_weights),
         batches if len(examples) > 1 else batches.streams[0],
         Constants.of(settings),
     )
@@ -64,7 +68,7 @@ def build(config: ConfigDict) -> Model:
 
     Its kind of depth is what the recipe's terms would teach it.
     """
-    settings = typed(config)
+    settings = prepared(config)
     height, width = input_size(settings)
     settings = settings.changed({"height": height, "width": width})
     alone = dataclasses.replace(

@@ -43,7 +43,9 @@ def forgiving(examples: Samples[Any], limit: int) -> Samples[Any]:
 class Feed:
     """Call `fetch` before queueing a step and `settle` after, so that the devices never wait."""
 
-    def __init__(self, plan: Plan, done: int, signals: set[int]) -> None:
+    def __init__(
+        self, plan: Plan, examples: list[Samples[Any]], done: int, signals: set[int]
+    ) -> None:
         settings, devices = plan.settings.data, len(cluster.all_devices())
         self.batch: Parts = ()
         self.unreadable = 0  # examples replaced in `batch`, over all processes
@@ -53,13 +55,14 @@ class Feed:
         # Every process reads all of a part that does not divide, and only one may count it.
         self._counted = [cluster.leads() or share % devices == 0 for share in plan.shares]
         self._stream = Mixture(
-            [forgiving(source.examples, settings.max_unreadable) for source in plan.sources],
+            [forgiving(each, settings.max_unreadable) for each in examples],
             plan.shares,
             seed=plan.settings.run.seed,
             threads=settings.threads,
             done=done,
             share=cluster.share(),
             devices=devices,
+            crop=plan.crop,
         )
 
     def fetch(self) -> None:

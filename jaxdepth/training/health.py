@@ -39,6 +39,7 @@ class Health:
             return False
         broken = [name for name, value in values.items() if not math.isfinite(value)]
         terms = [n for n in broken if not n.startswith(("loss", "gradient_", "depth_variation"))]
+        terms += [name for name in broken if name == "gradient_matching"]
         cause = f"{', '.join(terms) or 'the gradient'} not finite"
         self._skipped.append(step)
         if len(self._skipped) == SKIPS and step - self._skipped[0] < WINDOW:

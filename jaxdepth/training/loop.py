@@ -11,7 +11,7 @@ import numpy as np
 from ml_collections import ConfigDict
 from rich.console import Console
 
-from jaxdepth.config.schema import Settings, typed
+from jaxdepth.config.schema import Settings
 from jaxdepth.data.survey import checking_share
 from jaxdepth.kernels import dispatch
 from jaxdepth.prediction.loading import load_from_leader
@@ -27,7 +27,14 @@ from jaxdepth.training.logs import Logs
 from jaxdepth.training.plan import Plan, Specs, plan_data
 from jaxdepth.training.progress import ProgressBar
 from jaxdepth.training.reporter import Reporter, due
-from jaxdepth.training.run_record import describe_run, digest, resume_step, write_record
+from jaxdepth.training.run_record import (
+    begun_record,
+    describe_run,
+    digest,
+    resume_step,
+    write_record,
+)
+from jaxdepth.training.starting import prepared
 from jaxdepth.training.trainer import Trainer
 from jaxdepth.training.validation import validate
 
@@ -43,8 +50,9 @@ def train(
     raises SystemExit(143), and on Ctrl-C, KeyboardInterrupt.
     """
     cluster.join()
-    settings = typed(config)
     with open_folder(workdir) as folder:
+        begun = cluster.on_leader(lambda: begun_record(folder.path))
+        settings = cluster.together(lambda: prepared(config, begun))
         return train_in(folder, settings, data, val_data)
 
 
@@ -124,9 +132,10 @@ class _Loop:
                 self.writer = closing(CheckpointWriter(self.folder.path, self.record))
                 self._finish_writing()
 
+            examples = self.trainer.examples(self.plan.sources)
             signals = stack.enter_context(stop_requests())
             cluster.on_leader(open_outputs)
-            feed = closing(Feed(self.plan, done, signals))
+            feed = closing(Feed(self.plan, examples, done, signals))
             bar = closing(ProgressBar(console, done, run.steps))
             reporter = Reporter(
                 run, self.logs, bar, feed, Health(self.plan.settings, console.print)

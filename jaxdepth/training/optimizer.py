@@ -1,6 +1,7 @@
 """The learning-rate schedule, and AdamW as an Optax chain."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
+from typing import Any
 
 import jax.numpy as jnp
 import optax
@@ -8,7 +9,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int32
 
 from jaxdepth.config.training import OptimizerSettings
-from jaxdepth.models.arrays import Arrays
+from jaxdepth.models.arrays import AdapterParam, Arrays, ScaleParam, Skeleton
 from jaxdepth.training.state import TrainState
 
 
@@ -26,19 +27,23 @@ def schedule(
     return factor * jnp.minimum((done + 1) / jnp.maximum(settings.warmup * steps, 1), 1)
 
 
+def rate_groups(skeleton: Skeleton[Any]) -> dict[str, str]:
+    """Which rate each parameter learns at. Adapters are new, so they get the full one."""
+    groups = dict.fromkeys(skeleton.names, "rest")
+    for part in ("encoder", "decoder"):
+        groups |= {name: part for name in groups if name.startswith(f"depth.{part}.")}
+    groups |= dict.fromkeys(skeleton.names_of(AdapterParam), "rest")
+    return groups | dict.fromkeys(skeleton.names_of(ScaleParam), "scale")
+
+
 def optimizer(
-    settings: OptimizerSettings, peak: ArrayLike, factor: ArrayLike, scales: Collection[str]
+    settings: OptimizerSettings, peak: ArrayLike, factor: ArrayLike, groups: Mapping[str, str]
 ) -> optax.GradientTransformation:
-    """For one update, at the schedule's `factor`. `scales` names each `ScaleParam`."""
-
-    def group(name: str) -> str:
-        if name in scales:
-            return "scale"
-        return "encoder" if name.startswith("depth.encoder.") else "rest"
-
+    """For one update, at the schedule's `factor`. `groups` is from `rate_groups`."""
     rate = jnp.asarray(factor) * peak
     rates = {
         "encoder": settings.encoder_rate * rate,
+        "decoder": settings.decoder_rate * rate,
         "scale": settings.scale_rate * rate,
         "rest": rate,
     }
@@ -54,7 +59,7 @@ def optimizer(
         )
     chain["rate"] = optax.partition(
         {name: optax.scale(-each) for name, each in rates.items()},
-        lambda params: {name: group(name) for name in params},
+        lambda params: {name: groups[name] for name in params},
     )
     return optax.named_chain(*chain.items())
 

@@ -15,7 +15,6 @@ from jaxdepth.models.depth import DepthKind
 from jaxdepth.system.errors import InputError
 
 Specs = str | Sequence[str]
-_PIXELS = 192 * 288  # of an input whose size follows the data
 _ON_THE_GROUND = {"camera_height", "speeds"}  # options for a camera that rides at one height
 
 
@@ -47,11 +46,19 @@ class Plan(NamedTuple):
     def kind(self) -> DepthKind:
         return self.settings.kind(bool(self.capture.metres))
 
+    @property
+    def crop(self) -> Size | None:
+        return self.sources[0].request.size if self.settings.run.keep_shape else None
+
     def describe(self, devices: int) -> list[str]:
         lines, settings = self.capture.describe(), self.settings
-        if settings.recipe["loss"]["labels"] and not settings.network.has_scale:
+        if "hold_scale" in settings.weighted_terms:
             lines.append(
-                f"The {settings.network.decoder_name} decoder gives relative depth, so the labels "
+                f"Metres come from {settings.run.start_from}, and are only as true as its own."
+            )
+        if settings.recipe["loss"]["labels"] and settings.network.decoder_name == "light":
+            lines.append(
+                "The light decoder gives relative depth, so the labels "
                 "teach it no metres. decoder.name=unet learns them."
             )
         if len(self.sources) == 1:
@@ -79,7 +86,9 @@ def plan_data(settings: Settings, data: Specs, val_data: Specs | None = None) ->
     datasets = [open_dataset(spec) for spec in specs]
     validators = {spec: open_dataset(spec) for spec in _listed(val_data)}
     size = input_size(settings, datasets)
-    request = Request(size, _wanted(settings), settings.data, settings.run.seed)
+    request = Request(
+        size, _wanted(settings), settings.data, settings.run.seed, settings.run.keep_shape
+    )
     sources = [Source(spec, request, each) for spec, each in zip(specs, datasets, strict=True)]
     _check_fed(settings, sources)
 
@@ -89,19 +98,24 @@ def plan_data(settings: Settings, data: Specs, val_data: Specs | None = None) ->
     remarks = Remarks()
     for dataset in (*datasets, *validators.values()):
         remarks = remarks.joined(remarks_of(dataset))
-    sized = settings.changed({"height": size[0], "width": size[1], **_ground(settings, sources)})
+    changes = _ground(settings, sources) | _inherited_scale(settings, sources)
+    sized = settings.changed({"height": size[0], "width": size[1], **changes})
     return Plan(sized, sources, shares, list(validators), validation, remarks)
 
 
 def input_size(settings: Settings, datasets: Sequence[Dataset] = ()) -> Size:
-    """A side of 0 follows the first source that tells its shape, to the nearest multiple of 32."""
+    """A side of 0 follows the first source that tells its shape, to a multiple of 32 or 14."""
     height, width = settings.run.height, settings.run.width
     if height and width:
         return height, width
     shapes = (each.frame_size() for each in datasets if hasattr(each, "frame_size"))
     rows, columns = next(shapes, (2, 3))
-    factor = height / rows or width / columns or (_PIXELS / (rows * columns)) ** 0.5
-    return max(32 * round(rows * factor / 32), 64), max(32 * round(columns * factor / 32), 64)
+    factor = height / rows or width / columns or (settings.run.pixels / (rows * columns)) ** 0.5
+    unit = 14 if (height + width) % 32 else 32
+    height, width = (
+        max(unit * round(side * factor / unit), 64 // unit * unit) for side in (rows, columns)
+    )
+    return height, width
 
 
 def _listed(specs: Specs | None) -> list[str]:
@@ -170,3 +184,12 @@ def _ground(settings: Settings, sources: Sequence[Source]) -> dict[str, float]:
     size = sources[0].request.size
     seen = sources[0].examples[0].get("mask", np.ones(size, bool)).sum(axis=1)
     return {"decoder.ground": float(np.flatnonzero(2 * seen >= seen.max())[-1] + 1) / size[0]}
+
+
+def _inherited_scale(settings: Settings, sources: Sequence[Source]) -> dict[str, float]:
+    """A held model keeps its own metres, unless the data has some to teach."""
+    loss, distances = settings.recipe["loss"], any(each.capture.metres for each in sources)
+    held = loss["hold"] and loss["hold_scale"] is None and settings.start.get("kind") == "metric"
+    if held and settings.network.has_scale and settings.kind(distances) != "metric":
+        return {"loss.hold_scale": loss["hold"]}
+    return {}

@@ -31,7 +31,7 @@ from jaxdepth.training.plan import Plan
 _MAY_CHANGE = (
     *("steps", "log_every", "eval_every", "checkpoint_every", "term_gradients_every"),
     *("profile_steps", "remat", "shard", "data.threads", "data.max_unreadable", "data.timeout"),
-    "data.may_change",
+    *("data.may_change", "start_parts"),
 )
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy", "pillow")
 
@@ -49,7 +49,7 @@ def describe_model(settings: Settings, kind: DepthKind) -> dict[str, Any]:
         "metric": kind == "metric",
         "seen_corruptions": list(IMITATED) if settings.objective.settings.augment.degrade else [],
         "versions": versions | {name: metadata.version(name) for name in _PACKAGES},
-    }
+    } | ({"start": settings.start, "licence": settings.start["licence"]} if settings.start else {})
 
 
 def describe_run(plan: Plan, *, contents: bool = False) -> dict[str, Any]:
@@ -80,6 +80,12 @@ def _describe_contents(source: Source) -> dict[str, Any]:
     with contextlib.suppress(InputError, OSError):  # training skips and counts such an example
         return {"means": probe(source.examples)}
     return {}
+
+
+def begun_record(workdir: Path) -> dict[str, Any] | None:
+    """That of the run in this folder, if it has a checkpoint to resume from."""
+    file = workdir / "config.json"
+    return read_record(file) if file.exists() and saved_steps(workdir) else None
 
 
 def resume_step(workdir: Path, record: dict[str, Any]) -> int:

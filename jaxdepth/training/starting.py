@@ -3,15 +3,43 @@
 import dataclasses
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from flax import nnx
+from ml_collections import ConfigDict
 
-from jaxdepth.config.schema import Settings, network_settings
-from jaxdepth.models.arrays import assign, under
+from jaxdepth.config.adoption import adopted
+from jaxdepth.config.defaults import completed
+from jaxdepth.config.schema import Settings, network_settings, typed
+from jaxdepth.models.arrays import arrays_of, assign, under
 from jaxdepth.models.depth import NetworkSettings
+from jaxdepth.models.encoders.lora import merged
+from jaxdepth.models.encoders.registry import stored_architecture
 from jaxdepth.objectives.term import Networks
 from jaxdepth.storage.models import find_model, model_record, read_all
 from jaxdepth.system.errors import InputError
+from jaxdepth.training.new_head import with_new_head
+
+
+def prepared(config: ConfigDict, begun: dict[str, Any] | None = None) -> Settings:
+    """The typed settings, with what the starting model and the encoder's weights say of themselves.
+
+    A run that has `begun` finds that in its own record, so their files need no longer exist.
+    """
+    config, start = completed(config), None
+    encoder = config.encoder
+    if begun is not None:
+        start = begun.get("start")
+        stored = begun.get("settings", config)["encoder"]["architecture"]
+        encoder.architecture = encoder.architecture or stored
+    elif config.start_from:
+        record = model_record(find_model(config.start_from))
+        start = {key: record.get(key, "") for key in ("settings", "kind", "licence")}
+    elif not encoder.architecture:
+        encoder.architecture = stored_architecture(encoder.name, encoder.weights)
+    if start:
+        start["settings"] = completed(start["settings"]).to_dict()
+    return typed(adopted(config, start) if start else config, start)
 
 
 def new_networks(
@@ -28,20 +56,30 @@ def new_networks(
     old, new = network_settings(model_record(source)["settings"]), settings.network
     if old.encoder.name != new.encoder.name:
         raise InputError(f"To start from {source}, set encoder.name={old.encoder.name}.")
-    arrays = read_all(source)
-    if run.start_parts == "encoder" or old.decoder_name != new.decoder_name:
-        networks = objective.networks(rngs, stored=("depth",))
-        assign(networks.depth.encoder, under("depth.encoder", arrays), f"The encoder of {source}")
+    arrays = merged(read_all(source))
+    depth, others = under("depth", arrays), {name.split(".")[0] for name in arrays} - {"depth"}
+    whole = run.start_parts != "encoder" and old.decoder_name == new.decoder_name
+    if run.start_parts == "depth" or not whole:
+        others = set()
+    networks = objective.networks(rngs, stored={"depth", *others})
+    if "start" in networks.names:
+        held = {name: depth[name] for name in arrays_of(networks.start)}
+        assign(networks.start, held, f"The depth network of {source}")
+    if not whole:
+        assign(networks.depth.encoder, under("encoder", depth), f"The encoder of {source}")
         say(f"Took the encoder alone from {run.start_from}. The {new.decoder_name} decoder is new.")
         return networks
 
-    _check_same_decoder(old, new, source)
-    stored = {"depth"} if run.start_parts == "depth" else {name.split(".")[0] for name in arrays}
-    networks = objective.networks(rngs, stored)
-    for name in stored.intersection(networks.names):
+    if new.decoder_name == "dpt":
+        depth = with_new_head(networks.depth, depth, old.decoder, new.decoder)
+    else:
+        _check_same_decoder(old, new, source)
+    assign(networks.depth, depth, f"The depth network of {source}")
+    for name in others.intersection(networks.names):
         assign(getattr(networks, name), under(name, arrays), f"The {name} network of {source}")
-    taken = ["encoder", "decoder", *(name for name in networks.names[1:] if name in stored)]
-    fresh = [name for name in networks.names if name not in (*stored, "teacher")]
+    taken = [f"the {new.encoder.name} encoder", f"the {new.decoder_name} decoder"]
+    taken += [name for name in networks.names if name in others]
+    fresh = [name for name in networks.names if name not in (*others, "depth", "teacher", "start")]
     say(f"Took from {run.start_from}: {', '.join(taken)}. New: {', '.join(fresh) or 'nothing'}.")
     return networks
 

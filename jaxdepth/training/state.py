@@ -9,7 +9,7 @@ from flax import nnx
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Int32
 
-from jaxdepth.models.arrays import Arrays, check_shapes, under, variables
+from jaxdepth.models.arrays import AdapterParam, Arrays, check_shapes, under, variables
 from jaxdepth.storage.checkpoints import Items, all_arrays
 
 
@@ -25,13 +25,14 @@ class TrainState(NamedTuple):
 
 def initial_state(model: nnx.Module, frozen_encoder: bool) -> tuple[TrainState, Arrays]:
     """Sorts a model's arrays into the state and the frozen rest."""
-    frozen_parts = ("teacher.", "depth.encoder.") if frozen_encoder else ("teacher.",)
+    frozen_parts = ("teacher.", "start.", *(["depth.encoder."] if frozen_encoder else []))
     params: Arrays = {}
     stats: Arrays = {}
     frozen: Arrays = {}
     for name, variable in variables(model).items():
         learned = params if isinstance(variable, nnx.Param) else stats
-        (frozen if name.startswith(frozen_parts) else learned)[name] = variable.get_value()
+        fixed = name.startswith(frozen_parts) and not isinstance(variable, AdapterParam)
+        (frozen if fixed else learned)[name] = variable.get_value()
 
     def zeros() -> Arrays:
         return jax.device_put({k: np.zeros(p.shape, p.dtype) for k, p in params.items()})
@@ -43,6 +44,7 @@ def stored_items(state: TrainState, frozen: Arrays) -> Items:
     """What a checkpoint holds. The teacher never changes, and prediction does without it."""
     learned = state.params | state.stats
     rest = {name: array for name, array in learned.items() if not name.startswith("depth.")}
+    rest |= {name: array for name, array in frozen.items() if name.startswith("start.")}
     training = {"step": state.step, "arrays": rest, "mu": state.mu, "nu": state.nu}
     return {"model": under("depth", learned | frozen), "training": training}
 

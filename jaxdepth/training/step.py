@@ -14,10 +14,10 @@ from jaxtyping import Array, Float, Key, UInt32
 from jaxdepth.config.schema import Settings
 from jaxdepth.config.training import OptimizerSettings
 from jaxdepth.kernels import dispatch
-from jaxdepth.models.arrays import Arrays, ScaleParam, Skeleton, arrays_of
+from jaxdepth.models.arrays import Arrays, Skeleton, arrays_of
 from jaxdepth.objectives.objective import Objective
 from jaxdepth.objectives.settings import Tuning
-from jaxdepth.training.optimizer import optimizer, schedule, update
+from jaxdepth.training.optimizer import optimizer, rate_groups, schedule, update
 from jaxdepth.training.state import TrainState, batch_sharding, shardings, state_shardings
 
 Batch = Arrays | tuple[Arrays, ...]  # of one source, or one part for each source of a mixture
@@ -81,8 +81,8 @@ class TrainStep:
         """The update. If the loss or the gradient is not finite, only the step count moves."""
         norm = optax.tree.norm(gradients)
         factor = schedule(state.step, jnp.asarray(constants.steps), self.optimizer)
-        scales = self.skeleton.names_of(ScaleParam)
-        chain = optimizer(self.optimizer, constants.learning_rate, factor, scales)
+        groups = rate_groups(self.skeleton)
+        chain = optimizer(self.optimizer, constants.learning_rate, factor, groups)
         updated = update(state._replace(stats=stats), gradients, chain)
         finite = jnp.isfinite(scalars["loss"] + norm)
         state = jax.tree.map(lambda new, old: jnp.where(finite, new, old), updated, state)

@@ -8,12 +8,15 @@ from typing import Any
 import jax
 
 from jaxdepth.config.schema import Settings
+from jaxdepth.data.examples import Source
 from jaxdepth.data.mixture import Parts
+from jaxdepth.data.samples import Samples
 from jaxdepth.kernels import dispatch
-from jaxdepth.models.arrays import Arrays, Skeleton
+from jaxdepth.models.arrays import Arrays, Skeleton, under
 from jaxdepth.prediction.model import Model
 from jaxdepth.storage import checkpoints
 from jaxdepth.system import cluster
+from jaxdepth.training.feature_cache import with_features
 from jaxdepth.training.starting import new_networks
 from jaxdepth.training.state import (
     batch_sharding,
@@ -50,16 +53,25 @@ class Trainer:
         settings = settings.changed({"dtype": dispatch.precision(settings.run.dtype, devices)})
         run, (everywhere, _) = settings.run, shardings(devices)
         networks = cluster.together(lambda: new_networks(settings, say, resuming))
-        state, frozen = initial_state(networks, settings.network.encoder.frozen)
+        state, frozen = initial_state(networks, settings.network.encoder.fixed_weights)
         self._layout = (state_shardings(state, devices, run.shard), everywhere)
         self._splits = [batch_sharding(share, devices) for share in shares or [run.batch_size]]
         self._terms, self._depth = list(settings.weighted_terms), Skeleton.of(networks.depth)
+        self._settings, self._encoder = settings, Skeleton.of(networks.depth.encoder)
         self.state, self.frozen = cluster.place((state, frozen), self._layout)
         self.constants = cluster.place(Constants.of(settings), everywhere)
         self.pure_step = TrainStep(
             Skeleton.of(networks), settings.objective, settings.optimizer, run.accumulate
         )
         self.jitted_step, self._gradient_norm = _programs(self.pure_step, tuple(devices), run.shard)
+
+    def examples(self, sources: Sequence[Source]) -> list[Samples[Any]]:
+        """What the step takes from each source. Ask after `resume`."""
+        examples = [source.examples for source in sources]
+        if not self._settings.network.encoder.cache:
+            return examples
+        arrays = cluster.whole(under("depth.encoder", self.frozen))
+        return with_features(examples, self._encoder, arrays, self._settings)
 
     def resume(self, workdir: Path, warn: Callable[[str], None]) -> int:
         """Takes the newest intact checkpoint, which only the leader reads. Returns its step."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from jaxdepth.evaluation.evaluator import evaluate
+from jaxdepth.evaluation.evaluator import evaluate, mean_scores
 from jaxdepth.prediction.model import Model
 from jaxdepth.system.errors import Diverged
 from jaxdepth.training.health import ADVICE
@@ -32,4 +32,4 @@ def validate(model: Model, plan: Plan, step: int, say: Callable[[str], None]) ->
         )
         if several:
             logged |= {f"val_source{number}_{name}": value for name, value in scores.items()}
-    return {f"val_{name}": float(np.mean([row[name] for row in rows])) for name in rows[0]} | logged
+    return {f"val_{name}": value for name, value in mean_scores(rows).items()} | logged

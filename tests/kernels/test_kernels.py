@@ -13,7 +13,7 @@ from jaxdepth.kernels.convolution import convolve, dense
 from jaxdepth.kernels.depthwise import depthwise
 from jaxdepth.kernels.normalisation import batch_norm, biased_elu
 from jaxdepth.kernels.reprojection import unwarped_errors, warped_errors
-from jaxdepth.kernels.resampling import double, double_bilinear, max_pool
+from jaxdepth.kernels.resampling import double, double_bilinear, max_pool, resize_aligned
 from jaxdepth.kernels.transformer import attention, biased_gelu
 
 pytestmark = pytest.mark.skipif(not native.compiler(), reason="needs AVX2 and a compiler")
@@ -175,3 +175,10 @@ def test_the_environment_can_turn_the_kernels_off(monkeypatch):
     monkeypatch.setenv("JAXDEPTH_KERNELS", "xla")
     lowered = dispatch.jit(max_pool, jax.devices("cpu")[:1]).lower(normal(1, 4, 4, 16))
     assert "@jaxdepth_" not in lowered.as_text()
+
+
+@precisions
+@pytest.mark.parametrize("size", [(7, 9), (37, 50), (2, 3)])
+def test_resizing_with_aligned_corners(size, dtype):
+    function = functools.partial(resize_aligned, height=size[0], width=size[1])
+    assert_same_as_plain(function, normal(2, 4, 5, 32, dtype=dtype))

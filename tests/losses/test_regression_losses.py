@@ -11,7 +11,7 @@ import pytest
 
 import jaxdepth
 from jaxdepth.config.losses import SEARCH_RANGES
-from jaxdepth.losses.regression import LOSSES
+from jaxdepth.losses.regression import TWELVE
 
 
 def piecewise(inside, outside):
@@ -94,13 +94,13 @@ def test_value(name, constants):
 
 
 def test_every_loss_has_a_formula():
-    assert len(LOSSES) == 12 and set(LOSSES) == {name for name, _ in CASES}
+    assert len(TWELVE) == 12 and set(TWELVE) == {name for name, _ in CASES}
 
 
-@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("name", TWELVE)
 def test_gradients_are_finite_and_no_masked_pixel_matters(name):
     def total(prediction, target, constants, mask):
-        values = LOSSES[name](prediction, target, mask, **constants)
+        values = TWELVE[name](prediction, target, mask, **constants)
         return values.sum(), values
 
     differentiate = jax.jit(jax.grad(total, (0, 1, 2), has_aux=True))
@@ -122,11 +122,11 @@ def test_gradients_are_finite_and_no_masked_pixel_matters(name):
         np.testing.assert_array_equal(differentiate(*cleaned, constants, mask)[1], values)
 
 
-@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("name", TWELVE)
 def test_a_broken_prediction_is_not_hidden(name):
     prediction, target, mask = images()
     prediction[0, 2, 2] = np.nan
-    assert np.isnan(jax.jit(LOSSES[name])(prediction, target, mask)).tolist() == [
+    assert np.isnan(jax.jit(TWELVE[name])(prediction, target, mask)).tolist() == [
         True,
         False,
         False,

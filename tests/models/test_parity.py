@@ -75,3 +75,20 @@ def test_dinov2(images):
         layers = reference(x, output_hidden_states=True).hidden_states[3::3]
         maps = [reference.layernorm(layer)[:, 1:].reshape(2, 6, 10, -1) for layer in layers]
     assert_features_match("dinov2_small", images, maps)
+
+
+@pytest.mark.parametrize(
+    ("name", "weights", "registers"),
+    [
+        ("dinov2_base", "facebook/dinov2-base", 0),
+        ("dinov2_small_registers", "facebook/dinov2-with-registers-small", 4),
+        ("dinov2_small", "facebook/dinov2-with-registers-small", 4),  # by its config.json
+    ],
+)
+def test_dinov2_on_true_patches(images, name, weights, registers):
+    transformers, images = pytest.importorskip("transformers"), images[:, :70, :98]
+    reference = transformers.AutoModel.from_pretrained(weights).eval()
+    with torch.no_grad():
+        layers = reference(standardised(images), output_hidden_states=True).hidden_states[3::3]
+        maps = [reference.layernorm(x)[:, 1 + registers :].reshape(2, 5, 7, -1) for x in layers]
+    assert_features_match(name, images, maps, weights if name == "dinov2_small" else "pretrained")

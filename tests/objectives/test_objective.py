@@ -10,7 +10,7 @@ from flax import nnx
 import jaxdepth
 from jaxdepth.config.schema import typed
 from jaxdepth.extend import Term
-from jaxdepth.losses.regression import LOSSES
+from jaxdepth.losses.registry import LOSSES
 from jaxdepth.models.decoders.registry import DECODERS
 from jaxdepth.objectives.registry import TERMS
 

@@ -67,12 +67,15 @@ def test_updates_are_optaxs_adamw_with_clipping():
     ("settings", "rates"),
     [
         (OptimizerSettings(encoder_rate=0.1), [0.1, 1, 30]),
-        (OptimizerSettings(encoder_learning_rate=0.6, scale_rate=5), [0.3, 1, 5]),
+        (OptimizerSettings(encoder_learning_rate=0.6, decoder_rate=2, scale_rate=5), [0.3, 2, 5]),
     ],
 )
 def test_the_encoder_and_the_scale_have_rates_of_their_own(settings, rates):
-    ones = dict.fromkeys(("depth.encoder.bias", "depth.decoder.bias", "level"), jnp.ones(()))
-    zeros, chain = jax.tree.map(jnp.zeros_like, ones), optimizer(settings, 2.0, 0.5, {"level"})
+    ones = dict.fromkeys(("encoder", "decoder", "scale"), jnp.ones(()))
+    zeros, chain = (
+        jax.tree.map(jnp.zeros_like, ones),
+        optimizer(settings, 2.0, 0.5, {name: name for name in ones}),
+    )
     state = update(TrainState(jnp.int32(0), zeros, {}, zeros, zeros), ones, chain)
     np.testing.assert_allclose([-state.params[name] for name in ones], rates, rtol=1e-4)
 

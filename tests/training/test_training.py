@@ -48,7 +48,8 @@ def test_the_best_checkpoint_is_kept_and_scores_as_it_did_in_training(
     best = min(logged(trained), key=lambda line: line.get("val_abs_rel", math.inf))
     assert set(saved_steps(trained)) == {best["step"], 9, 12}
     words = ("--data", f"kitti:{clean_kitti}", "--split", "val", "--json", tmp_path / "s.json")
-    cli("evaluate", trained / "checkpoints" / str(best["step"]), *words)
+    copy = shutil.copytree(trained / "checkpoints" / str(best["step"]), tmp_path / "best")
+    cli("evaluate", copy, *words)
     assert json.loads((tmp_path / "s.json").read_text())["abs_rel"] == best["val_abs_rel"]
 
 

@@ -1,4 +1,4 @@
-// Max pooling and doubling of (n, h, w, c) arrays; c is a multiple of 16.
+// Max pooling, doubling and resizing of (n, h, w, c) arrays; c is a multiple of 16.
 #include <cmath>
 
 #include "tasks.h"
@@ -109,6 +109,31 @@ ffi::Future BilinearGradient(ffi::ThreadPool pool, In dy_in, Out dx_out) {
   });
 }
 
+// Each output row and column is a weighted sum of a few inputs. `*_at` and `*_weights` are
+// (outputs, taps). With the tables turned around, this is its own gradient.
+ffi::Future Resample(ffi::ThreadPool pool, In input, In rows_at, In rows_weights, In columns_at,
+                     In columns_weights, Out output) {
+  const Shape from(input), to(*output);
+  const int64_t down = rows_at.dimensions()[1], across = columns_at.dimensions()[1];
+  return ForEachTask(pool, to.n * to.h, [=, x = View(input), y = View(*output)](int64_t task) {
+    const int64_t n = task / to.h, i = task % to.h, length = from.w * from.c;
+    const int32_t *rows = Data<int32_t>(rows_at) + i * down, *columns = Data<int32_t>(columns_at);
+    const float *row_weights = Data(rows_weights) + i * down, *weights = Data(columns_weights);
+    std::unique_ptr<float[]> line(new float[length]);
+    for (int64_t at = 0; at < length; at += 16) {
+      Floats sum = All(0);
+      for (int a = 0; a < down; ++a) sum += row_weights[a] * x.Load(from.At(n, rows[a], 0) + at);
+      Store(&line[at], sum);
+    }
+    for (int64_t j = 0; j < to.w; ++j, columns += across, weights += across)
+      for (int64_t c = 0; c < to.c; c += 16) {
+        Floats sum = All(0);
+        for (int b = 0; b < across; ++b) sum += weights[b] * Load(&line[columns[b] * to.c + c]);
+        y.Store(to.At(n, i, j) + c, sum);
+      }
+  });
+}
+
 }  // namespace
 
 KERNEL(max_pool, MaxPool, .Arg<In>().Ret<In>().Ret<In>());
@@ -117,3 +142,4 @@ KERNEL(double, Double, .Arg<In>().Arg<In>().Ret<In>());
 KERNEL(bilinear, Bilinear, .Arg<In>().Ret<In>());
 KERNEL(bilinear_gradient, BilinearGradient, .Arg<In>().Ret<In>());
 KERNEL(double_gradient, DoubleGradient, .Arg<In>().Ret<In>());
+KERNEL(resample, Resample, .Arg<In>().Arg<In>().Arg<In>().Arg<In>().Arg<In>().Ret<In>());

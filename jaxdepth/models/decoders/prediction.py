@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 Features = Sequence[Float[Array, "b _ _ _"]]  # finest first
+SKY = 1e-6  # the inverse depth that stands for 0, so that no depth is infinite
 
 
 class Prediction(NamedTuple):

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from flax import nnx
 
+from jaxdepth.models.decoders.dpt import DptDecoder, DptSettings
 from jaxdepth.models.decoders.light import LightDecoder, LightSettings
 from jaxdepth.models.decoders.monodepth2 import Monodepth2Decoder, SigmoidSettings
 from jaxdepth.models.decoders.monovit import MonoViTDecoder
@@ -17,13 +18,16 @@ from jaxdepth.models.encoders.interface import Encoder
 class DecoderKind(NamedTuple):
     construct: Callable[[Encoder, Any, nnx.Rngs], Decoder]
     settings: type  # a frozen dataclass, whose fields are the keys under `decoder.`
-    has_scale: bool = True  # false if it divides each map by its mean, and so cannot learn metres
+    # From its settings: false if its maps have no fixed unit, so that it cannot learn metres.
+    has_scale: Callable[[Any], bool] = lambda settings: True
+    any_grid: bool = False  # whether it also fits a grid of 14-pixel patches
 
 
 DECODERS = {
     "monodepth2": DecoderKind(Monodepth2Decoder, SigmoidSettings),
     "monovit": DecoderKind(MonoViTDecoder, SigmoidSettings),
-    "light": DecoderKind(LightDecoder, LightSettings, has_scale=False),
+    "light": DecoderKind(LightDecoder, LightSettings, lambda _: False, any_grid=True),
     "scaled": DecoderKind(ScaledDecoder, ScaledSettings),
-    "unet": DecoderKind(UnetDecoder, UnetSettings),
+    "unet": DecoderKind(UnetDecoder, UnetSettings, any_grid=True),
+    "dpt": DecoderKind(DptDecoder, DptSettings, lambda s: not s.relative, any_grid=True),
 }

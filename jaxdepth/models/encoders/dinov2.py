@@ -8,10 +8,12 @@ from jaxtyping import Array, Float
 
 from jaxdepth.kernels.convolution import dense
 from jaxdepth.kernels.transformer import attention, biased_gelu, layer_norm
+from jaxdepth.models.encoders.dinov2_files import PATCH, Architecture
+from jaxdepth.models.encoders.lora import adapters
 from jaxdepth.models.layers import filled, standardise_image, uniform
 from jaxdepth.system.errors import InputError
 
-PATCH, CELL, GRID = 14, 16, 37
+CELL = 16
 
 
 def _interpolation(size: int, new_size: int, cubic: bool) -> Float[np.ndarray, "new_size size"]:
@@ -26,106 +28,100 @@ def _interpolation(size: int, new_size: int, cubic: bool) -> Float[np.ndarray, "
     return matrix
 
 
-def _block(x: Float[Array, "b n c"], w: dict[str, Array]) -> Float[Array, "b n c"]:
-    def linear(y: Array, name: str) -> Array:
-        return (dense(y, w[f"{name}_kernel"]) + w[f"{name}_bias"]).astype(y.dtype)
+def _antialiased(size: int, new_size: int) -> Float[np.ndarray, "new_size size"]:
+    """The matrix of PyTorch's bicubic resize with antialiasing, which has another cubic."""
+    position = (np.arange(new_size) + 0.5) * size / new_size - 0.5
+    d = np.abs(np.arange(size) - position[:, None]) / max(size / new_size, 1)
+    spline = np.where(d <= 1, (1.5 * d - 2.5) * d * d + 1, -0.5 * (((d - 5) * d + 8) * d - 4))
+    spline = np.where(d < 2, spline, 0)
+    return (spline / spline.sum(axis=1, keepdims=True)).astype(np.float32)
 
-    y = attention(linear(layer_norm(x, w["norm1_scale"], w["norm1_bias"]), "qkv"))
+
+def _block(x: Float[Array, "b n c"], w: dict[str, Array], head: int) -> Float[Array, "b n c"]:
+    def product(y: Array, name: str) -> Array:
+        if f"{name}_down" not in w:
+            return dense(y, w[f"{name}_kernel"])
+        return dense(y, w[f"{name}_kernel"]) + dense(dense(y, w[f"{name}_down"]), w[f"{name}_up"])
+
+    def linear(y: Array, name: str) -> Array:
+        return (product(y, name) + w[f"{name}_bias"]).astype(y.dtype)
+
+    y = attention(linear(layer_norm(x, w["norm1_scale"], w["norm1_bias"]), "qkv"), head)
     x = (x + linear(y, "out") * w["gain1"]).astype(x.dtype)
-    y = dense(layer_norm(x, w["norm2_scale"], w["norm2_bias"]), w["fc1_kernel"])
-    y = biased_gelu(y, w["fc1_bias"])
+    y = biased_gelu(product(layer_norm(x, w["norm2_scale"], w["norm2_bias"]), "fc1"), w["fc1_bias"])
     return (x + linear(y, "fc2") * w["gain2"]).astype(x.dtype)
 
 
 class Dinov2(nnx.Module):
-    """An encoder with one token for each 16 x 16 cell of an RGB image in [0, 1].
+    """An encoder of RGB in [0, 1], which returns the normalised tokens of the tapped layers.
 
-    It returns the normalised tokens of the layers `taps`, from 1. The image is in effect resized
-    bilinearly by 14/16. No such sample leaves its cell, so the resize is folded into the patch
-    embedding. Blocks are stacked along a leading axis and scanned, so only one is compiled.
+    A token is a 14 x 14 patch, or a 16 x 16 cell, which suits decoders that double their maps. The
+    image's sides decide, and where they allow both, `patches` does. For cells, the image is in
+    effect resized bilinearly by 14/16. No such sample leaves its cell, so the resize is folded into
+    the patch embedding. Blocks are stacked along a leading axis and scanned, so one is compiled.
     """
 
-    def __init__(self, width: int, layers: int, taps: tuple[int, ...], *, rngs: nnx.Rngs) -> None:
-        self.layers, self.taps = layers, taps
+    def __init__(
+        self, architecture: Architecture, *, patches: bool = False, lora: int = 0, rngs: nnx.Rngs
+    ) -> None:
+        width, _, layers, registers, grid, ratio, taps = architecture
+        self.architecture, self.patches = nnx.static(architecture), patches
         self.channels, self.strides = (width,) * len(taps), (CELL,) * len(taps)
         self.patch_kernel = uniform(rngs, (PATCH, PATCH, 3, width), 3 * PATCH**2)
         self.patch_bias = nnx.Param(filled(width, 0))
         self.class_token = uniform(rngs, (width,), width)
-        self.positions = uniform(rngs, (1 + GRID**2, width), width)
+        self.positions = uniform(rngs, (1 + grid**2, width), width)
         self.norm_scale, self.norm_bias = nnx.Param(filled(width, 1)), nnx.Param(filled(width, 0))
-        blocks = {}
-        for name, (i, o) in {"qkv": (1, 3), "out": (1, 1), "fc1": (1, 4), "fc2": (4, 1)}.items():
-            blocks[f"{name}_kernel"] = uniform(rngs, (self.layers, i * width, o * width), i * width)
-            blocks[f"{name}_bias"] = nnx.Param(filled((self.layers, o * width), 0))
+        blocks, linears = {}, {"qkv": (1, 3), "out": (1, 1), "fc1": (1, ratio), "fc2": (ratio, 1)}
+        for name, (i, o) in linears.items():
+            blocks[f"{name}_kernel"] = uniform(rngs, (layers, i * width, o * width), i * width)
+            blocks[f"{name}_bias"] = nnx.Param(filled((layers, o * width), 0))
         for n in (1, 2):
             for name, value in ((f"norm{n}_scale", 1), (f"norm{n}_bias", 0), (f"gain{n}", 1)):
-                blocks[name] = nnx.Param(filled((self.layers, width), value))
+                blocks[name] = nnx.Param(filled((layers, width), value))
         self.blocks = nnx.Dict(blocks)
+        self.registers = uniform(rngs, (registers, width), width) if registers else None
+        self.lora = adapters(self.blocks, lora, rngs) if lora else nnx.Dict()
 
     def __call__(
         self, image: Float[Array, "b h w 3"], train: bool = False
-    ) -> list[Float[Array, "b h//16 w//16 c"]]:
-        b, rows, columns = image.shape[0], image.shape[1] // CELL, image.shape[2] // CELL
-        x = standardise_image(image)
-        x = x.reshape(b, rows, CELL, columns, CELL * 3).swapaxes(2, 3).reshape(b, -1, 3 * CELL**2)
-        shrink = _interpolation(CELL, PATCH, cubic=False)
-        kernel = jnp.einsum(
-            "pi,qj,pqco->ijco", shrink, shrink, self.patch_kernel[...], precision="highest"
-        )
-        positions = jnp.einsum(
-            "ip,jq,pqc->ijc",
-            _interpolation(GRID, rows, cubic=True),
-            _interpolation(GRID, columns, cubic=True),
-            self.positions[1:].reshape(GRID, GRID, -1),
-            precision="highest",
-        )
-        x = dense(x, kernel.reshape(3 * CELL**2, -1)) + self.patch_bias[...]
-        first = jnp.broadcast_to(self.class_token[...] + self.positions[0], x[:, :1].shape)
-        x = jnp.concatenate([first, x + positions.reshape(rows * columns, -1)], axis=1)
+    ) -> list[Float[Array, "b _ _ c"]]:
+        (b, height, width, _), sizes = image.shape, self.architecture
+        fitting = [cell for cell in (PATCH, CELL) if height % cell == width % cell == 0]
+        if not fitting:
+            raise InputError(f"DINOv2 takes multiples of 14 or of 16, not {height} x {width}.")
+        cell = fitting[0] if self.patches else fitting[-1]
+        x = self._tokens(image, cell)
 
         def layer(x: Array, weights: dict[str, Array]) -> tuple[Array, Array]:
-            x = _block(x, weights)
+            x = _block(x, weights, sizes.width // sizes.heads)
             return x, x
 
-        weights = {name: variable[...] for name, variable in self.blocks.items()}
+        weights = {name: each[...] for name, each in (*self.blocks.items(), *self.lora.items())}
         last, every = jax.lax.scan(layer, x.astype(image.dtype), weights)
-        norm = (self.norm_scale[...], self.norm_bias[...])
-        chosen = [last if tap == self.layers else every[tap - 1] for tap in self.taps]
-        return [layer_norm(x, *norm)[:, 1:].reshape(b, rows, columns, -1) for x in chosen]
+        norm, shape = (self.norm_scale[...], self.norm_bias[...]), (height // cell, width // cell)
+        chosen = [last if tap == sizes.layers else every[tap - 1] for tap in sizes.taps]
+        return [
+            layer_norm(x, *norm)[:, 1 + sizes.registers :].reshape(b, *shape, -1) for x in chosen
+        ]
 
-    def convert(self, tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Renames, transposes and stacks a `transformers` state dictionary."""
-        left = {key: tensor for key, tensor in tensors.items() if "mask_token" not in key}
+    def _tokens(self, image: Float[Array, "b h w 3"], cell: int) -> Float[Array, "b n c"]:
+        """The class token, any registers, and then the image's."""
+        b, rows, columns = image.shape[0], image.shape[1] // cell, image.shape[2] // cell
+        x, kernel, grid = standardise_image(image), self.patch_kernel[...], self.architecture.grid
+        x = x.reshape(b, rows, cell, columns, cell * 3).swapaxes(2, 3).reshape(b, -1, 3 * cell**2)
+        if cell != PATCH:
+            shrink = _interpolation(cell, PATCH, cubic=False)
+            kernel = jnp.einsum("pi,qj,pqco->ijco", shrink, shrink, kernel, precision="highest")
+        x = dense(x, kernel.reshape(3 * cell**2, -1)) + self.patch_bias[...]
 
-        def take(key: str) -> np.ndarray:
-            if key not in left:
-                raise InputError(f"The weights lack the tensor '{key}'. Are they DINOv2's?")
-            return left.pop(key)
-
-        def stack(key: str) -> np.ndarray:
-            return np.stack([take(f"encoder.layer.{n}.{key}").T for n in range(self.layers)])
-
-        patch = "embeddings.patch_embeddings.projection"
-        arrays = {
-            "patch_kernel": take(f"{patch}.weight").transpose(2, 3, 1, 0),
-            "patch_bias": take(f"{patch}.bias"),
-            "class_token": take("embeddings.cls_token")[0, 0],
-            "positions": take("embeddings.position_embeddings")[0],
-            "norm_scale": take("layernorm.weight"),
-            "norm_bias": take("layernorm.bias"),
-        }
-        linears = {
-            "qkv": [f"attention.attention.{part}" for part in ("query", "key", "value")],
-            "out": ["attention.output.dense"],
-            "fc1": ["mlp.fc1"],
-            "fc2": ["mlp.fc2"],
-        }
-        for name, parts in linears.items():
-            for ours, theirs in (("kernel", "weight"), ("bias", "bias")):
-                joined = np.concatenate([stack(f"{part}.{theirs}") for part in parts], axis=-1)
-                arrays[f"blocks.{name}_{ours}"] = joined
-        for n in (1, 2):
-            arrays[f"blocks.norm{n}_scale"] = stack(f"norm{n}.weight")
-            arrays[f"blocks.norm{n}_bias"] = stack(f"norm{n}.bias")
-            arrays[f"blocks.gain{n}"] = stack(f"layer_scale{n}.lambda1")
-        return arrays | left  # what is left over gets reported by name
+        first = (self.class_token[...] + self.positions[0])[None]
+        if self.registers is None:
+            down, across = (_interpolation(grid, size, cubic=True) for size in (rows, columns))
+        else:
+            down, across = (_antialiased(grid, size) for size in (rows, columns))
+            first = jnp.concatenate([first, self.registers[...]])
+        learned = self.positions[1:].reshape(grid, grid, -1)
+        positions = jnp.einsum("ip,jq,pqc->ijc", down, across, learned, precision="highest")
+        first = jnp.broadcast_to(first, (b, *first.shape))
+        return jnp.concatenate([first, x + positions.reshape(rows * columns, -1)], axis=1)

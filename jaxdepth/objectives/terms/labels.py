@@ -3,9 +3,10 @@
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxdepth.kernels.resampling import resize
+from jaxdepth.losses.affine import gradient_matching
 from jaxdepth.objectives.term import Inputs, Term
 
 
@@ -18,18 +19,36 @@ def add_noise(
     return jnp.where((depth > 0) & (jnp.asarray(e) > 0), noisy, depth)
 
 
-def label_loss(x: Inputs) -> Float[Array, " b"]:
-    """The loss that `loss.name` picks, in metres."""
+def _compared(
+    x: Inputs,
+) -> tuple[Float[Array, "b h w"], Float[Array, "b h w"], Bool[Array, "b h w"]]:
+    """The prediction at the label's size, the label with its noise, and where there is one."""
     label, values = x.batch["depth"], x.values
     target = add_noise(label, x.examples.noise_keys, values["noise.e"], values["noise.k"])
-    depth, valid = resize(x.prediction.depth, *label.shape[1:]), label > 0
+    x.pictures["label_inverse_depth"] = jnp.where(label > 0, 1 / target, 0)
+    if x.settings.network.has_scale:
+        return resize(x.prediction.depth, *label.shape[1:]), target, label > 0
+    return 1 / resize(x.prediction.inverse_depth, *label.shape[1:]), target, label > 0
+
+
+def label_loss(x: Inputs) -> Float[Array, " b"]:
+    """The loss that `loss.name` picks, in metres."""
+    depth, target, valid = x.shared(_compared)
     if not x.settings.network.has_scale:  # so each image is given the scale that fits it best
         logs = jnp.log(jnp.where(valid, target, depth) / depth)
         count = jnp.maximum(jnp.sum(valid, (1, 2), keepdims=True), 1)
         depth *= jnp.exp(jnp.sum(logs, (1, 2), keepdims=True) / count)
-    x.pictures["label_inverse_depth"] = jnp.where(valid, 1 / target, 0)
-    constants = {k.removeprefix("loss."): v for k, v in values.items() if k.startswith("loss.")}
+    constants = {k.removeprefix("loss."): v for k, v in x.values.items() if k.startswith("loss.")}
     return x.settings.label_loss(depth, target, valid, **constants)
 
 
-TERM = Term(label_loss, needs=["depth"], counts=lambda batch: (batch["depth"] > 0).any(axis=(1, 2)))
+def _has_labels(batch: dict[str, Array]) -> Bool[Array, " b"]:
+    return (batch["depth"] > 0).any(axis=(1, 2))
+
+
+TERMS = {
+    "labels": Term(label_loss, needs=["depth"], counts=_has_labels),
+    "gradient_matching": Term(
+        lambda x: gradient_matching(*x.shared(_compared)), needs=["depth"], counts=_has_labels
+    ),
+}

@@ -120,5 +120,7 @@ def _miss(
     return valid * (jnp.sqrt((value - jnp.where(valid, wanted, 0)) ** 2 + 0.05**2) - 0.05)
 
 
-TRACKS = Term(lambda x: x.track_fit.error, needs=["motion", "tracks"])
-METRES = Term(metres, needs=["motion", "tracks"], needs_one_of=DISTANCES)
+TERMS = {
+    "tracks": Term(lambda x: x.track_fit.error, needs=["motion", "tracks"]),
+    "metres": Term(metres, needs=["motion", "tracks"], needs_one_of=DISTANCES),
+}

@@ -1,0 +1,76 @@
+"""Losses on inverse depth that ignore its scale and shift (Ranftl et al., TPAMI 2020).
+
+Both take depths and a mask, like the regression losses, and give one value for each image. With
+n(d) = (d - median d) / mean |d - median d| over the valid pixels, r is n(1 / prediction) less
+n(1 / target).
+"""
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float
+
+from jaxdepth.losses.regression import Depth, Loss, Map, Mask
+
+_PIXELS = (-2, -1)
+
+
+def ssi(prediction: Depth, target: Depth, mask: Mask, *, fraction: ArrayLike = 0.0) -> Loss:
+    """The mean of |r|, less the largest `fraction` of them."""
+    valid = jnp.asarray(mask, bool)
+    size = jnp.abs(affine_residual(prediction, target, valid))
+    kept = valid & ~(size > _quantile(size, valid, 1 - jnp.asarray(fraction)))
+    return _mean(size, kept)[..., 0, 0]
+
+
+def gradient_matching(prediction: Depth, target: Depth, mask: Mask) -> Loss:
+    """The steps of r between valid neighbours, summed over strides of 1, 2, 4 and 8 pixels."""
+    valid = jnp.asarray(mask, bool)
+    return residual_steps(affine_residual(prediction, target, valid), valid)
+
+
+def affine_residual(prediction: Depth, target: Depth, valid: Bool[Array, "*b h w"]) -> Map:
+    """r, which is 0 at masked pixels."""
+
+    def normalised(depth: Depth) -> Map:
+        inverse = 1 / jnp.maximum(jnp.where(valid, depth, jnp.float32(1)), 1e-6)
+        at_median = valid & (inverse == _quantile(inverse, valid, 0.5))
+        centred = inverse - _mean(inverse, at_median)
+        return centred / (_mean(jnp.abs(centred), valid) + 1e-6 * _mean(inverse, valid) + 1e-12)
+
+    return jnp.where(valid, normalised(prediction) - normalised(target), 0)
+
+
+def residual_steps(residual: Map, valid: Bool[Array, "*b h w"]) -> Loss:
+    total = jnp.zeros(residual.shape[:-2])
+    for _ in range(4):
+        down = jnp.where(valid[..., 1:, :] & valid[..., :-1, :], jnp.diff(residual, axis=-2), 0)
+        across = jnp.where(valid[..., 1:] & valid[..., :-1], jnp.diff(residual, axis=-1), 0)
+        steps = jnp.sum(jnp.abs(down), _PIXELS) + jnp.sum(jnp.abs(across), _PIXELS)
+        total += steps / jnp.maximum(jnp.sum(valid, _PIXELS), 1)
+        residual, valid = residual[..., ::2, ::2], valid[..., ::2, ::2]
+    return total
+
+
+def _mean(values: Map, valid: Bool[Array, "*b h w"]) -> Float[Array, "*b 1 1"]:
+    count = jnp.maximum(jnp.sum(valid, _PIXELS, keepdims=True), 1)
+    return jnp.sum(jnp.where(valid, values, 0), _PIXELS, keepdims=True) / count
+
+
+def _quantile(
+    values: Map, valid: Bool[Array, "*b h w"], share: ArrayLike
+) -> Float[Array, "*b 1 1"]:
+    """The least value that `share` of the valid ones do not pass. None may be negative.
+
+    Such floats are ordered as their bits are, so it is found bit by bit, far faster than by a sort.
+    """
+    bits = jax.lax.bitcast_convert_type(jax.lax.stop_gradient(values), jnp.int32)
+    bits = jnp.where(valid, bits, 2**31 - 1)
+    wanted = jax.lax.stop_gradient(share) * jnp.sum(valid, _PIXELS, keepdims=True) * (1 - 3e-7)
+
+    def refine(place: Array, found: Array) -> Array:
+        trial = found | (1 << (30 - place))
+        return jnp.where(jnp.sum(bits < trial, _PIXELS, keepdims=True) < wanted, trial, found)
+
+    found = jax.lax.fori_loop(0, 31, refine, jnp.zeros(wanted.shape, jnp.int32))
+    return jax.lax.bitcast_convert_type(found, jnp.float32)
