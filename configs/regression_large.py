@@ -7,7 +7,8 @@ import jaxdepth
 
 def get_config() -> ConfigDict:
     config = jaxdepth.recipe("regression_dinov2")
-    config.eval_every = config.checkpoint_every = 2500
+    config.steps = config.eval_every = 3000
+    config.height, config.width = 210, 280
     config.encoder.update(name="dinov2_large", cache=True)
     config.augment.jitter = 0.0
     return config

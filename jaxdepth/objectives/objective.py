@@ -66,6 +66,7 @@ class Objective:
         if settings.network.encoder.cache:
             levels = range(len(networks.depth.encoder.strides))
             features = [_joined([e.batch[f"features_{n}"][:, 0] for e in examples]) for n in levels]
+            features = [each.astype(settings.dtype) for each in features]
         else:
             features = encode(networks.depth, seen, branch(_joined(keys), 2))
         prediction = self._held_at_first(decode(networks.depth.decoder, features, seen), step)

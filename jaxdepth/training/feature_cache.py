@@ -1,7 +1,10 @@
 """A frozen encoder's features, computed once for each example and its mirror image."""
 
+import contextlib
+import hashlib
 import math
-import os
+import shutil
+import sys
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -9,51 +12,69 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import safetensors.numpy
 from jaxtyping import Array, UInt8
 
 from jaxdepth.config.schema import Settings
 from jaxdepth.data.samples import Samples
 from jaxdepth.kernels import dispatch
 from jaxdepth.models.arrays import Arrays, Skeleton
+from jaxdepth.system import cluster
+from jaxdepth.system.cache import cache_folder, writable
 from jaxdepth.system.errors import InputError
+from jaxdepth.system.writing import whole_file
+
+_VERSION = 1  # of what is stored
 
 
 def with_features(
     sources: Sequence[Samples[Any]], encoder: Skeleton[Any], arrays: Arrays, settings: Settings
 ) -> list[Samples[Any]]:
-    """Each example gains `features_N`, which it keeps in memory from its first use on."""
+    """Each example gains `features_N`. They stay on the disk, for later runs too."""
     device, size = jax.local_devices()[0], (settings.run.height, settings.run.width)
 
     def encode(arrays: Arrays, image: UInt8[Array, "h w 3"]) -> Arrays:
         both = jnp.stack([image, image[:, ::-1]]).astype(jnp.float32) / 255
         maps = encoder.build(arrays)(both.astype(settings.run.dtype))
-        return {f"features_{level}": each for level, each in enumerate(maps)}
+        return {f"features_{level}": x.astype(jnp.float16) for level, x in enumerate(maps)}
 
+    digest = hashlib.sha256(repr((_VERSION, settings.network.encoder, settings.run.dtype)).encode())
+    for name in sorted(arrays):
+        digest.update(np.ascontiguousarray(arrays[name]).data)
+    digest.update(repr((size, settings.network.is_depth_anything)).encode())
+    folder = writable(cache_folder("features") / digest.hexdigest()[:20])
     maps = jax.eval_shape(encode, arrays, jax.ShapeDtypeStruct((*size, 3), np.uint8)).values()
-    needed = sum(map(len, sources)) * sum(math.prod(x.shape) * x.dtype.itemsize for x in maps)
-    if needed > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")) / 2:
+    each, count = sum(2 * math.prod(x.shape) for x in maps), sum(map(len, sources))
+    missing, free = count - len(list(folder.iterdir())), shutil.disk_usage(folder).free
+    if missing * each > free:
         raise InputError(
-            f"The cached features would take {needed / 1e9:.1f} GB, over half of this machine's "
-            f"{memory / 1e9:.0f}. Set encoder.cache=false, or lower data.subset or the size."
+            f"The features need {missing * each / 1e9:.1f} GB in {folder}, which has "
+            f"{free / 1e9:.1f}. Make room, set XDG_CACHE_HOME, or set encoder.cache=false."
         )
+    if cluster.leads():
+        print(f"Features are kept in {folder}: {count * each / 1e9:.1f} GB.", file=sys.stderr)
     compiled, one_at_a_time = dispatch.jit(encode, [device]), threading.Lock()
     arrays = jax.device_put(arrays, device)
 
-    def cached(examples: Samples[Any]) -> Samples[Any]:
-        known: dict[int, dict[str, np.ndarray]] = {}
+    def features(image: UInt8[np.ndarray, "h w 3"]) -> dict[str, np.ndarray]:
+        if image.shape[:2] != size:
+            raise InputError(
+                f"It would be cropped from {image.shape[:2]} to {size}, which cached features "
+                "cannot follow. Set keep_shape=false, or a size of the images' own shape."
+            )
+        file = folder / f"{hashlib.sha256(image.tobytes()).hexdigest()[:32]}.safetensors"
+        with contextlib.suppress(FileNotFoundError, safetensors.SafetensorError):
+            return safetensors.numpy.load_file(file)
+        with one_at_a_time:
+            computed = jax.device_get(compiled(arrays, image))
+        with whole_file(file) as draft:
+            draft.write_bytes(safetensors.numpy.save(computed))
+        return computed
 
+    def cached(examples: Samples[Any]) -> Samples[Any]:
         def read(index: int) -> dict[str, Any]:
-            example = examples[index]
-            image = example["frames"][1] if "frames" in example else example["image"]
-            if image.shape[:2] != size:
-                raise InputError(
-                    f"It would be cropped from {image.shape[:2]} to {size}, which cached features "
-                    "cannot follow. Set keep_shape=false, or a size of the images' own shape."
-                )
-            if index not in known:
-                with one_at_a_time:
-                    known[index] = jax.device_get(compiled(arrays, image))
-            return example | known[index]
+            found = examples[index]
+            return found | features(found["frames"][1] if "frames" in found else found["image"])
 
         return Samples(examples.names, read)
 
