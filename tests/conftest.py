@@ -10,8 +10,12 @@ import pytest
 from commands import run, tiny_words, train_words
 from fake_kitti import write_kitti
 
+from jaxdepth.system.cache import cache_folder
+
 # Test programs are small and run briefly, so LLVM's optimisations cost far more than they save.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+# The many processes then share even the small programs.
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -21,11 +25,14 @@ def private_cache(tmp_path_factory):
         Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"),
         tmp_path_factory.getbasetemp(),
     )
+    import jax  # only now that the variables above are set
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(home / "huggingface")))
         patch.setenv(
             "XDG_CACHE_HOME", str(base.parent if "PYTEST_XDIST_WORKER" in os.environ else base)
         )
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder("xla")))
         yield
 
 
@@ -99,3 +106,10 @@ def interruptible():
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, before)
+
+
+def pytest_collection_modifyitems(items):
+    """The quick subset leaves out whatever needs a finished run."""
+    for item in items:
+        if {"trained", "tiny_run", "real_data"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)

@@ -15,15 +15,16 @@ from jaxtyping import Float
 from jaxdepth.prediction.pictures import colour_inverse_depth, to_uint8
 from jaxdepth.system.errors import cannot_write
 
-# tensorboardX loads PyTorch, where it is installed, for its annotations alone. That takes seconds.
-sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
+# Where they are installed, tensorboardX loads these, which it does not need here. That is slow.
+_HIDDEN = [name for name in ("torch", "boto3", "google.cloud.storage") if name not in sys.modules]
+sys.modules.update(dict.fromkeys(_HIDDEN))  # type: ignore[arg-type]
 try:
     from tensorboardX import summary
     from tensorboardX.event_file_writer import EventsWriter
     from tensorboardX.proto.event_pb2 import Event, SessionLog
 finally:
-    if sys.modules["torch"] is None:
-        del sys.modules["torch"]
+    for _name in _HIDDEN:
+        del sys.modules[_name]
 
 
 class Logs:

@@ -13,6 +13,8 @@ from tiny_recipe import frame
 
 import jaxdepth
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = ROOT / "examples"
 SMALL = ("encoder.name=tiny", "encoder.weights=random", "height=64", "width=64", "batch_size=2")
 ENCODER = ("--extend", EXAMPLES / "custom_encoder.py")

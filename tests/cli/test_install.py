@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from commands import ROOT, logged, train_words
+from commands import ROOT, logged, tiny_words
 
 PIP = (sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check")
 OFFLINE = ("--no-deps", "--no-index", "--no-build-isolation")
@@ -36,13 +36,13 @@ def git_url(source):
 
 
 @pytest.mark.parametrize("package", [wheel, git_url])
-def test_an_installed_copy_trains(package, source, trained, clean_kitti, tmp_path):
+def test_an_installed_copy_trains(package, source, tiny_run, tmp_path):
     site = tmp_path / "site"
     subprocess.run([*PIP, "install", *OFFLINE, "--target", site, package(source)], check=True)
     options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}, "check": True}
     code = "from jaxdepth.config import recipes; print(recipes._BUILT_IN)"
     found = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, **options)
     assert Path(found.stdout.strip()).is_relative_to(site)
-    words = train_words(clean_kitti, tmp_path / "run", "steps=1", "eval_every=0")
+    words = tiny_words(tmp_path, "steps=1", "eval_every=0")
     subprocess.run([site / "bin/jaxdepth", *words], **options)
-    assert logged(tmp_path / "run")[0] == logged(trained)[0]
+    assert logged(tmp_path / "run")[0] == logged(tiny_run)[0]

@@ -102,7 +102,7 @@ def test_train_prints_a_doubtful_length_and_a_unit_converts_it(cli, clip, opened
     for spec in (f"{clip},camera_height=140", f"kitti:{clean_kitti},camera_height=140"):
         assert "another unit" in cli("inspect", spec, "--strict", status=1)
     words = ("--data", f"{clip},camera_height=140", "--workdir", clip.parent / "run")
-    printed = cli("train", "video", *words, "encoder.name=none", status=1)
+    printed = cli("train", "video", *words, "encoder.name=mpvit_tiny", status=1)
     assert "Warning: camera_height=140 means 140 metres" in printed
 
 

@@ -24,6 +24,8 @@ from jaxdepth.models.depth import DepthNetwork
 from jaxdepth.storage.model_file import write_model
 from jaxdepth.storage.models import find_model, read_all
 
+pytestmark = pytest.mark.slow
+
 # The size that `export` itself checks, so that its compiled program serves again.
 IMAGES = np.pad(shot(0)[0], ((0, 7), (0, 0), (0, 0)))[None, :, :99]
 STRANGER = """

@@ -17,6 +17,7 @@ from jaxdepth.models.encoders.registry import build_encoder
 from jaxdepth.models.published import read_pth
 from jaxdepth.training.starting import new_networks
 
+pytestmark = pytest.mark.slow
 torch = pytest.importorskip("torch")
 torchvision = pytest.importorskip("torchvision")
 nn, F = torch.nn, torch.nn.functional

@@ -10,6 +10,7 @@ from jaxdepth.kernels import dispatch
 from jaxdepth.models.arrays import Skeleton, arrays_of
 from jaxdepth.models.encoders.registry import build_encoder
 
+pytestmark = pytest.mark.slow
 torch = pytest.importorskip("torch")
 
 

@@ -162,6 +162,7 @@ def test_only_a_camera_that_rides_on_the_ground_is_tied_to_the_road_above_its_bo
     assert plan.settings.network.decoder.ground == pytest.approx(0.75, abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_video_with_known_depths_trains_a_model_in_metres(cli, tmp_path):
     clip, run = write_video(tmp_path / "walk.mp4", walk()), tmp_path / "run"
     lines = [f"1,{x},{y},{shot(1)[1][y, x]}" for x, y in ((30, 100), (96, 90), (160, 70))]

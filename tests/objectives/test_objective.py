@@ -14,6 +14,8 @@ from jaxdepth.losses.registry import LOSSES
 from jaxdepth.models.decoders.registry import DECODERS
 from jaxdepth.objectives.registry import TERMS
 
+pytestmark = pytest.mark.slow
+
 FAMILIES = ["resnet18", "efficientnet_b0", "dinov2_small", "mpvit_tiny"]
 STRUCTURE = {"photometric", "smoothness", "illumination", "reconstruction", "orthogonality"}
 STRUCTURE.add("distillation")

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.stats
-from commands import SUPERVISED, logged, run
+from commands import SUPERVISED, logged
 
 import jaxdepth
 from jaxdepth.config.schema import typed
@@ -40,6 +40,7 @@ def first_loss(*settings, change=lambda batch: batch):
     return float(trainer.advance((change(batch),))[0]["loss"]), trainer
 
 
+@pytest.mark.slow
 def test_constants_and_noise_reach_the_loss_without_a_new_compile():
     plain, trainer = first_loss("loss.epsilon=0")
     assert first_loss("loss.epsilon=1")[0] < plain < first_loss("noise.e=1")[0]
@@ -48,6 +49,7 @@ def test_constants_and_noise_reach_the_loss_without_a_new_compile():
     assert other.jitted_step is trainer.jitted_step and other.jitted_step._cache_size() == 1
 
 
+@pytest.mark.slow
 def test_an_image_without_labels_is_left_out_of_the_mean():
     def only(kept):
         return lambda batch: batch | {"depth": batch["depth"] * np.float32(kept)[:, None, None]}
@@ -58,9 +60,10 @@ def test_an_image_without_labels_is_left_out_of_the_mean():
     assert loss == 0 and all(np.isfinite(p).all() for p in trainer.state.params.values())
 
 
+@pytest.mark.slow
 def test_it_learns_metres_and_is_scored_without_alignment(cli, tmp_path):
     settings = (*SUPERVISED, "steps=60", "learning_rate=3e-3", "decoder.initial_depth=3")
-    run("train", "regression", "--data", "synthetic", "--workdir", tmp_path, *settings)
+    cli("train", "regression", "--data", "synthetic", "--workdir", tmp_path, *settings)
     cli("evaluate", tmp_path, "--data", "synthetic", "--json", tmp_path / "s")
     scores = json.loads((tmp_path / "s").read_text())
     assert scores["abs_rel"] < 0.4 and scores["protocol"]["align"] == "none"

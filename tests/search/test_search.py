@@ -62,6 +62,7 @@ def table(file):
     return list(csv.DictReader(file.read_text().splitlines()))
 
 
+@pytest.mark.slow
 def test_two_workers_finish_a_killed_search(tmp_path):
     where = ("--data", fake_rgbd.own_folders(tmp_path), "--workdir", folder := tmp_path / "search")
     settings = (*SUPERVISED, "steps=6", "checkpoint_every=2")
@@ -83,6 +84,7 @@ def test_two_workers_finish_a_killed_search(tmp_path):
     assert np.asarray(Image.open(folder / "sensitivity.png")).std() > 10
 
 
+@pytest.mark.slow
 def test_diverged_trials_are_recorded_and_the_search_goes_on(cli, tmp_path):
     where = ("--data", "synthetic", "--workdir", tmp_path, "--rates", 1e37, 1e38)
     printed = cli("search", "regression", *where, "--trials", 2, *SUPERVISED, "steps=4", status=1)
@@ -90,6 +92,7 @@ def test_diverged_trials_are_recorded_and_the_search_goes_on(cli, tmp_path):
     assert [row["status"] for row in table(tmp_path / "trials.csv")] == ["diverged"] * 2
 
 
+@pytest.mark.slow
 def test_the_script_gives_mean_and_deviation_over_seeds(tmp_path):
     spec, script = fake_rgbd.densedepth(tmp_path), "benchmarks/regression_tables.py"
     flags = ("--losses=osl_l1", "--subsets=0", "--seeds=2", "--trials=1", "--sensitivity=2")

@@ -17,6 +17,8 @@ from jaxdepth.storage.models import model_record
 from jaxdepth.training.run_record import resume_step
 from jaxdepth.training.trainer import Trainer
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
 def runs(request, tmp_path):

@@ -13,6 +13,8 @@ from commands import ROOT, TINY, command, logged, run, tiny_words
 import jaxdepth
 from jaxdepth.storage.checkpoints import read_item, saved_steps
 
+pytestmark = pytest.mark.slow
+
 VIDEO = """
 import jaxdepth
 def get_config():

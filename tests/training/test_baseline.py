@@ -5,6 +5,8 @@ import os
 import pytest
 from commands import ROOT
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("torch")
 
 

@@ -20,6 +20,8 @@ from jaxdepth.storage.workdir import locked
 from jaxdepth.system.errors import Diverged
 from jaxdepth.training.health import Health
 
+pytestmark = pytest.mark.slow
+
 
 def assert_same_run(workdir, expected):
     assert logged(workdir) == logged(expected)

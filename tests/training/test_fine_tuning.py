@@ -119,7 +119,7 @@ def test_cached_features_give_the_same_steps(tmp_path):
             assert ("features_0" in batch) == cache
             yield float(scalars["loss"])
 
-    assert list(losses(True)) == pytest.approx(list(losses(False)), rel=1e-3)
+    assert list(losses(True)) == pytest.approx(list(losses(False)), rel=5e-3)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,10 @@ import os
 import subprocess
 import sys
 
+import pytest
 from commands import ROOT
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_sharded_step_lowers_for_accelerators():

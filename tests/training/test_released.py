@@ -10,6 +10,8 @@ from stored_runs import ARCHIVES, IMAGE
 
 import jaxdepth
 
+pytestmark = pytest.mark.slow
+
 PINS = json.loads((ARCHIVES / "recipes_1.json").read_text())
 SMALL = (*RANDOM, "height=64", "width=64", "batch_size=2", "dtype=float32", "steps=10")
 DISTANCES = {"camera_height": np.full(2, 1.5, "f4"), "travel": np.full((2, 2), 0.5, "f4")}

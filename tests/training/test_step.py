@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from commands import SMALL
+from commands import SMALL, TINY
 from flax import nnx
 
 import jaxdepth
@@ -23,8 +23,11 @@ from jaxdepth.training.state import TrainState, initial_state
 from jaxdepth.training.step import Constants, TrainStep, example_keys
 from jaxdepth.training.trainer import Trainer
 
+CHEAP = ("encoder.name=tiny", "encoder.frozen=false", "view_synthesis.levels=1", "pose.downscale=4")
+
 
 def start(recipe, *overrides):
+    jaxdepth.recipe(TINY)  # for its encoder
     settings = typed(jaxdepth.recipe(recipe, [*SMALL, *overrides]))
     examples = plan_data(settings, "synthetic").sources[0].examples
     stream = batches(examples, batch_size=settings.run.batch_size, seed=0, start=0, threads=1)
@@ -103,6 +106,7 @@ def test_schedules_follow_steps(steps):
     np.testing.assert_allclose(factors("constant", 0.5, [0, 0.25, 0.5]), [0, 0.5, 1], atol=0.021)
 
 
+@pytest.mark.slow
 def test_remat_keeps_less_for_the_backward_pass_and_changes_no_result():
     def bytes_kept(trainer, batch):
         state, batch = trainer.state, jax.device_put(batch)
@@ -115,7 +119,8 @@ def test_remat_keeps_less_for_the_backward_pass_and_changes_no_result():
         kept = jax.eval_shape(lambda params: jax.vjp(loss, params)[1], state.params)
         return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(kept) if x.shape[:1] == (2,))
 
-    runs = [start("monodepth2", f"remat={on}", "pose.method=alignment") for on in (False, True)]
+    cheap = ("pose.method=alignment", "pose.downscale=4", "decoder.name=light", "decoder.width=16")
+    runs = [start("monodepth2", f"remat={on}", *cheap) for on in (False, True)]
     assert bytes_kept(*runs[1]) < 0.2 * bytes_kept(*runs[0])
     for trainer, batch in runs:
         trainer.advance(batch)
@@ -128,6 +133,7 @@ def moving(trainer):
     return {k.partition(".")[0] for k, mu in trainer.state.mu.items() if np.asarray(mu).any()}
 
 
+@pytest.mark.slow
 def test_the_pose_network_trains_alone_at_first():
     trainer, batch = start("fast", "pose.method=network", "view_synthesis.pose_only_steps=1")
     donated = trainer.state.params["pose.head.bias"]
@@ -137,6 +143,7 @@ def test_the_pose_network_trains_alone_at_first():
     assert moving(trainer) == {"pose", "depth"}
 
 
+@pytest.mark.slow
 def test_fast_trains_only_its_decoder_and_survives_flat_still_frames_without_the_host():
     trainer, batch = start("fast", "dtype=bfloat16")
     assert all(name.startswith("depth.decoder.") for name in trainer.state.params)
@@ -149,6 +156,7 @@ def test_fast_trains_only_its_decoder_and_survives_flat_still_frames_without_the
     assert trainer.jitted_step._cache_size() == 1
 
 
+@pytest.mark.slow
 def test_only_the_depth_encoder_sees_degraded_frames(monkeypatch):
     """Degraded frames are NaN here, and the encoder alone is shielded from that."""
     settings = ("encoder.name=resnet18", "teacher.name=resnet18", "pose.method=network")
@@ -172,8 +180,9 @@ def test_only_the_depth_encoder_sees_degraded_frames(monkeypatch):
     assert np.isfinite(list(found.values())).all()
 
 
+@pytest.mark.slow
 def test_term_gradients_are_each_terms_own_pull_on_the_encoder():
-    trainer, batch = start("monodepth2", "loss.smoothness=0")
+    trainer, batch = start("fast", "loss.smoothness=0", *CHEAP)
     norms = trainer.term_gradients(batch)
     trainer.advance(batch)  # Adam's first moment is now a tenth of the gradient
     shared = [mu for name, mu in trainer.state.mu.items() if name.startswith("depth.encoder.")]

@@ -10,7 +10,7 @@ import time
 
 import numpy as np
 import pytest
-from commands import SMALL, command, logged, run, train_words
+from commands import SMALL, TINY, command, logged, run, tiny_words, train_words
 from fake_kitti import DRIVE, view
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -18,6 +18,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import jaxdepth
 from jaxdepth.config.schema import typed
 from jaxdepth.storage.checkpoints import saved_steps
+
+pytestmark = pytest.mark.slow
 
 
 def test_each_step_logs_its_terms_and_their_weighted_sum(trained):
@@ -81,15 +83,16 @@ def test_a_finished_or_conflicting_run_is_left_as_it_is(cli, trained, kitti):
     assert before == {file: file.stat().st_mtime_ns for file in trained.rglob("*")}
 
 
-def test_a_run_can_be_extended_and_profiled(trained, clean_kitti, tmp_path):
-    workdir = shutil.copytree(trained, tmp_path / "moved")
-    run(*train_words(clean_kitti, workdir, "steps=16", "profile_steps=1", "checkpoint_every=0"))
-    assert logged(workdir)[:12] == logged(trained) and len(logged(workdir)) == 16
+def test_a_run_can_be_extended_and_profiled(cli, tiny_run, tmp_path):
+    workdir = shutil.copytree(tiny_run, tmp_path / "run")
+    cli(*tiny_words(tmp_path, "steps=28", "profile_steps=1", "checkpoint_every=0"))
+    assert logged(workdir)[:24] == logged(tiny_run) and len(logged(workdir)) == 28
     assert list(workdir.glob("plugins/profile/*/*.xplane.pb"))
 
 
-def test_the_demo_scores_and_draws(tmp_path):
-    finished = run("demo", "--workdir", tmp_path, *SMALL, "steps=2")
-    assert "constant guess" in finished.stdout
+def test_the_demo_scores_and_draws(cli, tmp_path):
+    jaxdepth.recipe(TINY)  # for its encoder
+    cheap = ("encoder.name=tiny", "view_synthesis.levels=1", "steps=2")
+    assert "constant guess" in cli("demo", "--workdir", tmp_path, *SMALL, *cheap)
     assert json.loads((tmp_path / "demo.json").read_text())["constant"]["abs_rel"] > 0.2
     assert np.asarray(Image.open(tmp_path / "demo.png")).std() > 20
