@@ -20,6 +20,8 @@ SCRIPT = """\
 #SBATCH --signal=TERM@120
 trap 'exit 143' TERM
 export JAXDEPTH_CLUSTER=slurm
+# From 22.05 to early 23.11, srun does not inherit this from sbatch.
+export SRUN_CPUS_PER_TASK=${{SLURM_CPUS_PER_TASK:-1}}
 srun -- {command}
 status=$?
 if [[ $status == 143 ]]; then

@@ -19,7 +19,7 @@ from jaxdepth.system.writing import check_output_file
 
 _SPEC = (
     "a video, a folder of videos or of frames, synthetic, or KIND:PATH for kitti, kitti_c, dense, "
-    "diode, nyu, sunrgbd, ibims, tum, tfds or rgbd. Options follow commas: clip.mp4,fov=70"
+    "diode, nyu, sunrgbd, ibims, tum, tfds, rgbd or packed. Options follow commas: a.mp4,fov=70"
 )
 _MIXED = f"{_SPEC}. Repeat it for a mixture, each with an optional ,weight=W"
 _MODEL = (
@@ -161,7 +161,18 @@ def _commands() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPar
     inspect.add_argument("--json", type=Path, metavar="FILE", help="also write the findings here")
     inspect.add_argument("--strict", action="store_true", help="exit with 1 if there is a problem")
 
-    for each in (demo, search, corrupt, predict, export, convert):
+    pack = command("pack", "Resize a data set once, into shards that load fast.")
+    pack.add_argument("data", metavar="SPEC", help=_SPEC)
+    pack.add_argument("--out", required=True, type=location, metavar="DIR")
+    pack.add_argument("overrides", nargs="*", default=[], metavar="height=H width=W")
+
+    benchmark = command("benchmark", "Time a recipe's step here, and check it against the CPU.")
+    benchmark.add_argument("recipe", metavar="RECIPE", help="a built-in name, or a config file")
+    benchmark.add_argument("--data", action="append", metavar="SPEC", help="also time its loader")
+    benchmark.add_argument("--json", type=location, metavar="FILE", help="also write the figures")
+    overrides(benchmark)
+
+    for each in (demo, pack, search, corrupt, predict, export, convert):
         each.add_argument(
             "--overwrite", action="store_true", help="also replace what jaxdepth did not write"
         )
@@ -224,7 +235,12 @@ def _run(name: str, arguments: argparse.Namespace) -> None:
         check_output_file(arguments.json)
     if name not in ("inspect", "recipes"):
         importlib.import_module("jaxdepth.system.runtime").tune_process()
-    if name in ("train", "evaluate", "search"):  # before a recipe file can touch a device
+    if name in (
+        "train",
+        "evaluate",
+        "search",
+        "benchmark",
+    ):  # before a recipe file can touch a device
         importlib.import_module("jaxdepth.system.cluster").join()
     for file in getattr(arguments, "extend", None) or ():
         importlib.import_module("jaxdepth.config.recipes").run_extension(file)

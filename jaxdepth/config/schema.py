@@ -79,6 +79,8 @@ def typed(config: ConfigDict | Mapping[str, Any], start: dict[str, Any] | None =
     )
     _check_size(run, settings.network, [TERMS[key] for key, weight in weights.items() if weight])
     _check_cache(settings)
+    if settings.network.encoder.cache and groups["data"].workers:
+        raise InputError("encoder.cache needs the trainer's device. Set data.workers=0.")
     # The term on labels goes by the name of its loss, in the logs and among the weights.
     names = {key: loss["name"] if key == "labels" else key for key in weights}
     return Settings(

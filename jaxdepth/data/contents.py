@@ -18,6 +18,12 @@ _BLOCK = 2**12
 _PROBED = 3  # examples of a reader that does not name its files
 
 
+def digest(names: Sequence[str]) -> str:
+    """Of the examples' names, in order. A pack's are long to read, so it has stored theirs."""
+    stored = getattr(names, "digest", None)
+    return stored or hashlib.sha256(os.fsencode("\n".join(names))).hexdigest()
+
+
 def fingerprints(contents: Contents, share: tuple[int, int] = (0, 1)) -> dict[str, int]:
     """For `share`, the p-th of n parts of each list. `combine` joins those of all parts."""
 

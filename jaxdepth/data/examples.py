@@ -11,8 +11,9 @@ from jaxdepth.data.contents import Contents
 from jaxdepth.data.images import covering, resize_image
 from jaxdepth.data.labels import resize_label
 from jaxdepth.data.samples import Dataset, Labelled, NoVideo, Pair, Samples, Scoring, Size
+from jaxdepth.data.sources.packed import Packed
 from jaxdepth.data.sources.video.tracked import with_tracks
-from jaxdepth.data.specs import open_dataset
+from jaxdepth.data.specs import READERS, open_dataset
 from jaxdepth.system.errors import InputError
 from jaxdepth.system.settings import Count
 
@@ -20,6 +21,7 @@ from jaxdepth.system.settings import Count
 @dataclasses.dataclass(frozen=True)
 class DataSettings:
     threads: Count = 8
+    workers: int = 0
     val_frames: int = 256
     subset: int = 0
     holdout: int = 0
@@ -52,11 +54,22 @@ class Source:
         self.held_out: Samples[Labelled] | None = None
         self.contents: Contents | None = None
         self.capture, self.lacks = Capture({}), ""
+        if isinstance(self.dataset, Packed):
+            _check_packed(self.dataset, spec, request)
         examples, self.fields = self._open()
-        self.examples = _subset(examples, request.settings.subset, request.seed)
+        self._samples = _subset(examples, request.settings.subset, request.seed)
+
+    @property
+    def examples(self) -> Samples[Any]:
+        return _Examples(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Source, (self.spec, self.request)
+        kind = self.spec.partition(":")[0]
+        return _reopened, (
+            self.spec,
+            self.request,
+            {kind: READERS[kind]} if kind in READERS else {},
+        )
 
     def _open(self) -> tuple[Samples[Any], set[str]]:
         wanted = self.request.fields
@@ -98,11 +111,39 @@ class Source:
         if count:
             order = range(len(frames))
             frames, self.held_out = frames.take(order[:-count]), frames.take(order[-count:])
-        return _resized(frames, self.request.size, whole, self.dataset.scoring, self.spec)
+        return resized_pairs(frames, self.request.size, whole, self.dataset.scoring, self.spec)
 
     def _note_contents(self) -> None:
         if hasattr(self.dataset, "contents"):
             self.contents = self.dataset.contents() | (self.contents or {})
+
+
+class _Examples(Samples[Any]):
+    """They pickle as their source does."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source._samples.names, source._samples.read)
+        object.__setattr__(self, "_source", source)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Examples, (vars(self)["_source"],)
+
+
+def _reopened(spec: str, request: Request, readers: dict[str, Any]) -> Source:
+    """A reader of the user's travels along, since their recipe has not run in this process."""
+    READERS.update(readers)
+    return Source(spec, request)
+
+
+def _check_packed(pack: Packed, spec: str, request: Request) -> None:
+    if (pack.size, pack.keep_shape) != (request.size, request.keep_shape):
+        wanted, held = (
+            f"height={each.size[0]} width={each.size[1]} keep_shape={each.keep_shape}"
+            for each in (request, pack)
+        )
+        raise InputError(
+            f"{spec} was packed with {held}, and this run has {wanted}. Change either."
+        )
 
 
 def _fields(examples: Samples[Any]) -> set[str]:
@@ -145,18 +186,27 @@ def _subset(examples: Samples[Any], count: int, seed: int) -> Samples[Any]:
     return examples.take(sorted(np.random.RandomState(seed).permutation(len(examples))[:count]))
 
 
-def _resized(
-    frames: Samples[Labelled], wanted: Size, whole: bool, scoring: Scoring, data: str
+def resized_pairs(
+    frames: Samples[Labelled],
+    wanted: Size,
+    whole: bool,
+    scoring: Scoring,
+    data: str,
+    indoors: bool = False,
 ) -> Samples[Pair]:
-    """At the wanted size, or if `whole`, covering it. Labels out of range become holes."""
+    """At the wanted size, or if `whole`, covering it. Labels out of range become holes.
 
-    def read(index: int) -> Pair:
+    With `indoors`, each also has its frame's flag, and so can be taken for a frame again.
+    """
+
+    def read(index: int) -> Any:
         frame = frames[index]
         size = covering(frame.image.shape[:2], wanted) if whole else wanted
         depth = resize_label(np.where(frame.depth > scoring.min_depth, frame.depth, 0), size)
         cap = scoring.of(frame).max_depth
         valid = (depth > scoring.min_depth) & (depth < cap)
-        return {"image": resize_image(frame.image, size), "depth": (depth * valid).astype("f4")}
+        pair = {"image": resize_image(frame.image, size), "depth": (depth * valid).astype("f4")}
+        return pair | {"indoors": frame.indoors} if indoors else pair
 
     if not any(read(index)["depth"].any() for index in range(len(frames))):
         raise InputError(

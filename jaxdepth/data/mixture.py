@@ -59,6 +59,7 @@ class Mixture(Iterator[Parts]):
         done: int = 0,
         share: tuple[int, int] = (0, 1),
         devices: int = 1,
+        workers: int = 0,
         crop: Size | None = None,
     ) -> None:
         self.streams = [
@@ -70,6 +71,7 @@ class Mixture(Iterator[Parts]):
                 threads=threads,
                 share=(0, 1) if size % devices else share,
                 crop=crop,
+                workers=workers,
             )
             for n, (examples, size) in enumerate(zip(sources, shares, strict=True))
         ]

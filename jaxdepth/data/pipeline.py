@@ -1,5 +1,9 @@
 """The Grain pipeline from examples to uint8 batches."""
 
+import multiprocessing
+import os
+import signal
+import threading
 from typing import Any
 
 import grain
@@ -17,13 +21,15 @@ def batches(
     threads: int,
     share: tuple[int, int] = (0, 1),
     crop: Size | None = None,
+    workers: int = 0,
 ) -> grain.DatasetIterator[dict[str, np.ndarray]]:
     """An endless stream, reshuffled each epoch, that begins at its `start`-th example.
 
     Each example carries its place in the stream as `index`. Order and augmentation depend on that
     and the seed alone, so one number is all that a checkpoint needs to resume the stream.
     With `share=(p, n)`, it reads only the p-th of n equal runs of each batch. A labelled image that
-    is larger than `crop` gives a random part of that size.
+    is larger than `crop` gives a random part of that size. With `workers`, so many processes take
+    turns at the batches, and `examples` must pickle.
     """
 
     def placed(index: int, example: dict[str, Any]) -> dict[str, Any]:
@@ -41,4 +47,21 @@ def batches(
     )
     # Threads suffice, since Pillow decodes and resizes without the interpreter lock.
     options = grain.ReadOptions(threads, prefetch_buffer_size=max(2 * size, threads))
-    return iter(places.map(stream.__getitem__).to_iter_dataset(options).batch(size))
+    if not workers:
+        return iter(places.map(stream.__getitem__).to_iter_dataset(options).batch(size))
+    # Batched before the workers share them out, so that their number changes nothing.
+    whole = places.map(stream.__getitem__).batch(size, drop_remainder=True)
+    each = whole.to_iter_dataset(grain.ReadOptions(min(threads, 2), prefetch_buffer_size=2))
+    return iter(each.mp_prefetch(grain.MultiprocessingOptions(workers, 2), _follow_the_trainer))
+
+
+def _follow_the_trainer(worker: int, workers: int) -> None:
+    """The trainer answers Ctrl-C. If it is killed, nothing else would end this process."""
+
+    def leave() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=leave, daemon=True).start()

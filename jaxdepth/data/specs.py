@@ -11,6 +11,7 @@ from pathlib import Path
 from jaxdepth.data.samples import Dataset
 from jaxdepth.data.sources.kitti.corrupted import KittiC
 from jaxdepth.data.sources.kitti.reader import Kitti
+from jaxdepth.data.sources.packed import Packed
 from jaxdepth.data.sources.rgbd import dense, diode, folders, ibims, nyu, sunrgbd, tfds, tum
 from jaxdepth.data.sources.synthetic import Synthetic
 from jaxdepth.data.sources.video.clips import is_video
@@ -28,6 +29,7 @@ READERS: dict[str, Callable[..., Dataset]] = {
     "kitti": Kitti,
     "kitti_c": KittiC,
     "nyu": nyu.open_nyu,
+    "packed": Packed,
     "rgbd": folders.open_folders,
     "sunrgbd": sunrgbd.open_sunrgbd,
     "tfds": tfds.open_tfds,

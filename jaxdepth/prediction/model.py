@@ -194,6 +194,8 @@ def _forward(
     """Models that differ only in their weights share what the first one compiled."""
 
     def forward(arrays: Arrays, images: UInt8[Array, "b h w 3"]) -> Float[Array, "b oh ow"]:
-        return skeleton.build(arrays)((images.astype(jnp.float32) / 255).astype(dtype))
+        # By default, an accelerator rounds float32 products, which moves depth by up to 1%.
+        with jax.default_matmul_precision("highest" if dtype == "float32" else "default"):
+            return skeleton.build(arrays)((images.astype(jnp.float32) / 255).astype(dtype))
 
     return dispatch.jit(forward, [device])

@@ -14,6 +14,7 @@ from ml_collections import ConfigDict
 
 from jaxdepth.config.losses import SEARCH_RANGES
 from jaxdepth.config.schema import Settings
+from jaxdepth.data.contents import digest
 from jaxdepth.data.survey import checking_share
 from jaxdepth.search.ranking import write_ranking
 from jaxdepth.search.study import Study, Trial
@@ -26,7 +27,7 @@ from jaxdepth.system.locations import location
 from jaxdepth.system.writing import protect
 from jaxdepth.training.loop import train_in
 from jaxdepth.training.plan import Plan, Specs, plan_data
-from jaxdepth.training.run_record import describe_run, digest
+from jaxdepth.training.run_record import describe_run
 from jaxdepth.training.starting import prepared
 
 Ranges = dict[str, tuple[float, float]]

@@ -49,7 +49,7 @@ def source_changes(old: dict[str, Any], new: dict[str, Any], may_change: bool) -
 
 def data_changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     """Each describes one source. The examples' names are known to be the same."""
-    was, now = built_in_options(old["train"]), built_in_options(new["train"])
+    was, now = (built_in_options(each.get("packed_from", each["train"])) for each in (old, new))
     changes = [
         f"{name} was {was.get(name, 'not given')} and is now {now.get(name, 'not given')}"
         for name, (default, read) in _VALUES.items()

@@ -51,8 +51,8 @@ def experiment(config: ConfigDict, data: Specs) -> Experiment:
     if settings.network.encoder.cache:
         encoder = networks.depth.encoder
         examples = with_features(examples, Skeleton.of(encoder), arrays_of(encoder), settings)
-    threads = settings.data.threads
-    batches = Mixture(examples, plan.shares, seed=run.seed, threads=threads, crop=plan.crop)
+    loader: dict[str, Any] = {"threads": settings.data.threads, "workers": settings.data.workers}
+    batches = Mixture(examples, plan.shares, seed=run.seed, crop=plan.crop, **loader)
     made = Experiment(
         TrainStep(Skeleton.of(networks), settings.objective, settings.optimizer, run.accumulate),
         *initial_state(networks, settings.network.encoder.fixed_weights),

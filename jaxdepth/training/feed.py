@@ -3,41 +3,18 @@
 import itertools
 import queue
 import signal
-import sys
 import threading
 import time
 from typing import Any
 
 import numpy as np
 
+from jaxdepth.data.forgiving import forgiving
 from jaxdepth.data.mixture import Mixture, Parts
 from jaxdepth.data.samples import Samples
 from jaxdepth.system import cluster
-from jaxdepth.system.errors import InputError, Stalled, Stopped, describe
+from jaxdepth.system.errors import InputError, Stalled, Stopped
 from jaxdepth.training.plan import Plan
-
-
-def forgiving(examples: Samples[Any], limit: int) -> Samples[Any]:
-    """The next example stands in for one that cannot be read, for up to `limit` different ones."""
-    bad: dict[int, str] = {}
-
-    def read(first: int) -> dict[str, Any]:
-        for tries in range(len(examples)):
-            index = (first + tries) % len(examples)
-            try:
-                return {**examples[index], "unreadable": np.int32(tries > 0)}
-            except (InputError, OSError) as error:
-                known, bad[index] = index in bad, describe(error)
-                if len(bad) > limit:
-                    break
-                if not known:
-                    print(f"Skipping {examples.names[index]}. {bad[index]}", file=sys.stderr)
-        raise InputError(
-            f"{len(bad)} of {len(examples)} examples cannot be read, and data.max_unreadable is "
-            f"{limit}. The last one: {bad[index]}"
-        )
-
-    return Samples(examples.names, read)
 
 
 class Feed:
@@ -47,7 +24,7 @@ class Feed:
         self, plan: Plan, examples: list[Samples[Any]], done: int, signals: set[int]
     ) -> None:
         settings, devices = plan.settings.data, len(cluster.all_devices())
-        self.batch: Parts = ()
+        self.batch: Any = ()
         self.unreadable = 0  # examples replaced in `batch`, over all processes
         self.waited = 0.0
         self._signals, self._timeout = signals, settings.timeout or None
@@ -62,6 +39,7 @@ class Feed:
             done=done,
             share=cluster.share(),
             devices=devices,
+            workers=settings.workers,
             crop=plan.crop,
         )
 
@@ -82,7 +60,7 @@ class Feed:
     def settle(self) -> BaseException | None:
         """What to raise instead of training on the fetched batch. All processes agree on it."""
         terminated, interrupted, faults, self.unreadable = np.asarray(self._news).tolist()
-        if faults:
+        if faults and not terminated:  # a scheduler's SIGTERM reaches the loader's workers too
             messages = cluster.gather(self._fault and str(self._fault))
             return self._fault or InputError(next(filter(None, messages)))
         if interrupted:

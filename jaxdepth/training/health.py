@@ -11,6 +11,7 @@ from jaxdepth.system.errors import Diverged
 ADVICE = "Earlier checkpoints are intact. Try a lower learning_rate, or set optimizer.warmup."
 SKIPS, WINDOW = 5, 20  # so many skipped steps among so many in a row end a run
 UNSETTLED = 0.25  # a `metres` term that misses the scale by about a third
+STARVED, PERIOD = 0.3, 30.0  # waiting for data this share of so many seconds
 FLAT, PATIENCE = 0.01, 50  # depth that varies by less than this share, for so many steps
 
 _CAUSES = {  # beside the learning rate, by the weight of the term
@@ -27,6 +28,15 @@ class Health:
         causes = [cause for term, cause in _CAUSES.items() if settings.recipe["loss"][term]]
         self._warn, self._causes = warn, ", ".join(["a learning_rate that is too high", *causes])
         self._learns_after = settings.objective.settings.view_synthesis.pose_only_steps
+        self._seconds = self._waited = 0.0
+        size = f"height={settings.run.height} width={settings.run.width}"
+        if settings.run.keep_shape:
+            size += " keep_shape=true"
+        self._advice = (
+            f"Raise data.workers, or resume from a pack: jaxdepth pack SPEC --out DIR {size}"
+        )
+        if settings.network.encoder.cache:  # its first epoch waits for the encoder
+            self._advice = ""
         self._skipped: collections.deque[int] = collections.deque(maxlen=SKIPS)
         self._flat, self._steps = 0, settings.run.steps
         self._scale_misses: collections.deque[float] = collections.deque(maxlen=PATIENCE)
@@ -49,6 +59,14 @@ class Health:
             )
         self._warn(f"Skipped step {step}: {cause}.")
         return True
+
+    def check_loader(self, seconds: float, waited: float) -> None:
+        self._seconds, self._waited = self._seconds + seconds, self._waited + waited
+        if self._advice and self._seconds > PERIOD:
+            if (share := self._waited / self._seconds) > STARVED:
+                self._warn(f"Training waits for data {share:.0%} of the time. {self._advice}")
+                self._advice = ""
+            self._seconds = self._waited = 0.0
 
     def _check_scale(self, step: int, term: float | None) -> None:
         """The model will be marked as metric, so say at the end if it has not learned that."""

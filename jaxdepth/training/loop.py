@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 from rich.console import Console
 
 from jaxdepth.config.schema import Settings
+from jaxdepth.data.contents import digest
 from jaxdepth.data.survey import checking_share
 from jaxdepth.kernels import dispatch
 from jaxdepth.prediction.loading import load_from_leader
@@ -24,13 +25,12 @@ from jaxdepth.system.signals import stop_requests
 from jaxdepth.training.feed import Feed
 from jaxdepth.training.health import Health
 from jaxdepth.training.logs import Logs
-from jaxdepth.training.plan import Plan, Specs, plan_data
+from jaxdepth.training.plan import Plan, Specs, check_batch_size, plan_data
 from jaxdepth.training.progress import ProgressBar
 from jaxdepth.training.reporter import Reporter, due
 from jaxdepth.training.run_record import (
     begun_record,
     describe_run,
-    digest,
     resume_step,
     write_record,
 )
@@ -59,11 +59,7 @@ def train(
 def train_in(folder: Folder, settings: Settings, data: Specs, val_data: Specs | None) -> Model:
     """`train`, for an open folder."""
     devices, run = cluster.all_devices(), settings.run
-    if run.batch_size % (len(devices) * run.accumulate):
-        raise InputError(
-            f"batch_size ({run.batch_size}) must be a multiple of the number of devices "
-            f"({len(devices)}) times accumulate ({run.accumulate})."
-        )
+    check_batch_size(settings, len(devices))
     with checking_share(*cluster.share()):
         plan = cluster.together(lambda: plan_data(settings, data, val_data))
     for source in plan.sources:
@@ -175,6 +171,8 @@ class _Loop:
             feed.fetch()
         norms = trainer.term_gradients(batch) if due(step, run.term_gradients_every) else {}
         scalars, pictures = trainer.advance(batch)
+        if not last:
+            feed.batch = trainer.place(feed.batch)  # while this step runs
         # The previous step is read only now that this one is queued, so the device never idles.
         reporter.flush()
         reporter.pending = (step, scalars | norms, unreadable)

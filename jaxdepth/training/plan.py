@@ -10,6 +10,7 @@ from jaxdepth.data.cameras import Camera, Capture
 from jaxdepth.data.examples import Request, Source
 from jaxdepth.data.mixture import batch_shares
 from jaxdepth.data.samples import Dataset, Labelled, Remarks, Samples, Scoring, Size, remarks_of
+from jaxdepth.data.sources.packed import Packed
 from jaxdepth.data.specs import open_dataset, split_weight
 from jaxdepth.models.depth import DepthKind
 from jaxdepth.system.errors import InputError
@@ -103,11 +104,21 @@ def plan_data(settings: Settings, data: Specs, val_data: Specs | None = None) ->
     return Plan(sized, sources, shares, list(validators), validation, remarks)
 
 
+def check_batch_size(settings: Settings, devices: int) -> None:
+    if (run := settings.run).batch_size % (devices * run.accumulate):
+        raise InputError(
+            f"batch_size ({run.batch_size}) must be a multiple of the number of devices "
+            f"({devices}) times accumulate ({run.accumulate})."
+        )
+
+
 def input_size(settings: Settings, datasets: Sequence[Dataset] = ()) -> Size:
     """A side of 0 follows the first source that tells its shape, to a multiple of 32 or 14."""
     height, width = settings.run.height, settings.run.width
     if height and width:
         return height, width
+    if packs := [each for each in datasets if isinstance(each, Packed)]:
+        return height or packs[0].size[0], width or packs[0].size[1]
     shapes = (each.frame_size() for each in datasets if hasattr(each, "frame_size"))
     rows, columns = next(shapes, (2, 3))
     factor = height / rows or width / columns or (settings.run.pixels / (rows * columns)) ** 0.5

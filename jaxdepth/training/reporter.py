@@ -52,4 +52,5 @@ class Reporter:
                 seconds = now - self._logged[1]
                 waiting = self._feed.waited / seconds
                 self._logs.speed(step, seconds / (step - self._logged[0]), waiting)
+                self._health.check_loader(seconds, self._feed.waited)
             self._logged, self._feed.waited = (step, now), 0.0

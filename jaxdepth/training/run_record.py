@@ -1,10 +1,7 @@
 """A work folder's `config.json`, and whether a command may resume from it."""
 
 import contextlib
-import hashlib
-import os
 import platform
-from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -15,8 +12,9 @@ import jaxdepth
 from jaxdepth.config.recipes import flatten
 from jaxdepth.config.schema import Settings
 from jaxdepth.data.cameras import Camera
-from jaxdepth.data.contents import combine, fingerprints, probe
+from jaxdepth.data.contents import combine, digest, fingerprints, probe
 from jaxdepth.data.examples import Source
+from jaxdepth.data.sources.packed import Packed
 from jaxdepth.models.depth import DepthKind
 from jaxdepth.objectives.degradation import IMITATED
 from jaxdepth.storage.checkpoints import saved_steps
@@ -31,13 +29,9 @@ from jaxdepth.training.plan import Plan
 _MAY_CHANGE = (
     *("steps", "log_every", "eval_every", "checkpoint_every", "term_gradients_every"),
     *("profile_steps", "remat", "shard", "data.threads", "data.max_unreadable", "data.timeout"),
-    *("data.may_change", "start_parts"),
+    *("data.may_change", "data.workers", "start_parts"),
 )
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy", "pillow")
-
-
-def digest(names: Sequence[str]) -> str:
-    return hashlib.sha256(os.fsencode("\n".join(names))).hexdigest()
 
 
 def describe_model(settings: Settings, kind: DepthKind) -> dict[str, Any]:
@@ -74,6 +68,8 @@ def describe_run(plan: Plan, *, contents: bool = False) -> dict[str, Any]:
 
 def _describe_contents(source: Source) -> dict[str, Any]:
     """Each process reads a share."""
+    if isinstance(source.dataset, Packed):
+        return {"contents": source.dataset.fingerprints(), "packed_from": source.dataset.source}
     if (contents := source.contents) is not None:
         parts = cluster.gather(cluster.together(lambda: fingerprints(contents, cluster.share())))
         return {"contents": combine(parts)}

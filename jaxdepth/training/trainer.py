@@ -9,7 +9,6 @@ import jax
 
 from jaxdepth.config.schema import Settings
 from jaxdepth.data.examples import Source
-from jaxdepth.data.mixture import Parts
 from jaxdepth.data.samples import Samples
 from jaxdepth.kernels import dispatch
 from jaxdepth.models.arrays import Arrays, Skeleton, under
@@ -86,19 +85,19 @@ class Trainer:
         self.state, self.frozen = cluster.place(stored, self._layout)
         return int(self.state.step)
 
-    def advance(self, batch: Parts) -> tuple[Arrays, Arrays]:
+    def advance(self, batch: Any) -> tuple[Arrays, Arrays]:
         """Queues one update without waiting for it. Returns its scalars and pictures.
 
         `batch` is this process's share.
         """
         self.state, scalars, pictures = self.jitted_step(
-            self.state, self.frozen, self._spread(batch), self.constants
+            self.state, self.frozen, self.place(batch), self.constants
         )
         return scalars, pictures
 
-    def term_gradients(self, batch: Parts) -> Arrays:
+    def term_gradients(self, batch: Any) -> Arrays:
         """The norm of each weighted term's gradient on the depth encoder."""
-        on_devices, tuning, norms = self._spread(batch), self.constants.tuning, {}
+        on_devices, tuning, norms = self.place(batch), self.constants.tuning, {}
         for term in self._terms:
             alone = {k: weight if k == term else 0 * weight for k, weight in tuning.weights.items()}
             constants = self.constants._replace(tuning=tuning._replace(weights=alone))
@@ -115,7 +114,10 @@ class Trainer:
         arrays = cluster.whole(stored_items(self.state, self.frozen)["model"])
         return Model(self._depth, arrays, record)
 
-    def _spread(self, batch: Parts) -> tuple[Arrays, ...]:
+    def place(self, batch: Any) -> tuple[Arrays, ...]:
+        """Starts the copy of this process's share to its devices, unless it is there already."""
+        if isinstance(batch[0]["index"], jax.Array):
+            return batch
         return tuple(
             {name: jax.make_array_from_process_local_data(split, x) for name, x in part.items()}
             for split, part in zip(self._splits, batch, strict=True)

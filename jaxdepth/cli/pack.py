@@ -1,0 +1,41 @@
+"""`jaxdepth pack`."""
+
+from argparse import Namespace
+
+import jaxdepth
+from jaxdepth.cli.output import tracker
+from jaxdepth.config.training import RunSettings
+from jaxdepth.data.packing import pack
+from jaxdepth.data.samples import remarks_of
+from jaxdepth.data.sources.packed import Packed
+from jaxdepth.data.specs import open_dataset
+from jaxdepth.system.errors import InputError, unknown
+from jaxdepth.system.settings import read
+
+_KEYS = ("height", "width", "keep_shape")
+
+
+def run(arguments: Namespace) -> None:
+    for override in arguments.overrides:
+        if (key := override.partition("=")[0]) not in _KEYS:
+            raise unknown("key", key, _KEYS)
+    config = jaxdepth.recipe("video", arguments.overrides)  # whose sides are 0
+    wanted = read(RunSettings, {key: config[key] for key in _KEYS})
+    if not (wanted.height and wanted.width):
+        raise InputError("Give the size to train at, such as height=192 width=640.")
+    if isinstance(dataset := open_dataset(arguments.data), Packed):
+        raise InputError(f"{arguments.data} is a pack already. Pack its source, {dataset.source}.")
+    manifest = pack(
+        dataset,
+        arguments.data,
+        arguments.out,
+        (wanted.height, wanted.width),
+        keep_shape=wanted.keep_shape,
+        overwrite=arguments.overwrite,
+        track=tracker("Packing"),
+    )
+    for line in remarks_of(dataset).lines():
+        print(line)
+    for name, table in manifest["tables"].items():
+        print(f"{name}: {table['examples']} examples, {sum(table['bytes']) / 1e6:.1f} MB")
+    print(f"Train with --data packed:{arguments.out}")
