@@ -7,7 +7,8 @@ import jaxdepth
 
 def get_config() -> ConfigDict:
     config = jaxdepth.recipe("regression_dinov2")
-    config.steps = config.eval_every = 3000
+    config.steps = config.eval_every = config.checkpoint_every = 2000
+    config.learning_rate, config.optimizer.warmup = 1.5e-4, 0.05
     config.height, config.width = 210, 280
     config.encoder.update(name="dinov2_large", cache=True)
     config.augment.jitter = 0.0

@@ -10,7 +10,7 @@ from jaxdepth.config.training import RunSettings
 
 _DECODER_RATE = 0.1  # for a trained decoder, at a rate that was meant for a new one
 _MOST_PIXELS = 384 * 576
-_HOLD = {"labels": 0.3, "video": 0.02}  # the two kinds of loss differ that much in size
+_HOLD = {"labels": 1.0, "video": 0.02}  # the two kinds of loss differ that much in size
 
 
 def adopted(config: ConfigDict, start: Mapping[str, Any]) -> ConfigDict:

@@ -10,6 +10,7 @@ from jaxdepth.storage.checkpoints import saved_steps
 from jaxdepth.storage.formats import read_record
 from jaxdepth.storage.models import find_model, local_copy, model_record
 from jaxdepth.storage.scores import kept_scores
+from jaxdepth.storage.transformers_folder import is_transformers
 from jaxdepth.system.errors import InputError
 
 
@@ -26,17 +27,20 @@ def read_runs(paths: Sequence[Path]) -> list[Run]:
     unique = {path.resolve(): path for path in paths}
     counts = collections.Counter(path.name for path in unique)
     return [
-        _read_run(local_copy(path), path.name if counts[path.name] == 1 else str(given))
+        _read_run(
+            local_copy(path if path.exists() else given),
+            path.name if counts[path.name] == 1 else str(given),
+        )
         for path, given in unique.items()
     ]
 
 
 def _read_run(path: Path, name: str) -> Run:
-    if (path / "config.json").is_file() and not saved_steps(path):
+    if (path / "config.json").is_file() and not (saved_steps(path) or is_transformers(path)):
         return Run(name, None, read_record(path / "config.json"), _read_log(path), [])
     model = find_model(path)
     record, workdir = model_record(model), model.parent.parent
-    if model.is_file() or not (workdir / "config.json").is_file():
+    if model.is_file() or is_transformers(model) or not (workdir / "config.json").is_file():
         return Run(name, model, record, [], [])
     merged: dict[str, dict[str, Any]] = {}
     for result in kept_scores(workdir, record["step"]):

@@ -27,13 +27,20 @@ from jaxdepth.system.locations import in_bucket, location
 def find_model(model: str | Path) -> Path:
     """The file, the checkpoint or the folder. One in a bucket or on the hub is copied here."""
     path = local_copy(location(model))
-    if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(model)) and not path.parent.exists():
+    if _is_hub_name(str(model)):
         return _from_hub(str(model))
     if is_transformers(path):
         return path
     if (path / FILE).is_file() and not checkpoints.saved_steps(path):
         return path / FILE
     return path if path.is_file() else checkpoints.find_checkpoint(path)
+
+
+def _is_hub_name(name: str) -> bool:
+    """OWNER/MODEL. Inside a folder that exists, it is more likely a mistyped path."""
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) or Path(name).exists():
+        return False
+    return name.startswith("depth-anything/") or not Path(name).parent.exists()
 
 
 def _from_hub(name: str) -> Path:

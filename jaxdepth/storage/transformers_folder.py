@@ -52,9 +52,9 @@ def is_transformers(path: Path) -> bool:
 def read_folder_record(folder: Path) -> dict[str, Any]:
     """The record that the same model would have in a file of ours."""
     config = read_json(file := folder / "config.json")
-    if config["model_type"] != "depth_anything":
+    if (kind := config.get("model_type")) != "depth_anything":
         raise InputError(
-            f"{folder} holds a model of type {config['model_type']}, and only depth_anything is "
+            f"{folder} holds a model of type {kind}, and only depth_anything is "
             "read. An encoder's folder goes in encoder.weights."
         )
     note = dict(config.get(NOTE, {}))

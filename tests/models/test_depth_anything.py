@@ -221,3 +221,9 @@ def test_onnx_runs_a_relative_model(cli, relative, tmp_path):
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     found = 1 / session.run(None, {"image": PHOTO[None] / np.float32(255)})[0][0]
     assert np.abs(found - pipeline(relative)).max() < 0.01 * found.max()
+
+
+def test_the_report_takes_such_a_folder_and_shows_its_edges(cli, relative, tmp_path):
+    cli("report", relative, "--data", "synthetic", "--split", "val", "--out", tmp_path / "r.html")
+    page = (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert "<th>boundary_f1</th>" in page and "affine" in page
