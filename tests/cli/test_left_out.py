@@ -15,6 +15,8 @@ from jaxdepth.data.sources.video.discovery import find_clips
 from jaxdepth.data.specs import open_dataset
 from jaxdepth.training.plan import plan_data
 
+pytestmark = pytest.mark.slow
+
 
 def pairs(folder, *names, factor=1):
     for name in names:

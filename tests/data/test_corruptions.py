@@ -10,6 +10,8 @@ from jaxdepth.data.corruptions.suite import CORRUPTIONS, Condition, at_benchmark
 from jaxdepth.data.specs import open_dataset
 from jaxdepth.objectives.degradation import IMITATED, degrade
 
+pytestmark = pytest.mark.slow
+
 IMAGE = open_dataset("synthetic").labelled("test")[0].image[:96, :160]
 OWN = ("dark", "color_quant", "iso_noise")  # RoboDepth's, which the package lacks
 FIXED = ("brightness", "contrast", "defocus_blur", "zoom_blur", "pixelate", "jpeg_compression")

@@ -11,6 +11,8 @@ from jaxdepth.data.sources.video.speeds import SpeedLog
 from jaxdepth.data.specs import open_dataset
 from jaxdepth.prediction.cameras import CameraChoice
 
+pytestmark = pytest.mark.slow
+
 POSES = np.array([pose(n) for n in range(14)])
 
 

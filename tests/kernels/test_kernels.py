@@ -16,7 +16,10 @@ from jaxdepth.kernels.reprojection import unwarped_errors, warped_errors
 from jaxdepth.kernels.resampling import double, double_bilinear, max_pool, resize_aligned
 from jaxdepth.kernels.transformer import attention, biased_gelu
 
-pytestmark = pytest.mark.skipif(not native.compiler(), reason="needs AVX2 and a compiler")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not native.compiler(), reason="needs AVX2 and a compiler"),
+]
 precisions = pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
 
 

@@ -19,6 +19,8 @@ from jaxdepth.models.encoders import mpvit
 from jaxdepth.models.encoders.registry import build_encoder
 from jaxdepth.models.layers import BatchNorm
 
+pytestmark = pytest.mark.slow
+
 
 def abstract_model(config):
     return nnx.eval_shape(lambda: typed(config).objective.networks(nnx.Rngs(0)))

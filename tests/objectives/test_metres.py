@@ -25,6 +25,8 @@ from jaxdepth.objectives.terms.view_synthesis import photometric_term
 from jaxdepth.training.health import Health
 from jaxdepth.training.plan import plan_data
 
+pytestmark = pytest.mark.slow
+
 DEPTH = shot(3)[1]
 UNIT = 1 / np.mean(1 / DEPTH)  # the metres in one unit of relative depth
 RELATIVE = (UNIT / DEPTH)[None]
@@ -162,7 +164,6 @@ def test_only_a_camera_that_rides_on_the_ground_is_tied_to_the_road_above_its_bo
     assert plan.settings.network.decoder.ground == pytest.approx(0.75, abs=0.01)
 
 
-@pytest.mark.slow
 def test_a_video_with_known_depths_trains_a_model_in_metres(cli, tmp_path):
     clip, run = write_video(tmp_path / "walk.mp4", walk()), tmp_path / "run"
     lines = [f"1,{x},{y},{shot(1)[1][y, x]}" for x, y in ((30, 100), (96, 90), (160, 70))]

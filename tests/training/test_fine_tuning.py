@@ -17,6 +17,8 @@ from jaxdepth.data.samples import Samples
 from jaxdepth.training.plan import plan_data
 from jaxdepth.training.starting import prepared
 
+pytestmark = pytest.mark.slow
+
 START = ARCHIVES / "transformers_1"
 SMALL = ("height=56", "width=56", "batch_size=2", "dtype=float32", "log_every=1", "eval_every=0")
 
@@ -61,7 +63,6 @@ def test_video_alone_gives_metres_only_from_a_start_that_has_them(tuned, tmp_pat
     assert told.kind == "metric" and "hold_scale" not in told.settings.weighted_terms
 
 
-@pytest.mark.slow
 def test_adapters_learn_alone_the_hold_holds_and_a_resume_needs_no_start(cli, tmp_path):
     jaxdepth.recipe(TINY)
     start = shutil.copytree(START, tmp_path / "start")
@@ -103,7 +104,6 @@ def test_a_crop_follows_the_place_in_the_stream_and_takes_its_label_along():
     np.testing.assert_array_equal(taken(50, 10)["depth"], batch["depth"][50:])
 
 
-@pytest.mark.slow
 def test_cached_features_give_the_same_steps(tmp_path):
     def losses(cache):
         overrides = [

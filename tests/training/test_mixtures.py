@@ -13,6 +13,8 @@ from jaxdepth.data.mixture import batch_shares
 from jaxdepth.data.specs import split_weight
 from jaxdepth.training.plan import plan_data
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("weights", "size", "accumulate", "shares"),
