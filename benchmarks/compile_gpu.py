@@ -11,11 +11,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-os.environ["JAX_PLATFORMS"] = "cpu"
-# With no card to time them on, no kernels are tuned, and matrix products are left to cuBLAS.
-_FLAGS = "--xla_gpu_autotune_level=0 --xla_gpu_enable_triton_gemm=false"
-os.environ["XLA_FLAGS"] = f"{_FLAGS} {os.environ.get('XLA_FLAGS', '')}"
-
 import jax
 import numpy as np
 from flax import nnx
@@ -25,8 +20,9 @@ from jax.experimental import topologies
 import jaxdepth
 from jaxdepth.config.schema import typed
 from jaxdepth.models.arrays import Skeleton
+from jaxdepth.training.bundles import Bundles
 from jaxdepth.training.plan import plan_data
-from jaxdepth.training.state import initial_state, shardings, state_shardings
+from jaxdepth.training.state import initial_state, shardings, state_shardings, weight_shardings
 from jaxdepth.training.step import Constants, TrainStep, jit_step
 
 H100 = """
@@ -47,6 +43,10 @@ device_description_str: "NVIDIA H100 80GB HBM3"
 
 def compiled_step(recipe: str, overrides: list[str], count: int) -> jax.stages.Compiled:
     """Each of `count` devices gets the recipe's `batch_size`."""
+    # With no card to time them on, no kernels are tuned, and matrix products are left to cuBLAS.
+    flags = "--xla_gpu_autotune_level=0 --xla_gpu_enable_triton_gemm=false"
+    os.environ["XLA_FLAGS"] = f"{flags} {os.environ.get('XLA_FLAGS', '')}"
+    jax.config.update("jax_platforms", "cpu")
     jax.devices()
     topology = topologies.get_topology_desc(
         platform="cuda", target_config=H100, topology=f"1x1x{count}"
@@ -73,9 +73,18 @@ def compiled_step(recipe: str, overrides: list[str], count: int) -> jax.stages.C
         for name, x in example.items()
     }
     step = TrainStep(Skeleton.of(networks), settings.objective, settings.optimizer, run.accumulate)
-    state = placed(state, state_shardings(state, devices, run.shard))
-    rest = (placed(frozen, everywhere), (batch,), placed(Constants.of(settings), everywhere))
-    return jit_step(step, devices, run.shard).lower(state, *rest).compile()
+    bundles = Bundles.of(state, step.skeleton, run.shard)
+    state = jax.eval_shape(bundles.tie_state, state)
+    return (
+        jit_step(step, devices, run.shard, bundles)
+        .lower(
+            placed(state, state_shardings(state, devices, run.shard)),
+            placed(frozen, weight_shardings(frozen, devices, run.shard)),
+            (batch,),
+            placed(Constants.of(settings), everywhere),
+        )
+        .compile()
+    )
 
 
 def summary(compiled: jax.stages.Compiled, found: list[Kernel]) -> dict[str, Any]:

@@ -60,7 +60,7 @@ class Side:
     def steps(self, count: int) -> None:
         for _ in range(count):
             self.trainer.advance((self.batch,))
-        jax.block_until_ready(self.trainer.state)
+        self.trainer.wait()
 
     def device_memory(self) -> int:
         return self.devices[0].memory_stats()["peak_bytes_in_use"]

@@ -8,6 +8,8 @@ COPY configs configs
 COPY jaxdepth jaxdepth
 RUN pip install --no-cache-dir --constraint constraints.txt ".[${EXTRAS}]" \
     && useradd --create-home --uid 1000 trainer
+# GKE mounts the driver there.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 USER 1000
 WORKDIR /home/trainer
 CMD ["jaxdepth", "--help"]

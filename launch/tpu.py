@@ -8,6 +8,23 @@ import argparse
 import os
 import shlex
 
+# The job outlives the SSH session, which only follows its log. If a job is running already, as when
+# gcloud connects again, it starts no second one.
+SCRIPT = """\
+exec 9>>~/jaxdepth.lock
+if flock --nonblock 9; then
+  : >>~/jaxdepth.log
+  start=$(($(wc -c <~/jaxdepth.log) + 1))
+  nohup setsid --wait {command} >>~/jaxdepth.log 2>&1 </dev/null &
+  tail --bytes=+"$start" --follow --pid=$! ~/jaxdepth.log 9>&-
+  wait $!
+else
+  echo "A job is running here already. This is its log." >&2
+  flock ~/jaxdepth.lock true &
+  tail --follow --pid=$! ~/jaxdepth.log
+fi
+"""
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -17,7 +34,7 @@ def main() -> None:
     parser.add_argument("--dry-run", action="store_true", help="print the command instead")
     parser.add_argument("command", nargs="+")
     options = parser.parse_args()
-    remote = shlex.join(["env", "JAXDEPTH_CLUSTER=gcetpu", *options.command])
+    remote = SCRIPT.format(command=shlex.join(["env", "JAXDEPTH_CLUSTER=gcetpu", *options.command]))
     words = ["gcloud", "compute", "tpus", "tpu-vm", "ssh", options.name, f"--zone={options.zone}"]
     words += [f"--project={options.project}"] if options.project else []
     # A login shell has the folder that pip installs commands in on its path.

@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import jaxdepth
-from jaxdepth.system.errors import InputError, Stalled, Stopped, describe
+from jaxdepth.system import environment
+from jaxdepth.system.errors import InputError, Stalled, Stopped, Unreachable, describe
 from jaxdepth.system.locations import location
+from jaxdepth.system.peers import RESTART
 from jaxdepth.system.signals import leave_on_second_interrupt
 from jaxdepth.system.writing import check_output_file
 
@@ -202,6 +204,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, OSError) as error:
         print(f"jaxdepth: {describe(error)}", file=sys.stderr)
         stuck = isinstance(error, Stalled)
+        if isinstance(error, Stalled | Unreachable):
+            status = environment.number("JAXDEPTH_RESTART_STATUS")
     except KeyboardInterrupt:
         print("jaxdepth: interrupted.", file=sys.stderr)
         status = 130
@@ -211,10 +215,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not re.search("gloo|nccl|coordination|unavailable", str(error), re.IGNORECASE):
             traceback.print_exc()
         else:
+            status = environment.number("JAXDEPTH_RESTART_STATUS")
             cause = str(error).partition("\n")[0][:200]
             print(
-                f"jaxdepth: another process has died, or cannot be reached ({cause}). Start them "
-                "all again: the same command resumes from the last checkpoint.",
+                f"jaxdepth: another process has died, or cannot be reached ({cause}). {RESTART}",
                 file=sys.stderr,
             )
     if stuck or _has_peers():  # an orderly exit would wait for what may never come

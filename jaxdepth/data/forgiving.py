@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from jaxdepth.data.samples import Samples
-from jaxdepth.system.errors import InputError, describe
+from jaxdepth.system.errors import InputError, Unreachable, describe
 
 
 def forgiving(examples: Samples[Any], limit: int) -> Samples[Any]:
@@ -18,6 +18,8 @@ def forgiving(examples: Samples[Any], limit: int) -> Samples[Any]:
             index = (first + tries) % len(examples)
             try:
                 return {**examples[index], "unreadable": np.int32(tries > 0)}
+            except Unreachable:  # a stand-in would change the run, for no fault of the data
+                raise
             except (InputError, OSError) as error:
                 known, bad[index] = index in bad, describe(error)
                 if len(bad) > limit:

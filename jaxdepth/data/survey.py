@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from jaxdepth.data.samples import Labelled, Remarks, Scoring
-from jaxdepth.system.errors import InputError, describe
+from jaxdepth.system.errors import InputError, Unreachable, describe
 
 T = TypeVar("T")
 _MANY = 0.1  # of the labels
@@ -32,6 +32,8 @@ def find_problems(items: Sequence[T], check: Callable[[T], object]) -> list[str]
     def problem(item: T) -> str | None:
         try:
             check(item)
+        except Unreachable:
+            raise
         except (InputError, OSError) as error:
             return describe(error)
         return None

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from jaxdepth.geometry.camera import back_project, halve_camera
 from jaxdepth.geometry.motion import invert_transform, rigid_transform
+from jaxdepth.geometry.solving import solve_positive
 from jaxdepth.geometry.synthesis import reproject, sample_bilinear
 
 COARSEST = 8  # rows or columns
@@ -47,7 +48,7 @@ def _refine(
         if steady:
             normal, pull = normal + normal[::-1], pull - pull[::-1]
         damped = normal + jnp.eye(6) * (1e-3 * normal + 1e-3)  # a flat image gives no motion
-        change = STRETCH * jnp.linalg.solve(damped, pull[..., None])[..., 0]
+        change = STRETCH * solve_positive(damped, pull)
         return motion @ invert_transform(rigid_transform(change[:, :3], change[:, 3:]))
 
     return jax.lax.fori_loop(0, ITERATIONS, improve, motion)

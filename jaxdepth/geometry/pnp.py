@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxdepth.geometry.motion import rigid_transform
+from jaxdepth.geometry.solving import solve_positive
 
 ITERATIONS = 10
 
@@ -49,7 +50,7 @@ def solve_pnp(
         tolerance = noise * jnp.maximum(1, 64 / 2.0**step)
         weight = seen / (1 + jnp.sum(miss**2, axis=-1) / tolerance**2)
         normal = jnp.einsum("n,nki,nkj->ij", weight, jacobian, jacobian) + 1e-4 * jnp.eye(6)
-        change = -jnp.linalg.solve(normal, jnp.einsum("n,nki,nk->i", weight, jacobian, miss))
+        change = -solve_positive(normal, jnp.einsum("n,nki,nk->i", weight, jacobian, miss))
         return rigid_transform(change[:3], change[3:]) @ motion
 
     with jax.default_matmul_precision("highest"):

@@ -14,18 +14,38 @@ import jax
 
 from jaxdepth.kernels import native as native_library
 
-_native = contextvars.ContextVar("native", default=False)
+_form = contextvars.ContextVar("form", default="plain")
 
 
 def _wants_native(devices: Sequence[jax.Device]) -> bool:
     """The C++ kernels serve a single CPU device: XLA cannot partition them over several."""
-    allowed = os.environ.get("JAXDEPTH_KERNELS") != "xla"
+    allowed = os.environ.get("JAXDEPTH_KERNELS") not in ("xla", "accelerator")
     return allowed and len(devices) == 1 and devices[0].platform == "cpu"
 
 
 def uses_native(devices: Sequence[jax.Device]) -> bool:
     """Whether `jit` calls the C++ kernels on these devices."""
     return _wants_native(devices) and native_library.load()
+
+
+def _form_for(devices: Sequence[jax.Device]) -> str:
+    """JAXDEPTH_KERNELS=accelerator lets a CPU test what the others run."""
+    chosen = os.environ.get("JAXDEPTH_KERNELS")
+    if chosen == "accelerator":
+        return "accelerator"
+    if chosen == "xla" or devices[0].platform == "cpu":
+        return "native" if uses_native(devices) else "plain"
+    return "cudnn" if devices[0].platform == "gpu" and _is_ampere(devices[0]) else "accelerator"
+
+
+def is_accelerator(devices: Sequence[jax.Device]) -> bool:
+    return _form_for(devices) in ("accelerator", "cudnn")
+
+
+def _is_ampere(device: jax.Device) -> bool:
+    """Whether it is an NVIDIA card of that generation or a later one. AMD's are named gfx..."""
+    major = str(getattr(device, "compute_capability", "")).partition(".")[0]
+    return major.isdecimal() and int(major) >= 8
 
 
 def jit(
@@ -35,18 +55,27 @@ def jit(
 
     @functools.wraps(function)
     def tuned(*arguments: Any) -> Any:
-        token = _native.set(uses_native(devices))
+        token = _form.set(_form_for(devices))
         try:
             return function(*arguments)
         finally:
-            _native.reset(token)
+            _form.reset(token)
 
     return jax.jit(tuned, **options)
 
 
 def native(*channels: int) -> bool:
     """Whether traced code should call a C++ kernel. Some need `channels` in whole vectors."""
-    return _native.get() and all(count % 16 == 0 for count in channels)
+    return _form.get() == "native" and all(count % 16 == 0 for count in channels)
+
+
+def accelerator() -> bool:
+    """Whether traced code should take the form that moves the fewest bytes."""
+    return _form.get() in ("accelerator", "cudnn")
+
+
+def cudnn() -> bool:
+    return _form.get() == "cudnn"
 
 
 def by_platform(*arguments: Any, cpu: Callable[..., Any], other: Callable[..., Any]) -> Any:

@@ -1,7 +1,8 @@
 """What follows a convolution: batch normalisation, or a bias and an ELU."""
 
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -39,8 +40,9 @@ def batch_norm(
     relu: bool,
 ) -> tuple[Float[Array, "b h w c"], Float[Array, " c"], Float[Array, " c"]]:
     """Normalises by the batch's own mean and variance, and returns those without a gradient."""
-    if dispatch.native(x.shape[-1]):
-        y, mean, variance = _native_batch_norm(x, scale, bias, shortcut, relu)
+    if dispatch.native(x.shape[-1]) or dispatch.accelerator():
+        way = _NATIVE if dispatch.native() else _FUSED
+        y, mean, variance = _batch_norm(x, scale, bias, shortcut, relu, way)
         return y, lax.stop_gradient(mean), lax.stop_gradient(variance)
     wide = x.astype(jnp.float32)
     mean = jnp.mean(wide, axis=(0, 1, 2))
@@ -52,72 +54,121 @@ def batch_norm(
 def biased_elu(x: Float[Array, "b h w c"], bias: Float[Array, " c"]) -> Float[Array, "b h w c"]:
     """elu(x + bias)."""
     if dispatch.native(x.shape[-1]):
-        return _native_elu(x, bias)
+        return _elu(x, bias, _NATIVE)
+    if dispatch.accelerator():
+        return _elu(x, bias, _FUSED)
     return jax.nn.elu(x + bias).astype(x.dtype)
 
 
-def _activate(x: Array, factors: list[Array], other: Array | None, activation: np.int32) -> Array:
-    """activation(x * factors[0] + factors[1] + other * factors[2])."""
-    k, other = (jnp.stack(factors[:2]), x) if other is None else (jnp.stack(factors), other)
-    return native.call("activate", x, x, other, k, activation=activation)
+class _Passes(NamedTuple):
+    """The passes over a feature map from which both operations and their gradients are built.
+
+    Attributes:
+        moments: each channel's sums of x and of its square.
+        activate: activation(x * factors[0] + factors[1] + other * factors[2]).
+        gradient: the gradient g before the activation, and the sums of g and g (x - centre).
+    """
+
+    moments: Callable[[Array], Any]
+    activate: Callable[[Array, list[Array], Array | None, np.int32], Array]
+    gradient: Callable[[Array, Array, Array, Array, np.int32], tuple[Array, Array, Array]]
 
 
 def _sums(x: Array) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct((_PARTS, 2, x.shape[-1]), jnp.float32)
 
 
-def _activate_gradient(
+def _native_activate(
+    x: Array, factors: list[Array], other: Array | None, activation: np.int32
+) -> Array:
+    k, other = (jnp.stack(factors[:2]), x) if other is None else (jnp.stack(factors), other)
+    return native.call("activate", x, x, other, k, activation=activation)
+
+
+def _native_gradient(
     dy: Array, y: Array, x: Array, centre: Array, activation: np.int32
 ) -> tuple[Array, Array, Array]:
-    """The gradient g before the activation, and each channel's sums of g and g (x - centre)."""
     results = (dy, _sums(x))
     g, sums = native.call("activate_gradient", results, dy, y, x, centre, activation=activation)
     return g, *sums.sum(0)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(4,))
-def _native_batch_norm(
-    x: Array, scale: Array, bias: Array, shortcut: Array | None, relu: bool
+def _fused_moments(x: Array) -> list[Array]:
+    wide = x.astype(jnp.float32)
+    return [jnp.sum(each, axis=(0, 1, 2)) for each in (wide, wide * wide)]
+
+
+def _fused_activate(
+    x: Array, factors: list[Array], other: Array | None, activation: np.int32
+) -> Array:
+    y = x * factors[0] + factors[1]
+    if other is not None:
+        y += other * factors[2]
+    if activation != _NONE:
+        y = jax.nn.relu(y) if activation == _RELU else jax.nn.elu(y)
+    return y.astype(x.dtype)
+
+
+def _fused_gradient(
+    dy: Array, y: Array, x: Array, centre: Array, activation: np.int32
 ) -> tuple[Array, Array, Array]:
-    mean, square = native.call("moments", _sums(x), x).sum(0) / (x.size // len(scale))
+    g = dy
+    if activation != _NONE:
+        g = jnp.where(y > 0, dy, 0 if activation == _RELU else dy * (y + 1))
+    wide = g.astype(jnp.float32)
+    return g, jnp.sum(wide, axis=(0, 1, 2)), jnp.sum(wide * (x - centre), axis=(0, 1, 2))
+
+
+_NATIVE = _Passes(
+    lambda x: native.call("moments", _sums(x), x).sum(0), _native_activate, _native_gradient
+)
+# Left to differentiate the plain formula, XLA keeps float32 copies of each map.
+_FUSED = _Passes(_fused_moments, _fused_activate, _fused_gradient)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(4, 5))
+def _batch_norm(
+    x: Array, scale: Array, bias: Array, shortcut: Array | None, relu: bool, way: _Passes
+) -> tuple[Array, Array, Array]:
+    mean, square = (total / (x.size // len(scale)) for total in way.moments(x))
     variance = jnp.maximum(square - mean * mean, 0)
     gain = scale * lax.rsqrt(variance + EPSILON)
     factors = [gain, bias - mean * gain, jnp.ones_like(gain)]
-    return _activate(x, factors, shortcut, _RELU if relu else _NONE), mean, variance
+    return way.activate(x, factors, shortcut, _RELU if relu else _NONE), mean, variance
 
 
 def _batch_norm_forward(
-    x: Array, scale: Array, bias: Array, shortcut: Array | None, relu: bool
+    x: Array, scale: Array, bias: Array, shortcut: Array | None, relu: bool, way: _Passes
 ) -> tuple[Any, Any]:
-    outputs = _native_batch_norm(x, scale, bias, shortcut, relu)
+    outputs = _batch_norm(x, scale, bias, shortcut, relu, way)
     return outputs, (x, scale, shortcut, *outputs)
 
 
-def _batch_norm_backward(relu: bool, saved: Any, cotangents: Any) -> tuple[Any, ...]:
+def _batch_norm_backward(relu: bool, way: _Passes, saved: Any, cotangents: Any) -> tuple[Any, ...]:
     x, scale, shortcut, y, mean, variance = saved
-    g, d_bias, moment = _activate_gradient(cotangents[0], y, x, mean, _RELU if relu else _NONE)
+    g, d_bias, moment = way.gradient(cotangents[0], y, x, mean, _RELU if relu else _NONE)
     inverse, count = lax.rsqrt(variance + EPSILON), x.size // len(scale)
     gain, d_scale = scale * inverse, moment * inverse
     slope = -gain * inverse * d_scale / count
-    dx = _activate(x, [slope, -gain * d_bias / count - slope * mean, gain], g, _NONE)
+    dx = way.activate(x, [slope, -gain * d_bias / count - slope * mean, gain], g, _NONE)
     return dx, d_scale, d_bias, None if shortcut is None else g
 
 
-_native_batch_norm.defvjp(_batch_norm_forward, _batch_norm_backward)
+_batch_norm.defvjp(_batch_norm_forward, _batch_norm_backward)
 
 
-@jax.custom_vjp
-def _native_elu(x: Array, bias: Array) -> Array:
-    return _activate(x, [jnp.ones_like(bias), bias], None, _ELU)
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _elu(x: Array, bias: Array, way: _Passes) -> Array:
+    return way.activate(x, [jnp.ones_like(bias), bias], None, _ELU)
 
 
-def _elu_forward(x: Array, bias: Array) -> tuple[Array, Array]:
-    y = _native_elu(x, bias)
+def _elu_forward(x: Array, bias: Array, way: _Passes) -> tuple[Array, Array]:
+    y = _elu(x, bias, way)
     return y, y
 
 
-def _elu_backward(y: Array, dy: Array) -> tuple[Array, Array]:
-    return _activate_gradient(dy, y, y, jnp.zeros(y.shape[-1], jnp.float32), _ELU)[:2]
+def _elu_backward(way: _Passes, y: Array, dy: Array) -> tuple[Array, Array]:
+    return way.gradient(dy, y, y, jnp.zeros(y.shape[-1], jnp.float32), _ELU)[:2]
 
 
-_native_elu.defvjp(_elu_forward, _elu_backward)
+_elu.defvjp(_elu_forward, _elu_backward)

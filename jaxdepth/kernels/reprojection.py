@@ -8,6 +8,7 @@ from jaxtyping import Array, Float, UInt8, UInt32
 
 from jaxdepth.geometry import warp
 from jaxdepth.kernels import dispatch, native
+from jaxdepth.kernels import fused_reprojection as fused
 from jaxdepth.losses import photometric_error
 
 BAND = 16  # kBand in reprojection.cc
@@ -18,6 +19,8 @@ def unwarped_errors(frames: UInt8[Array, "b 3 h w 3"]) -> Float[Array, "b 2 h w"
     if dispatch.native():
         still = jnp.broadcast_to(jnp.eye(3, 4), (len(frames), 2, 3, 4))
         return _native_errors(_pack(frames), jnp.ones(frames[:, 0, ..., 0].shape), still)
+    if dispatch.accelerator():
+        return fused.errors(fused.still(_pack(frames[:, ::2])), _target(frames))
     images = frames.astype(jnp.float32) / 255
     return photometric_error(images[:, ::2], images[:, 1:2])
 
@@ -31,11 +34,20 @@ def warped_errors(
     """The error of each source once it is warped into the target view."""
     if dispatch.native():
         return _native_errors(_pack(frames), inverse_depth, _projection(camera, source_from_target))
+    if dispatch.accelerator():
+        with jax.default_matmul_precision("highest"):
+            projection = _projection(camera, source_from_target)
+        warped = fused.warp(_pack(frames[:, ::2]), inverse_depth, projection)
+        return fused.errors(warped, _target(frames))
     warped = warp(frames[:, ::2], 1 / inverse_depth[:, None], camera[:, None], source_from_target)
     return photometric_error(warped, frames[:, 1:2].astype(jnp.float32) / 255)
 
 
-def _pack(frames: UInt8[Array, "b 3 h w 3"]) -> UInt32[Array, "b 3 h w"]:
+def _target(frames: UInt8[Array, "b 3 h w 3"]) -> UInt8[Array, "b 2 3 h w"]:
+    return fused.target_planes(jnp.repeat(_pack(frames[:, 1:2]), 2, axis=1))
+
+
+def _pack(frames: UInt8[Array, "b n h w 3"]) -> UInt32[Array, "b n h w"]:
     red, green, blue = (frames[..., c].astype(jnp.uint32) for c in range(3))
     return red | (green << 8) | (blue << 16)
 

@@ -15,6 +15,8 @@ def max_pool(x: Float[Array, "b h w c"]) -> Float[Array, "b oh ow c"]:
     """ResNet's 3 x 3 maximum, with stride 2 and one pixel of padding."""
     if dispatch.native(x.shape[-1]):
         return _native_max_pool(x, x.shape)
+    if dispatch.accelerator() and x.shape[1] % 2 == x.shape[2] % 2 == 0:
+        return _fused_max_pool(x)
     padding = ((0, 0), (1, 1), (1, 1), (0, 0))
     return lax.reduce_window(x, -jnp.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), padding)
 
@@ -36,6 +38,43 @@ def _native_max_pool(x: Array, shape: tuple[int, ...]) -> Array:
 
 
 _native_max_pool.defvjp(_max_pool_forward, _max_pool_backward)
+
+
+def _fused_max_pool_forward(x: Array) -> tuple[Array, Array]:
+    """It notes each window's winner in one byte, where XLA would find it again, and scatter."""
+    _, h, w, _ = x.shape
+    padded = jnp.pad(x, ((0, 0), (1, 0), (1, 0), (0, 0)), constant_values=-jnp.inf)
+    taps = [
+        lax.slice(padded, (0, i, j, 0), (len(x), h - 1 + i, w - 1 + j, x.shape[3]), (1, 2, 2, 1))
+        for i, j in np.ndindex(3, 3)
+    ]
+    best, winners = taps[0], jnp.zeros(taps[0].shape, jnp.uint8)
+    for number, tap in enumerate(taps[1:], 1):
+        best, winners = jnp.maximum(best, tap), jnp.where(tap > best, np.uint8(number), winners)
+    return best, lax.optimization_barrier(winners)
+
+
+def _fused_max_pool_backward(winners: Array, dy: Array) -> tuple[Array]:
+    """A pixel lies in the window of its own 2 x 2 cell, and if it is odd, in the next one too."""
+    b, h, w, c = dy.shape
+    row, column = (lax.broadcasted_iota(jnp.uint8, (b, h, 2, w, 2, c), axis) for axis in (2, 4))
+    dx = jnp.zeros(row.shape, dy.dtype)
+    for down, across in np.ndindex(2, 2):
+        shift = ((0, 0, 0), (-down, down, 0), (-across, across, 0), (0, 0, 0))
+        won, gradient = (
+            lax.pad(x, jnp.zeros((), x.dtype), shift)[:, :, None, :, None] for x in (winners, dy)
+        )
+        tap = 3 * (row + 1 - 2 * down) + column + 1 - 2 * across
+        dx += jnp.where((row >= down) & (column >= across) & (won == tap), gradient, 0)
+    return (dx.reshape(b, 2 * h, 2 * w, c),)
+
+
+@jax.custom_vjp
+def _fused_max_pool(x: Array) -> Array:
+    return _fused_max_pool_forward(x)[0]
+
+
+_fused_max_pool.defvjp(_fused_max_pool_forward, _fused_max_pool_backward)
 
 
 def double(

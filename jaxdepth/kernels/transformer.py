@@ -33,6 +33,8 @@ def attention(qkv: Float[Array, "b n c3"], head: int = HEAD) -> Float[Array, "b 
     """Self-attention, for channels ordered by (query/key/value, head, channel in the head)."""
     if dispatch.native() and head == HEAD:
         return _forward_kernel("attention", _attention, qkv)
+    if dispatch.cudnn() and qkv.dtype == jnp.bfloat16 and head == HEAD:
+        return _flash_attention(qkv)
     return _attention(qkv, head)
 
 
@@ -46,6 +48,18 @@ def _attention(qkv: Float[Array, "b n c3"], head: int = HEAD) -> Float[Array, "b
     b, n, _ = qkv.shape
     query, key, value = jnp.unstack(qkv.reshape(b, n, 3, -1, head), axis=2)
     return jax.nn.dot_product_attention(query, key, value).reshape(b, n, -1)
+
+
+def _flash_attention(qkv: Float[Array, "b n c3"]) -> Float[Array, "b n c3//3"]:
+    """cuDNN's, which never stores the weights. JAX refuses its gradient at an odd length."""
+    b, n, _ = qkv.shape
+    even = jnp.pad(qkv, ((0, 0), (0, n % 2), (0, 0)))
+    query, key, value = jnp.unstack(even.reshape(b, n + n % 2, 3, -1, HEAD), axis=2)
+    lengths = jnp.full(b, n, jnp.int32) if n % 2 else None
+    mixed = jax.nn.dot_product_attention(
+        query, key, value, key_value_seq_lengths=lengths, implementation="cudnn"
+    )
+    return mixed[:, :n].reshape(b, n, -1)
 
 
 def _forward_kernel(name: str, plain: Callable[..., Array], *arguments: Array) -> Array:

@@ -22,6 +22,10 @@ class AdapterParam(nnx.Param):
     """A change to frozen weights. It learns though its encoder does not."""
 
 
+class StackedParam(nnx.Param):
+    """The weights of many layers along a leading axis, for `kernels.blocks.scan_layers`."""
+
+
 def variables(module: nnx.Module) -> dict[str, nnx.Variable]:
     """The module's own variables, by names such as `encoder.layer1.0.conv1.kernel`."""
     flat = nnx.to_flat_state(nnx.state(module))

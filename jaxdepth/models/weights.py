@@ -9,17 +9,21 @@ import safetensors.numpy
 from jaxdepth.models.published import read_pth
 from jaxdepth.system.errors import InputError, explain
 from jaxdepth.system.hub import NotServed, hub_file, read_json
+from jaxdepth.system.locations import in_bucket, location
 
 
 def read_weights(source: str) -> dict[str, np.ndarray]:
-    path = Path(source).expanduser()
+    path = location(source)
     if path.suffix.lower() in (".pth", ".pt"):
         return {key: np.asarray(value) for key, value in read_pth(path).items()}
-    if not path.exists():
+    if not (path.exists() or in_bucket(path)):
         path = _fetch(source, "model.safetensors")
     file = path / "model.safetensors" if path.is_dir() else path
     try:
-        tensors = safetensors.numpy.load_file(file)
+        if in_bucket(file):
+            tensors = safetensors.numpy.load(file.read_bytes())
+        else:
+            tensors = safetensors.numpy.load_file(file)
     except (OSError, safetensors.SafetensorError) as error:
         raise InputError(
             f"Cannot read safetensors weights from {file}: {explain(error)}"
@@ -29,10 +33,11 @@ def read_weights(source: str) -> dict[str, np.ndarray]:
 
 def read_config(source: str) -> dict[str, Any] | None:
     """The `config.json` of a folder or of a hub's model. A lone file of weights has none."""
-    path = Path(source).expanduser()
+    path = location(source)
     if path.suffix.lower() in (".pth", ".pt"):
         return None
-    file = path / "config.json" if path.exists() else _fetch(source, "config.json")
+    stored = path.exists() or in_bucket(path)
+    file = path / "config.json" if stored else _fetch(source, "config.json")
     return read_json(file) if file.is_file() else None
 
 

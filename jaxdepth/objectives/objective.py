@@ -11,8 +11,10 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
+from jaxdepth.kernels.blocks import recomputing
 from jaxdepth.losses.smoothness import unit_mean
-from jaxdepth.models.decoders.prediction import Prediction
+from jaxdepth.models.decoders.prediction import Features, Prediction
+from jaxdepth.models.depth import DepthNetwork
 from jaxdepth.objectives.augmentation import Batch, augment, branch
 from jaxdepth.objectives.settings import ObjectiveSettings, Tuning
 from jaxdepth.objectives.term import Inputs, Networks, Term, rematerialised
@@ -61,7 +63,13 @@ class Objective:
         examples = [augment(*each, settings.augment) for each in zip(parts, keys, strict=True)]
         seen = _joined([each.seen for each in examples]).astype(settings.dtype)
         learns = not settings.network.encoder.frozen
-        encode = rematerialised(lambda net, x, keys: net.encode(x, learns, keys), settings)
+
+        def encode(network: DepthNetwork, image: Array, keys: Array) -> Features:
+            with recomputing(settings.remat and hasattr(network.encoder, "has_blocks")):
+                return network.encode(image, learns, keys)
+
+        if not hasattr(networks.depth.encoder, "has_blocks"):
+            encode = rematerialised(encode, settings)
         decode = rematerialised(lambda decoder, *xs: decoder(*xs, True), settings)
         if settings.network.encoder.cache:
             levels = range(len(networks.depth.encoder.strides))

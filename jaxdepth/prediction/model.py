@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float, UInt8
 
 from jaxdepth.config.schema import network_settings
@@ -148,16 +149,32 @@ class Model:
     def inverse_depths(
         self, images: Iterable[UInt8[np.ndarray, "_ _ 3"]], batch: int = BATCH
     ) -> Iterator[Float[np.ndarray, "h w"]]:
-        """The network's own output for each image, in order."""
-        device = jax.local_devices()[0]
-        forward = _forward(self._skeleton, device, dispatch.precision(self._dtype, [device]))
-        arrays = jax.device_put(self._arrays, device)
-        resized = (resize_image(x, self.input_size(x.shape[:2]), self.bicubic) for x in images)
-        if self.keep_shape:  # the sizes differ, and one large image fills the device
-            batch = 1
-        while group := list(itertools.islice(resized, batch)):
-            padded = np.stack(group + group[-1:] * (batch - len(group)))  # one shape, one compile
-            yield from np.asarray(forward(arrays, padded))[: len(group)]
+        """The network's own output for each image, in order. Each device takes `batch` at once.
+
+        A `batch` of 1 uses one device.
+        """
+        return self._outputs(map(self.resized, images), batch)
+
+    def resized(self, image: UInt8[np.ndarray, "H W 3"]) -> UInt8[np.ndarray, "h w 3"]:
+        return resize_image(image, self.input_size(image.shape[:2]), self.bicubic)
+
+    def _outputs(self, resized: Iterator[np.ndarray], batch: int) -> Iterator[Any]:
+        devices = tuple(jax.local_devices()[: 1 if batch == 1 else None])
+        forward = _forward(self._skeleton, devices, dispatch.precision(self._dtype, devices))
+        mesh = Mesh(np.array(devices), ("data",))
+        everywhere, split = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in ((), ("data",)))
+        arrays = jax.device_put(self._arrays, everywhere)
+        count = len(devices) * (1 if self.keep_shape else batch)  # one large image fills a device
+        running: list[tuple[Array, int]] = []
+        for _, alike in itertools.groupby(resized, np.shape):
+            while group := list(itertools.islice(alike, count)):
+                padded = np.stack(group + group[-1:] * (count - len(group)))  # one compile
+                running.append((forward(arrays, jax.device_put(padded, split)), len(group)))
+                if len(running) > 1:  # the newer runs while the caller works on the older
+                    outputs, used = running.pop(0)
+                    yield from np.asarray(outputs)[:used]
+        for outputs, used in running:
+            yield from np.asarray(outputs)[:used]
 
     def network(self) -> DepthNetwork:
         """The Flax module, from RGB in [0, 1] at `size` to inverse depth."""
@@ -189,7 +206,7 @@ def _bicubic_depth(
 
 @functools.lru_cache(maxsize=8)
 def _forward(
-    skeleton: Skeleton[DepthNetwork], device: jax.Device, dtype: str
+    skeleton: Skeleton[DepthNetwork], devices: tuple[jax.Device, ...], dtype: str
 ) -> jax.stages.Wrapped:
     """Models that differ only in their weights share what the first one compiled."""
 
@@ -198,4 +215,4 @@ def _forward(
         with jax.default_matmul_precision("highest" if dtype == "float32" else "default"):
             return skeleton.build(arrays)((images.astype(jnp.float32) / 255).astype(dtype))
 
-    return dispatch.jit(forward, [device])
+    return dispatch.jit(forward, devices)

@@ -129,8 +129,8 @@ def _rank(study: Study | None, folder: Folder) -> list[tuple[Any, ...]]:
     assert study
     with study.turn():
         write_ranking(ranked := study.trials(), folder.path)
-    if folder.publish:
-        folder.publish()
+    if folder.mirror:
+        folder.mirror.publish()
     return [(t.number, t.settings, f"{folder.name}/trials/{t.number}", *t[3:]) for t in ranked]
 
 

@@ -9,6 +9,7 @@ import math
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -138,7 +139,11 @@ def read_newest(workdir: Path, warn: Callable[[str], None]) -> Items:
 class CheckpointWriter:
     """Saves in the background. It keeps the two newest, and the one with the least AbsRel."""
 
-    def __init__(self, workdir: Path, record: dict[str, Any]) -> None:
+    def __init__(
+        self, workdir: Path, record: dict[str, Any], after: Callable[[], None] | None = None
+    ) -> None:
+        """`after` is called in the background, once each checkpoint is whole."""
+
         def abs_rel(metrics: dict[str, float]) -> float:
             return metrics.get("abs_rel", math.inf)
 
@@ -155,6 +160,8 @@ class CheckpointWriter:
             multiprocessing_options=_alone(),
         )
         self._record, self._folder, self._failed = record, workdir.resolve() / "checkpoints", False
+        self._after, self._thread = after, ThreadPoolExecutor(1)
+        self._saving: Future[None] | None = None
         self._folder.mkdir(exist_ok=True)
         silence_repeats()
         handlers = {
@@ -168,7 +175,11 @@ class CheckpointWriter:
         )
 
     def save(self, step: int, arrays: Items, abs_rel: float | None) -> None:
-        trees = jax.device_get(arrays)
+        """It waits only for the arrays to reach the host, and for the save before."""
+        self.wait()
+        self._saving = self._thread.submit(self._write, step, jax.device_get(arrays), abs_rel)
+
+    def _write(self, step: int, trees: Items, abs_rel: float | None) -> None:
         checksums = {name: _checksum(tree) for name, tree in trees.items()}
         items = {name: ocp.args.StandardSave(tree) for name, tree in trees.items()}
         record = ocp.args.JsonSave({**self._record, "step": step, "checksums": checksums})
@@ -177,15 +188,19 @@ class CheckpointWriter:
             self._manager.save(
                 step, args=ocp.args.Composite(record=record, **items), metrics=metrics, force=True
             )
+            self._manager.wait_until_finished()
+            if self._after:
+                self._after()
 
     def check(self) -> None:
         """Raises if the save in the background has failed."""
-        if not self._manager.is_saving_in_progress():
+        if self._saving and self._saving.done():
             self.wait()
 
     def wait(self) -> None:
-        with self._explained():
-            self._manager.wait_until_finished()
+        saving, self._saving = self._saving, None
+        if saving:
+            saving.result()
 
     def best_step(self) -> int | None:
         """The checkpoint with the least validation AbsRel. Among equals, the newest."""
@@ -193,6 +208,8 @@ class CheckpointWriter:
 
     def close(self) -> None:
         """Waits for the last save."""
+        self._thread.shutdown()
+        self.wait()
         if not self._failed:
             with self._explained():
                 self._manager.close()

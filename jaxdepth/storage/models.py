@@ -11,7 +11,7 @@ import safetensors.numpy
 
 from jaxdepth.models.arrays import Arrays, under
 from jaxdepth.storage import checkpoints
-from jaxdepth.storage.buckets import bucket_errors, download, remote_files
+from jaxdepth.storage.buckets import download, remote_files
 from jaxdepth.storage.model_file import FILE, read_model_record
 from jaxdepth.storage.transformers_folder import (
     FILES,
@@ -63,18 +63,17 @@ def local_copy(path: Path) -> Path:
         return path
     local = Path(tempfile.mkdtemp(prefix="jaxdepth-"))
     atexit.register(shutil.rmtree, local, ignore_errors=True)
-    with bucket_errors(path):
-        if path.is_file():
-            download(path.parent, [path.name], local)
-            return local / path.name
-        names = remote_files(path)
-        if not {"config.json", "record/metadata", FILE} & set(names):
-            raise InputError(f"{path} is not a work folder, a checkpoint or a safetensors model.")
-        steps = [name.split("/")[1] for name in names if name.startswith("checkpoints/")]
-        newest = f"checkpoints/{max(filter(str.isdecimal, steps), key=int, default='')}/"
-        others = ("checkpoints/", "damaged/", "events.", "plugins/")
-        wanted = [name for name in names if name.startswith(newest) or not name.startswith(others)]
-        download(path, wanted, local / path.name)
+    if path.is_file():
+        download(path.parent, [path.name], local)
+        return local / path.name
+    names = remote_files(path)
+    if not {"config.json", "record/metadata", FILE} & set(names):
+        raise InputError(f"{path} is not a work folder, a checkpoint or a safetensors model.")
+    steps = [name.split("/")[1] for name in names if name.startswith("checkpoints/")]
+    newest = f"checkpoints/{max(filter(str.isdecimal, steps), key=int, default='')}/"
+    others = ("checkpoints/", "damaged/", "events.", "plugins/")
+    wanted = [name for name in names if name.startswith(newest) or not name.startswith(others)]
+    download(path, wanted, local / path.name)
     return local / path.name
 
 

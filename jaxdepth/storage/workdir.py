@@ -3,9 +3,10 @@
 import contextlib
 import errno
 import fcntl
+import shutil
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,10 +22,10 @@ class Folder(NamedTuple):
 
     name: str  # as the user knows it
     path: Path  # on the local disk
-    publish: Callable[[], None] | None  # copies it to its bucket
+    mirror: Mirror | None  # copies it to its bucket
 
     def inside(self, part: str) -> "Folder":
-        return Folder(f"{self.name}/{part}", self.path / part, self.publish)
+        return Folder(f"{self.name}/{part}", self.path / part, self.mirror)
 
 
 @contextlib.contextmanager
@@ -33,11 +34,16 @@ def open_folder(workdir: str | Path) -> Iterator[Folder]:
         check_path(location(workdir))
         yield Folder(str(location(workdir)), location(workdir), None)
         return
-    with tempfile.TemporaryDirectory(prefix="jaxdepth-") as local:
+    scratch, mirror = Path(tempfile.mkdtemp(prefix="jaxdepth-")), None
+    try:
+        (local := scratch / "work").mkdir()
         mirror = cluster.together(
-            lambda: Mirror(location(workdir), Path(local)) if cluster.leads() else None
+            lambda: Mirror(location(workdir), local) if cluster.leads() else None
         )
-        yield Folder(str(workdir).rstrip("/"), Path(local), mirror.publish if mirror else None)
+        yield Folder(str(workdir).rstrip("/"), local, mirror)
+    finally:
+        if not (mirror and mirror.behind):
+            shutil.rmtree(scratch, ignore_errors=True)
 
 
 @contextlib.contextmanager

@@ -3,22 +3,31 @@
 All but `join`, `share` and `leads` are collective: every process must call them, in one order.
 """
 
+import contextlib
 import functools
 import json
 import os
+import secrets
+import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax._src import distributed  # its key-value store has no public name
 from jax.experimental import multihost_utils
+from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Shaped
 
-from jaxdepth.system.errors import Diverged, InputError, describe
+from jaxdepth.system import environment, peers
+from jaxdepth.system.errors import Diverged, InputError, Unreachable, describe
+from jaxdepth.system.locations import in_bucket
 
 T = TypeVar("T")
+_KINDS = {"Diverged": Diverged, "Unreachable": Unreachable}
 _DETECTED = ("slurm", "ompi", "gcetpu", "gketpu")
 
 
@@ -45,14 +54,56 @@ def join() -> None:
         raise InputError(f"JAXDEPTH_CLUSTER must be auto, {', '.join(_DETECTED)}, not '{method}'.")
     # JAX's service would swallow a SIGTERM whenever the training loop is not there to ask for it.
     jax.config.update("jax_enable_preemption_service", False)
+    joining, silence = (environment.number(f"JAXDEPTH_{x}_TIMEOUT") for x in ("JOIN", "SILENCE"))
     try:
-        jax.distributed.initialize(*arguments)
+        with peers.joining(joining):
+            jax.distributed.initialize(
+                *arguments,
+                initialization_timeout=joining + peers.MARGIN,
+                heartbeat_timeout_seconds=2 * silence + peers.MARGIN,
+            )
     except (ValueError, RuntimeError) as error:
         raise InputError(f"Cannot join the other processes: {error}") from error
+    peers.watch(distributed.global_state.client, *share(), silence)
+    cache = jax.config.values["jax_compilation_cache_dir"]
+    _use_compile_cache(None)
     # The first exchange has a short time limit, so it comes while the processes are in step.
     total(np.zeros(1, np.int32)).block_until_ready()
     if len(set(gather(jax.local_device_count()))) > 1:
         raise InputError("Every process must have the same number of devices.")
+    if _all_see(cache):
+        _use_compile_cache(cache)
+    elif leads() and cache:
+        print(
+            "The processes share no compile cache, so every start compiles. To keep one, set "
+            "JAX_COMPILATION_CACHE_DIR to a folder that all of them see.",
+            file=sys.stderr,
+        )
+
+
+def _use_compile_cache(folder: str | None) -> None:
+    jax.config.update("jax_compilation_cache_dir", folder)
+    compilation_cache.reset_cache()
+
+
+def _all_see(folder: str | None) -> bool:
+    """Only the first process writes the cache. Were it alone in finding a program there, the
+    others would wait for it for ever, since on GPUs they share the work of compiling.
+    """
+    if not all(gather(bool(folder))) or not folder:
+        return False
+    if in_bucket(folder):
+        return len(set(gather(folder))) == 1
+    token = Path(folder, f".probe-{gather(secrets.token_hex(8))[0]}")
+    with contextlib.suppress(OSError):
+        if leads():
+            token.parent.mkdir(parents=True, exist_ok=True)
+            token.touch()
+    gather(None)  # so that none looks before it is written
+    seen = all(gather(token.exists()))
+    if leads():
+        token.unlink(missing_ok=True)
+    return seen
 
 
 def share() -> tuple[int, int]:
@@ -91,9 +142,9 @@ def together(action: Callable[[], T]) -> T:
     try:
         result = action()
     except (InputError, OSError) as error:
-        failure = (isinstance(error, Diverged), describe(error))
-    for diverged, message in filter(None, gather(failure)):
-        raise (Diverged if diverged else InputError)(message)
+        failure = (type(error).__name__, describe(error))
+    for kind, message in filter(None, gather(failure)):
+        raise _KINDS.get(kind, InputError)(message)
     return result
 
 

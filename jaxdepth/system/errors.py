@@ -17,6 +17,10 @@ class Stalled(InputError):
     """A thread is stuck. Python would wait for it at exit, so the command line does not let it."""
 
 
+class Unreachable(InputError):
+    """A bucket has not answered, for as long as it was worth waiting."""
+
+
 class Stopped(SystemExit):
     """SIGTERM came, and the run is saved. The exit status is the shell's for that signal."""
 

@@ -14,10 +14,10 @@ def location(path: str | Path) -> Path:
     """A path, or for `gs://...` and its like, an object with the same methods."""
     if not in_bucket(path):
         return Path(path).expanduser()  # a shell does not expand the ~ in kitti:~/data
-    from upath import UPath
+    from jaxdepth.system.bucket_path import BucketPath  # slow to import
 
     try:
-        remote = UPath(str(path))
+        remote = BucketPath(str(path))
         remote.fs.invalidate_cache()
     except (ImportError, ValueError) as error:
         raise InputError(f"Cannot open {path}: {error}") from error

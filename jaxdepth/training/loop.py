@@ -125,7 +125,8 @@ class _Loop:
             def open_outputs() -> None:
                 write_record(self.folder.path, self.record)
                 self.logs = closing(Logs(self.folder.path, done))
-                self.writer = closing(CheckpointWriter(self.folder.path, self.record))
+                upload = self.folder.mirror.start_upload if self.folder.mirror else None
+                self.writer = closing(CheckpointWriter(self.folder.path, self.record, upload))
                 self._finish_writing()
 
             examples = self.trainer.examples(self.plan.sources)
@@ -137,15 +138,14 @@ class _Loop:
                 run, self.logs, bar, feed, Health(self.plan.settings, console.print)
             )
             profiler = stack.enter_context(contextlib.ExitStack())
-            feed.fetch()
-            step, stop = done, feed.settle()
+            step, stop = done, feed.begin()
             while step < run.steps and stop is None:
                 step += 1
                 if run.profile_steps and step == done + _PROFILE_AFTER + 1 and cluster.leads():
                     profiler.enter_context(jax.profiler.trace(self.folder.path))
                 stop = self._step(step, feed, reporter)
                 if step == done + _PROFILE_AFTER + run.profile_steps:
-                    jax.block_until_ready(self.trainer.state)
+                    self.trainer.wait()
                     profiler.close()
             best = cluster.on_leader(self._finish_writing)
         late = {number for each in cluster.gather(sorted(signals)) for number in each}
@@ -166,19 +166,18 @@ class _Loop:
         """One update, and whatever is due after it. Returns the reason to stop, if there is one."""
         run, trainer = self.plan.settings.run, self.trainer
         last = step == run.steps
-        batch, unreadable = feed.batch, feed.unreadable
-        if not last:
-            feed.fetch()
+        batch, unreadable = feed.take()
         norms = trainer.term_gradients(batch) if due(step, run.term_gradients_every) else {}
         scalars, pictures = trainer.advance(batch)
-        if not last:
-            feed.batch = trainer.place(feed.batch)  # while this step runs
+        feed.place_next(trainer.place)  # while this step runs
         # The previous step is read only now that this one is queued, so the device never idles.
         reporter.flush()
         reporter.pending = (step, scalars | norms, unreadable)
         stop = None if last else feed.settle()
         if self.writer:
             self.writer.check()
+        if self.folder.mirror:
+            self.folder.mirror.check()
 
         scoring, scores = last or due(step, run.eval_every), {}
         if not (scoring or stop or due(step, run.checkpoint_every)):
@@ -212,8 +211,6 @@ class _Loop:
         def save() -> None:
             assert self.writer
             self.writer.save(step, items, abs_rel)
-            if self.folder.publish:
-                self._finish_writing()
 
         cluster.on_leader(save)
 
@@ -221,6 +218,6 @@ class _Loop:
         """Waits until the folder is whole, in its bucket too. Returns the best checkpoint."""
         assert self.writer
         self.writer.wait()
-        if self.folder.publish:
-            self.folder.publish()
+        if self.folder.mirror:
+            self.folder.mirror.publish()
         return self.writer.best_step()

@@ -36,6 +36,11 @@ def rate_groups(skeleton: Skeleton[Any]) -> dict[str, str]:
     return groups | dict.fromkeys(skeleton.names_of(ScaleParam), "scale")
 
 
+def is_decayed(name: str) -> bool:
+    """Biases and normalisation are spared."""
+    return name.endswith("kernel")
+
+
 def optimizer(
     settings: OptimizerSettings, peak: ArrayLike, factor: ArrayLike, groups: Mapping[str, str]
 ) -> optax.GradientTransformation:
@@ -53,9 +58,9 @@ def optimizer(
     if settings.clip_norm:
         chain["clip"] = optax.clip_by_global_norm(settings.clip_norm)
     chain["adam"] = optax.scale_by_adam()
-    if settings.weight_decay:  # it spares biases and normalisation
+    if settings.weight_decay:
         chain["decay"] = optax.add_decayed_weights(
-            settings.weight_decay, lambda params: {k: k.endswith("kernel") for k in params}
+            settings.weight_decay, lambda params: {k: is_decayed(k) for k in params}
         )
     chain["rate"] = optax.partition(
         {name: optax.scale(-each) for name, each in rates.items()},

@@ -40,7 +40,7 @@ def measure(config: ConfigDict, data: Specs | None, say: Callable[[str], None]) 
             _seconds(lambda: next(stream), warm=4 * max(settings.data.workers, 1)) if data else 0
         )
     compiling = _timed(lambda: jax.block_until_ready(trainer.advance(batch)[0]))
-    step = _seconds(lambda: trainer.advance(batch), lambda: jax.block_until_ready(trainer.state))
+    step = _seconds(lambda: trainer.advance(batch), trainer.wait)
     figures = {
         "devices": dispatch.describe(devices),
         "dtype": dispatch.precision(run.dtype, devices),
@@ -110,7 +110,7 @@ def _agreement(settings: Settings, devices: Sequence[jax.Device]) -> dict[str, A
     plain = {"data.subset": 0, "data.holdout": 0, "data.workers": 0, "keep_shape": False}
     plan = plan_data(settings.changed(small | plain), "synthetic")
     trainer = Trainer(plan.settings, devices, say=lambda _: None)
-    arguments = cluster.whole((trainer.state, trainer.frozen, trainer.constants))
+    arguments = (trainer.state, *cluster.whole((trainer.frozen, trainer.constants)))
     state, frozen, constants = jax.device_put(jax.device_get(arguments), cpu, may_alias=False)
     with jax.default_matmul_precision("highest"):
         whole = next(_stream(plan, (0, 1), 1))
@@ -119,7 +119,7 @@ def _agreement(settings: Settings, devices: Sequence[jax.Device]) -> dict[str, A
         )
         ours, _ = trainer.advance(next(_stream(plan, cluster.share(), len(devices))))
     # After one step, Adam's first moment is a tenth of the gradient.
-    found, wanted = jax.device_get((cluster.whole(trainer.state.mu), expected.mu))
+    found, wanted = jax.device_get((trainer.state.mu, expected.mu))
     gap = math.hypot(*(float(np.linalg.norm(found[name] - wanted[name])) for name in wanted))
     gradient = gap / math.hypot(*(float(np.linalg.norm(each)) for each in wanted.values()))
     loss = abs(float(ours["loss"]) / float(theirs["loss"]) - 1)

@@ -76,8 +76,8 @@ def batch_sharding(examples: int, devices: Sequence[jax.Device]) -> NamedShardin
     return everywhere if examples % len(devices) else split
 
 
-def state_shardings(state: TrainState, devices: Sequence[jax.Device], shard: bool) -> Any:
-    """With `shard`, weights and Adam's moments are split along their longest axis that divides."""
+def weight_shardings(arrays: Arrays, devices: Sequence[jax.Device], shard: bool) -> Any:
+    """With `shard`, each matrix is split along its longest axis that divides."""
     everywhere, _ = shardings(devices)
 
     def split(array: Array) -> NamedSharding:
@@ -87,6 +87,10 @@ def state_shardings(state: TrainState, devices: Sequence[jax.Device], shard: boo
         axes = [None] * int(np.argmax(fitting)) + ["data"]
         return NamedSharding(everywhere.mesh, PartitionSpec(*axes))
 
-    layout = jax.tree.map(split, state.params)
+    return jax.tree.map(split, arrays)
+
+
+def state_shardings(state: TrainState, devices: Sequence[jax.Device], shard: bool) -> Any:
+    layout, everywhere = weight_shardings(state.params, devices, shard), shardings(devices)[0]
     whole: Any = everywhere
     return TrainState(whole, layout, dict.fromkeys(state.stats, whole), layout, layout)

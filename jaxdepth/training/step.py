@@ -14,9 +14,11 @@ from jaxtyping import Array, Float, Key, UInt32
 from jaxdepth.config.schema import Settings
 from jaxdepth.config.training import OptimizerSettings
 from jaxdepth.kernels import dispatch
-from jaxdepth.models.arrays import Arrays, Skeleton, arrays_of
+from jaxdepth.kernels.blocks import gathering
+from jaxdepth.models.arrays import Arrays, Skeleton, StackedParam, arrays_of
 from jaxdepth.objectives.objective import Objective
 from jaxdepth.objectives.settings import Tuning
+from jaxdepth.training.bundles import Bundles
 from jaxdepth.training.optimizer import optimizer, rate_groups, schedule, update
 from jaxdepth.training.state import TrainState, batch_sharding, shardings, state_shardings
 
@@ -145,30 +147,34 @@ class TrainStep:
         return loss, ({name: after[name] for name in stats}, scalars, pictures)
 
 
-def jit_step(step: TrainStep, devices: Sequence[jax.Device], shard: bool) -> jax.stages.Wrapped:
-    """The step, data-parallel over `devices`. It consumes the state that it is given."""
-    everywhere, _ = shardings(devices)
-    constrain = jax.lax.with_sharding_constraint
+def jit_step(
+    step: TrainStep, devices: Sequence[jax.Device], shard: bool, bundles: Bundles | None = None
+) -> jax.stages.Wrapped:
+    """The step, data-parallel over `devices`. It consumes its state, which `bundles` has tied."""
+    (everywhere, _), ties = shardings(devices), bundles or Bundles()
+    constrain, stacked = jax.lax.with_sharding_constraint, step.skeleton.names_of(StackedParam)
 
     def by_example(arrays: Any) -> Any:
         return jax.tree.map(lambda x: constrain(x, batch_sharding(len(x), devices)), arrays)
 
+    def gathered(arrays: Arrays) -> Arrays:
+        """Left to choose, XLA might gather the images instead. Blocks gather their own weights."""
+        return {k: x if k in stacked else constrain(x, everywhere) for k, x in arrays.items()}
+
     def train_step(state: TrainState, frozen: Arrays, batch: Batch, constants: Constants) -> Any:
-        # Whole weights and gradients: left to choose, XLA might gather the images instead.
-        whole, batch = state._replace(params=constrain(state.params, everywhere)), by_example(batch)
-        gradients, (stats, scalars, pictures) = step.gradients(whole, frozen, batch, constants)
-        gradients = constrain(gradients, everywhere)
-        state, scalars = step.apply(state, gradients, stats, scalars, constants)
-        return (
-            constrain(state, state_shardings(state, devices, shard)),
-            scalars,
-            by_example(pictures),
-        )
+        layout, named = state_shardings(state, devices, shard), ties.untie_state(state)
+        whole = named._replace(params=gathered(named.params))
+        with gathering(everywhere if shard and len(devices) > 1 else None):
+            found = step.gradients(whole, gathered(frozen), by_example(batch), constants)
+        gradients, (stats, scalars, pictures) = found
+        gradients = constrain(ties.tie(gathered(gradients)), layout.params)
+        state, scalars = step.apply(state, gradients, ties.tie(stats), scalars, constants)
+        return constrain(state, layout), scalars, by_example(pictures)
 
     return dispatch.jit(
         train_step,
         devices,
-        in_shardings=(None, everywhere, None, everywhere),
+        in_shardings=(None, None, None, everywhere),
         out_shardings=(None, everywhere, None),
         donate_argnums=0,
     )

@@ -15,25 +15,32 @@ from jaxdepth.models.arrays import Arrays, Skeleton, under
 from jaxdepth.prediction.model import Model
 from jaxdepth.storage import checkpoints
 from jaxdepth.system import cluster
+from jaxdepth.training.bundles import Bundles
 from jaxdepth.training.feature_cache import with_features
 from jaxdepth.training.starting import new_networks
 from jaxdepth.training.state import (
+    TrainState,
     batch_sharding,
     initial_state,
     restored,
     shardings,
     state_shardings,
     stored_items,
+    weight_shardings,
 )
 from jaxdepth.training.step import Constants, TrainStep, jit_step
 
 
 @functools.lru_cache(maxsize=4)
 def _programs(
-    step: TrainStep, devices: tuple[jax.Device, ...], shard: bool
+    step: TrainStep, devices: tuple[jax.Device, ...], shard: bool, bundles: Bundles
 ) -> tuple[jax.stages.Wrapped, jax.stages.Wrapped]:
     """Runs that differ only in their `Constants` share what the first one compiled."""
-    return jit_step(step, devices, shard), dispatch.jit(step.encoder_gradient_norm, devices)
+
+    def gradient_norm(state: TrainState, *rest: Any) -> jax.Array:
+        return step.encoder_gradient_norm(bundles.untie_state(state), *rest)
+
+    return jit_step(step, devices, shard, bundles), dispatch.jit(gradient_norm, devices)
 
 
 class Trainer:
@@ -53,16 +60,36 @@ class Trainer:
         run, (everywhere, _) = settings.run, shardings(devices)
         networks = cluster.together(lambda: new_networks(settings, say, resuming))
         state, frozen = initial_state(networks, settings.network.encoder.fixed_weights)
-        self._layout = (state_shardings(state, devices, run.shard), everywhere)
+        self._devices, self._bundles = devices, Bundles()
+        if dispatch.is_accelerator(devices):
+            self._bundles = Bundles.of(state, Skeleton.of(networks), run.shard)
         self._splits = [batch_sharding(share, devices) for share in shares or [run.batch_size]]
         self._terms, self._depth = list(settings.weighted_terms), Skeleton.of(networks.depth)
         self._settings, self._encoder = settings, Skeleton.of(networks.depth.encoder)
-        self.state, self.frozen = cluster.place((state, frozen), self._layout)
+        self._hold(state, frozen)
         self.constants = cluster.place(Constants.of(settings), everywhere)
         self.pure_step = TrainStep(
             Skeleton.of(networks), settings.objective, settings.optimizer, run.accumulate
         )
-        self.jitted_step, self._gradient_norm = _programs(self.pure_step, tuple(devices), run.shard)
+        self.jitted_step, self._gradient_norm = _programs(
+            self.pure_step, tuple(devices), run.shard, self._bundles
+        )
+
+    @property
+    def state(self) -> TrainState:
+        """By name, and whole. Every process must ask."""
+        state = cluster.whole(self._tied)
+        return self._bundles.untie_state(jax.device_get(state)) if self._bundles.bundles else state
+
+    def wait(self) -> None:
+        jax.block_until_ready(self._tied)
+
+    def _hold(self, state: TrainState, frozen: Arrays) -> None:
+        if self._bundles.bundles:
+            state = self._bundles.tie_state(jax.device_get(state))
+        where = (self._devices, self._settings.run.shard)
+        layout = (state_shardings(state, *where), weight_shardings(frozen, *where))
+        self._tied, self.frozen = cluster.place((state, frozen), layout)
 
     def examples(self, sources: Sequence[Source]) -> list[Samples[Any]]:
         """What the step takes from each source. Ask after `resume`."""
@@ -74,7 +101,7 @@ class Trainer:
 
     def resume(self, workdir: Path, warn: Callable[[str], None]) -> int:
         """Takes the newest intact checkpoint, which only the leader reads. Returns its step."""
-        arrays = cluster.whole((self.state, self.frozen))
+        arrays = (self.state, cluster.whole(self.frozen))
 
         def read() -> Any:
             if not cluster.leads():
@@ -82,16 +109,16 @@ class Trainer:
             return restored(checkpoints.read_newest(workdir, warn), *arrays)
 
         stored = cluster.from_leader(cluster.together(read))
-        self.state, self.frozen = cluster.place(stored, self._layout)
-        return int(self.state.step)
+        self._hold(*stored)
+        return int(self._tied.step)
 
     def advance(self, batch: Any) -> tuple[Arrays, Arrays]:
         """Queues one update without waiting for it. Returns its scalars and pictures.
 
         `batch` is this process's share.
         """
-        self.state, scalars, pictures = self.jitted_step(
-            self.state, self.frozen, self.place(batch), self.constants
+        self._tied, scalars, pictures = self.jitted_step(
+            self._tied, self.frozen, self.place(batch), self.constants
         )
         return scalars, pictures
 
@@ -102,16 +129,20 @@ class Trainer:
             alone = {k: weight if k == term else 0 * weight for k, weight in tuning.weights.items()}
             constants = self.constants._replace(tuning=tuning._replace(weights=alone))
             norms[f"gradient_{term}"] = self._gradient_norm(
-                self.state, self.frozen, on_devices, constants
+                self._tied, self.frozen, on_devices, constants
             )
         return norms
 
     def items(self) -> checkpoints.Items:
         """What a checkpoint holds. Like `model`, it is valid until the next update."""
-        return cluster.whole(stored_items(self.state, self.frozen))
+        stored = {k: v for k, v in self.frozen.items() if not k.startswith("teacher.")}
+        return stored_items(self.state, cluster.whole(stored))
 
     def model(self, record: dict[str, Any]) -> Model:
-        arrays = cluster.whole(stored_items(self.state, self.frozen)["model"])
+        learned = cluster.whole(self._tied.params | self._tied.stats)
+        if self._bundles.bundles:
+            learned = self._bundles.untie(jax.device_get(learned))
+        arrays = under("depth", learned) | cluster.whole(under("depth", self.frozen))
         return Model(self._depth, arrays, record)
 
     def place(self, batch: Any) -> tuple[Arrays, ...]:

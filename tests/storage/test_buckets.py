@@ -12,6 +12,7 @@ from upath import UPath
 import jaxdepth
 from jaxdepth.data.specs import open_dataset
 from jaxdepth.storage.buckets import Mirror
+from jaxdepth.system.locations import location
 
 
 @pytest.fixture
@@ -75,6 +76,7 @@ def test_a_search_resumes_from_a_bucket(cli, bucket, tmp_path):
 
 
 def test_the_newest_trainer_owns_the_folder_and_other_files_are_safe(bucket, tmp_path):
+    bucket = location(bucket)
     first = Mirror(bucket / "run", tmp_path / "a")
     first.publish()
     Mirror(bucket / "run", tmp_path / "b").publish()

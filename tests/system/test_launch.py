@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -90,3 +91,48 @@ def test_the_jobset_names_its_first_pod_and_escapes_the_command(launch):
     assert expanded == COMMAND
     values = [variable.get("value") for variable in container["env"]]
     assert values[:2] == [f"run-{job['name']}-0-0.run:8476", "3"]
+
+
+def test_the_jobset_restarts_after_a_preemption_and_not_after_a_mistake(launch):
+    rules = json.loads(launch("jobset.py", "run", "--image", "i"))["spec"]["failurePolicy"]["rules"]
+
+    def action(message):
+        found = (r for r in rules if re.search(r["onJobFailureMessagePatterns"][0], message))
+        return next(found)["action"]
+
+    ended = (
+        "Container jaxdepth for pod a/b failed with exit code {} matching FailJob rule at index 1"
+    )
+    evicted = "Pod a/b has condition DisruptionTarget matching FailJob rule at index 0"
+    assert {action(evicted), action(ended.format(143))} == {"RestartJobSetAndIgnoreMaxRestarts"}
+    assert action(ended.format(1)) == "FailJobSet"
+
+
+@pytest.mark.parametrize(
+    ("flags", "workdir", "warned"),
+    [
+        ("", "run", True),
+        ("", "/data/run", True),
+        ("--claim=d", "/data/run", False),
+        ("", "gs://b/r", False),
+    ],
+)
+def test_the_jobset_warns_of_work_that_a_restart_would_lose(flags, workdir, warned):
+    words = [sys.executable, LAUNCH / "jobset.py", "r", "--image=i", "--dry-run", *flags.split()]
+    found = subprocess.run([*words, "--", "train", "--workdir", workdir], capture_output=True)
+    assert (b"begins at step 0" in found.stderr) == warned
+
+
+def test_a_tpu_job_outlives_its_session_and_is_not_started_twice(launch, tmp_path):
+    job = "echo started; until [ -e go ]; do sleep 0.1; done; echo ended"
+    words = [sys.executable, LAUNCH / "tpu.py", "s", "--zone=z", "--", "bash", "-c", job]
+    env = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}", "HOME": str(tmp_path)}
+    options = {"cwd": tmp_path, "env": env, "stdout": subprocess.PIPE, "start_new_session": True}
+    with subprocess.Popen(words, **options) as first:
+        assert first.stdout.readline() == b"started\n"
+        os.killpg(first.pid, signal.SIGHUP)
+    with subprocess.Popen(words, **options) as second:
+        assert second.stdout.readline() == b"started\n"
+        (tmp_path / "go").touch()
+        second.communicate()
+    assert (tmp_path / "jaxdepth.log").read_text() == "started\nended\n"

@@ -198,3 +198,11 @@ def test_the_soak_script(tmp_path):
     words = [sys.executable, script, TINY, *where, "steps=90", "checkpoint_every=5"]
     finished = subprocess.run(words, capture_output=True, text=True)
     assert "After 2 kills, all" in finished.stdout, finished.stderr
+
+
+def test_agreeing_once_in_many_steps_changes_nothing(cli, tiny_run, tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxdepth.training.feed.window", lambda: 5)
+    cli(*tiny_words(tmp_path, fault="SIGTERM,after=40"), status=143)
+    assert saved_steps(tmp_path / "run")[-1] % 5 == 0
+    cli(*tiny_words(tmp_path))
+    assert_same_run(tmp_path / "run", tiny_run)

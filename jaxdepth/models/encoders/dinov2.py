@@ -1,13 +1,14 @@
 """DINOv2 (Oquab et al., 2023), with the layout of `transformers`."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
+from jaxdepth.kernels.blocks import scan_layers
 from jaxdepth.kernels.convolution import dense
 from jaxdepth.kernels.transformer import attention, biased_gelu, layer_norm
+from jaxdepth.models.arrays import StackedParam
 from jaxdepth.models.encoders.dinov2_files import PATCH, Architecture
 from jaxdepth.models.encoders.lora import adapters
 from jaxdepth.models.layers import filled, standardise_image, uniform
@@ -61,6 +62,8 @@ class Dinov2(nnx.Module):
     the patch embedding. Blocks are stacked along a leading axis and scanned, so one is compiled.
     """
 
+    has_blocks = True
+
     def __init__(
         self, architecture: Architecture, *, patches: bool = False, lora: int = 0, rngs: nnx.Rngs
     ) -> None:
@@ -79,7 +82,7 @@ class Dinov2(nnx.Module):
         for n in (1, 2):
             for name, value in ((f"norm{n}_scale", 1), (f"norm{n}_bias", 0), (f"gain{n}", 1)):
                 blocks[name] = nnx.Param(filled((layers, width), value))
-        self.blocks = nnx.Dict(blocks)
+        self.blocks = nnx.Dict({k: StackedParam(v.get_value()) for k, v in blocks.items()})
         self.registers = uniform(rngs, (registers, width), width) if registers else None
         self.lora = adapters(self.blocks, lora, rngs) if lora else nnx.Dict()
 
@@ -98,7 +101,7 @@ class Dinov2(nnx.Module):
             return x, x
 
         weights = {name: each[...] for name, each in (*self.blocks.items(), *self.lora.items())}
-        last, every = jax.lax.scan(layer, x.astype(image.dtype), weights)
+        last, every = scan_layers(layer, x.astype(image.dtype), weights)
         norm, shape = (self.norm_scale[...], self.norm_bias[...]), (height // cell, width // cell)
         chosen = [last if tap == sizes.layers else every[tap - 1] for tap in sizes.taps]
         return [

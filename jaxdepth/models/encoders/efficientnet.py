@@ -6,6 +6,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
+from jaxdepth.kernels.blocks import run_block
 from jaxdepth.kernels.depthwise import depthwise
 from jaxdepth.models.layers import NORM_NAMES, BatchNorm, Conv, Linear, standardise_image, uniform
 
@@ -60,6 +61,7 @@ class EfficientNet(nnx.Module):
 
     channels: tuple[int, ...] = (96, 144, 240, 672, 1280)
     strides: tuple[int, ...] = (2, 4, 8, 16, 32)
+    has_blocks = True
 
     def __init__(self, *, rngs: nnx.Rngs) -> None:
         self.stem = Conv(3, 32, 3, stride=2, bias=False, rngs=rngs)
@@ -80,7 +82,7 @@ class EfficientNet(nnx.Module):
         x, features = jax.nn.silu(self.stem_norm(self.stem(standardise_image(image)), train)), []
         for stage in self.blocks:
             for block in stage:
-                x, expansion = block(x, train)
+                x, expansion = run_block(block, x, train)
                 if block.stride == 2:
                     features.append(expansion)
         return [*features, jax.nn.silu(self.head_norm(self.head(x), train))]

@@ -9,6 +9,8 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
+from jaxdepth.kernels import dispatch
+from jaxdepth.kernels.blocks import recomputed
 from jaxdepth.kernels.convolution import convolve
 from jaxdepth.kernels.depthwise import depthwise
 from jaxdepth.kernels.transformer import biased_gelu, layer_norm
@@ -77,11 +79,17 @@ def _attention(
 ) -> Float[Array, "b h w c"]:
     """Factorised attention, whose cost is linear in the pixels.
 
-    Heads are 8 to 36 channels wide. One product over all channels, masked to the heads' blocks, is
-    faster than eight such thin ones, and needs no transpose.
+    Heads are 8 to 36 channels wide. On a CPU, one product over all channels, masked to the heads'
+    blocks, is faster than eight such thin ones, and needs no transpose.
     """
     query, key, value = jnp.split(qkv, 3, axis=-1)
     width = query.shape[-1]
+    if dispatch.accelerator():
+        q, k, v = (x.reshape(len(x), -1, HEADS, width // HEADS) for x in (query, key, value))
+        shares = jax.nn.softmax(k.astype(jnp.float32), axis=1).astype(k.dtype)
+        mixed = jnp.einsum("bnhi,bhij->bnhj", q, jnp.einsum("bnhi,bnhj->bhij", shares, v))
+        mixed = mixed.reshape(query.shape) * (width // HEADS) ** -0.5
+        return (mixed + query * (depthwise(value, kernel) + bias)).astype(qkv.dtype)
     head = np.arange(width) // (width // HEADS)
     key = key.astype(jnp.float32)
     weights = jnp.exp(key - jax.lax.stop_gradient(jnp.max(key, axis=(1, 2), keepdims=True)))
@@ -115,8 +123,9 @@ def _transform(
         y = convolve(layer_norm(x, w["norm2_scale"], w["norm2_bias"]), w["fc1_kernel"][None, None])
         return (x + factors[1] * linear(biased_gelu(y, w["fc1_bias"]), "fc2")).astype(x.dtype), None
 
-    # Recomputing a layer is faster than stacking its activations for the backward pass.
-    return jax.lax.scan(jax.checkpoint(layer, prevent_cse=False), x, (layers, kept))[0]
+    # On a CPU, recomputing a layer is faster than stacking its activations for the backward pass.
+    body = recomputed(layer, always=not dispatch.accelerator())
+    return jax.lax.scan(body, x, (layers, kept))[0]
 
 
 class Stage(nnx.Module):
@@ -149,7 +158,11 @@ class Stage(nnx.Module):
     ) -> Float[Array, "b h//2 w//2 o"]:
         embedded = [x := embedding(x, train) for embedding in self.embeddings]
         weights = ({k: v[...] for k, v in part.items()} for part in (self.paths, self.layers))
-        paths = jax.lax.map(lambda each: _transform(*each), (jnp.stack(embedded), *weights, kept))
+        inputs = (jnp.stack(embedded), *weights, kept)
+        if dispatch.accelerator():  # side by side, the paths take a third of the launches
+            paths = jax.vmap(_transform)(*inputs)
+        else:
+            paths = jax.lax.map(lambda each: _transform(*each), inputs)
         joined = jnp.concatenate([self.local(embedded[0], train), *paths], axis=-1)
         return _activated(self.aggregate, joined, train)
 
@@ -158,6 +171,7 @@ class MPViT(nnx.Module):
     """Its features are the stem's and each stage's."""
 
     strides: tuple[int, ...] = (2, 4, 8, 16, 32)
+    has_blocks = True
 
     def __init__(self, size: str, *, rngs: nnx.Rngs) -> None:
         widths, layers, ratio = SIZES[size]

@@ -8,6 +8,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
+from jaxdepth.kernels.blocks import run_block
 from jaxdepth.kernels.normalisation import EPSILON
 from jaxdepth.kernels.resampling import max_pool
 from jaxdepth.models.layers import NORM_NAMES, BatchNorm, Conv
@@ -66,6 +67,7 @@ class ResNet(nnx.Module):
     """An encoder of `frames` RGB images in [0, 1], stacked along the channels."""
 
     strides: tuple[int, ...] = (2, 4, 8, 16, 32)
+    has_blocks = True
 
     def __init__(self, layers: int, *, frames: int = 1, rngs: nnx.Rngs) -> None:
         self.frames = frames
@@ -91,7 +93,7 @@ class ResNet(nnx.Module):
         x = max_pool(features[0])
         for stage in self.stages:
             for block in stage:
-                x = block(x, train)
+                x = run_block(block, x, train)
             features.append(x)
         return features
 

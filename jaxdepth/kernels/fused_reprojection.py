@@ -1,0 +1,179 @@
+"""The warp and its photometric error, in the form that moves the fewest bytes on an accelerator.
+
+Colours are planes, so that rows stay contiguous. A pixel's four neighbours come from one gather,
+since TPUs pay for each index. The gradients recompute whatever the plain formula would store.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, UInt8, UInt32
+
+from jaxdepth.geometry.camera import NEAREST
+from jaxdepth.losses.photometric import C1, C2
+
+Planes = Float[Array, "b s 3 h w"]
+_SSIM = 0.85
+
+
+def _planes(packed: UInt32[Array, "b s h w"]) -> Planes:
+    shifts = 8 * lax.broadcasted_iota(jnp.uint32, (3, 1, 1), 0)
+    return ((packed[:, :, None] >> shifts) & 255).astype(jnp.float32) * np.float32(1 / 255)
+
+
+def still(sources: UInt32[Array, "b s h w"]) -> Planes:
+    return lax.optimization_barrier(_planes(sources))
+
+
+def target_planes(packed: UInt32[Array, "b s h w"]) -> UInt8[Array, "b s 3 h w"]:
+    """Give it a copy for each source. Of one that they shared, XLA would store every shift."""
+    shifts = 8 * lax.broadcasted_iota(jnp.uint32, (3, 1, 1), 0)
+    return lax.optimization_barrier((packed[:, :, None] >> shifts).astype(jnp.uint8))
+
+
+def warp(
+    sources: UInt32[Array, "b s h w"],
+    inverse_depth: Float[Array, "b h w"],
+    projection: Float[Array, "b s 3 4"],
+) -> Planes:
+    """`projection` takes (column, row, 1, inverse depth) to a source's pixel."""
+    return _warp(_neighbours(sources), inverse_depth, projection)
+
+
+def _neighbours(sources: UInt32[Array, "b s h w"]) -> UInt32[Array, "b s hw 4"]:
+    (b, s, h, w), padded = sources.shape, jnp.pad(sources, ((0, 0), (0, 0), (0, 1), (0, 1)))
+    corners = [padded[:, :, i : i + h, j : j + w] for i, j in np.ndindex(2, 2)]
+    return jnp.stack(corners, axis=-1).reshape(b, s, h * w, 4)
+
+
+def _landing(inverse_depth: Array, projection: Array) -> tuple[Array, Array, Array]:
+    """The column, the row, and what both were divided by."""
+    p, terms = projection[..., None, None], _terms(inverse_depth)
+    x, y, z = (sum((p[:, :, n, k] * terms[k] for k in (0, 1, 3)), p[:, :, n, 2]) for n in range(3))
+    z = jnp.maximum(z, NEAREST * terms[3])
+    return x / z, y / z, z
+
+
+def _terms(inverse_depth: Float[Array, "b h w"]) -> list[Array]:
+    row, column = (lax.broadcasted_iota(jnp.float32, inverse_depth.shape[1:], n) for n in (0, 1))
+    return [column, row, jnp.float32(1), inverse_depth[:, None]]
+
+
+def _cell(position: Array, size: int) -> Array:
+    return jnp.minimum(position.astype(jnp.int32), size - 2)
+
+
+def _warp_forward(neighbours: Array, inverse_depth: Array, projection: Array) -> tuple[Array, Any]:
+    (_, height, width), (x, y, _) = inverse_depth.shape, _landing(inverse_depth, projection)
+    x, y = jnp.clip(x, 0, width - 1), jnp.clip(y, 0, height - 1)
+    left, top = _cell(x, width), _cell(y, height)
+
+    def read(table: Array, index: Array) -> Array:
+        return table.at[index].get(mode="clip", wrap_negative_indices=False)
+
+    corners = jax.vmap(jax.vmap(read))(neighbours, top * width + left)
+    # The fractions are kept: recomputed, one could round into the next cell.
+    cells = lax.optimization_barrier((corners, x - left, y - top))
+    a, b, c, d = (_planes(cells[0][..., n]) for n in range(4))
+    across, down = cells[1][:, :, None], cells[2][:, :, None]
+    upper, lower = a + across * (b - a), c + across * (d - c)
+    warped = lax.optimization_barrier(upper + down * (lower - upper))
+    return warped, (cells, inverse_depth, projection)
+
+
+def _warp_backward(saved: Any, d_warped: Planes) -> tuple[None, Array, Array]:
+    ((corners, across, down), inverse_depth, projection), d_warped = lax.optimization_barrier(
+        (saved, d_warped)
+    )
+    d_x = d_y = jnp.zeros_like(across)
+    for colour in range(3):
+        a, b, c, d = (((corners[..., n] >> 8 * colour) & 255) / np.float32(255) for n in range(4))
+        d_x += d_warped[:, :, colour] * (b - a + down * (d - c - b + a))
+        d_y += d_warped[:, :, colour] * (c - a + across * (d - c - b + a))
+    (_, height, width), (x, y, z) = inverse_depth.shape, _landing(inverse_depth, projection)
+    d_x = jnp.where((x > 0) & (x < width - 1), d_x / z, 0)
+    d_y = jnp.where((y > 0) & (y < height - 1), d_y / z, 0)
+    slopes = lax.optimization_barrier((d_x, d_y, -d_x * x - d_y * y))
+    by_row = sum(slope * projection[:, :, n, 3, None, None] for n, slope in enumerate(slopes))
+    terms = _terms(inverse_depth)
+    products = _chosen(slopes, (3, 1, 1, 1)) * _chosen(terms, (4, 1, 1))
+    return None, jnp.sum(by_row, axis=1), jnp.sum(products, axis=(-2, -1))
+
+
+def _chosen(maps: Sequence[Array], shape: tuple[int, ...]) -> Array:
+    """A stack of maps along the first axis of `shape`, which XLA need not store."""
+    place, stack = lax.broadcasted_iota(jnp.int32, shape, 0), jnp.float32(0)
+    for n, each in enumerate(maps):
+        stack = jnp.where(place == n, each[:, :, None, None] if each.ndim == 4 else each, stack)
+    return stack
+
+
+@jax.custom_vjp
+def _warp(neighbours: Array, inverse_depth: Array, projection: Array) -> Array:
+    return _warp_forward(neighbours, inverse_depth, projection)[0]
+
+
+_warp.defvjp(_warp_forward, _warp_backward)
+
+
+def _taps(x: Array, transposed: bool = False) -> list[tuple[Array, Array]]:
+    """Nine shifted copies, and the weights that make their sum a mean with mirrored borders."""
+
+    def weight(axis: int, shift: int) -> Array:
+        size, at = x.shape[axis], lax.broadcasted_iota(jnp.int32, x.shape[-2:], axis + 2)
+        if not shift:
+            return jnp.float32(1 / 3)
+        inward = shift if not transposed else -shift
+        centre = at if not transposed else at + shift
+        return jnp.where(centre == (0 if inward > 0 else size - 1), np.float32(2 / 3), 1 / 3)
+
+    def shifted(down: int, across: int) -> Array:
+        edges = [(0, 0, 0)] * (x.ndim - 2) + [(-down, down, 0), (-across, across, 0)]
+        return lax.pad(x, jnp.zeros((), x.dtype), edges)
+
+    shifts = itertools.product((-1, 0, 1), repeat=2)
+    return [(weight(-2, i) * weight(-1, j), shifted(i, j)) for i, j in shifts]
+
+
+def _statistics(a: Planes, target: UInt8[Array, "b s 3 h w"]) -> tuple[Array, ...]:
+    """The local means of a, of the target b, of a b, and of a² + b²."""
+    totals = [jnp.float32(0)] * 4
+    for (weight, x), (_, stored) in zip(_taps(a), _taps(target), strict=True):
+        y = stored * np.float32(1 / 255)
+        values = (x, y, x * y, x * x + y * y)
+        totals = [total + weight * value for total, value in zip(totals, values, strict=True)]
+    return tuple(totals)
+
+
+def _dissimilarity(mean_a: Array, mean_b: Array, products: Array, squares: Array) -> Array:
+    product, square = mean_a * mean_b, mean_a**2 + mean_b**2
+    above = (2 * product + C1) * (2 * (products - product) + C2)
+    return jnp.clip((1 - above / ((square + C1) * (squares - square + C2))) / 2, 0, 1)
+
+
+@jax.custom_vjp
+def errors(a: Planes, target: UInt8[Array, "b s 3 h w"]) -> Float[Array, "b s h w"]:
+    """`losses.photometric_error`."""
+    distance = jnp.abs(a - target * np.float32(1 / 255))
+    each = _SSIM * _dissimilarity(*_statistics(a, target)) + (1 - _SSIM) * distance
+    return (each[:, :, 0] + each[:, :, 1] + each[:, :, 2]) / 3
+
+
+def _errors_backward(saved: Any, d_errors: Float[Array, "b s h w"]) -> tuple[Planes, None]:
+    (a, target), d_errors = lax.optimization_barrier((saved, d_errors))
+    b, share = target * np.float32(1 / 255), jnp.broadcast_to(d_errors[:, :, None] / 3, a.shape)
+    by_mean, _, *others = jax.vjp(_dissimilarity, *_statistics(a, target))[1](_SSIM * share)
+    by_mean, by_product, by_square = (
+        sum(weight * tap for weight, tap in _taps(each, transposed=True))
+        for each in lax.optimization_barrier((by_mean, *others))
+    )
+    d_a = by_mean + b * by_product + 2 * a * by_square + (1 - _SSIM) * share * jnp.sign(a - b)
+    return lax.optimization_barrier(d_a), None
+
+
+errors.defvjp(lambda *arguments: (errors(*arguments), arguments), _errors_backward)
