@@ -12,6 +12,7 @@ def get_config() -> ConfigDict:
     config.height = config.width = 0  # from the video's shape
     config.eval_every = config.checkpoint_every = 500
     config.decoder.bound = 3.0
-    config.loss.update(tracks=0.05, metres=0.01)
+    config.loss.update(flow=1.0, tracks=0.05, metres=0.01)
     config.pose.method = "tracks"
+    config.data.video_examples = 2000
     return config

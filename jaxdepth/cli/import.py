@@ -2,14 +2,15 @@
 
 from argparse import Namespace
 
+from jaxdepth.cli.output import DEPTH_UNITS
 from jaxdepth.export.importers import import_published
 from jaxdepth.storage.model_file import model_file, write_model
 from jaxdepth.system.errors import InputError
 
 
 def run(arguments: Namespace) -> None:
-    if arguments.out.suffix.lower() == ".pth":
-        raise InputError("--out is a safetensors file, and must not replace a .pth file.")
+    if arguments.out.suffix.lower() in (".pth", ".ckpt"):
+        raise InputError("--out is a safetensors file, and must not replace a .pth or .ckpt file.")
     file = model_file(arguments.out, arguments.overwrite)
     record, arrays, stereo = import_published(arguments.kind, arguments.folder, arguments.size)
     write_model(file, record, arrays)
@@ -17,7 +18,8 @@ def run(arguments: Namespace) -> None:
     pose = "with" if "pose.head.bias" in arrays else "without"
     print(
         f"Wrote {file}: {settings['encoder']['name']} at {settings['height']} x "
-        f"{settings['width']}, {pose} a pose network. {record['licence']}"
+        f"{settings['width']}, {pose} a pose network. Depth is "
+        f"{DEPTH_UNITS[record['kind']]}. {record['licence']}"
     )
     if stereo:
         print("It trained on KITTI's stereo pairs: on KITTI, its depth times 5.4 is in metres.")

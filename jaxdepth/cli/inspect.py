@@ -11,7 +11,11 @@ _SHOWN = 20
 
 
 def run(arguments: Namespace) -> None:
-    findings = open_dataset(arguments.data).inspect()
+    findings = (dataset := open_dataset(arguments.data)).inspect()
+    if "cameras" not in findings:
+        known = hasattr(dataset, "capture") and not findings["problems"]
+        cameras = dataset.capture((1, 1)).cameras if known else {}  # type: ignore[attr-defined]
+        findings["cameras"] = [camera.numbers() for camera in cameras.values()]
     if arguments.json:
         write_json(arguments.json, {"data": arguments.data, **findings})
     print(f"{findings['frames']} frames found, {findings['examples']} training examples usable")

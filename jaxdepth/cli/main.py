@@ -21,7 +21,8 @@ from jaxdepth.system.writing import check_output_file
 
 _SPEC = (
     "a video, a folder of videos or of frames, synthetic, or KIND:PATH for kitti, kitti_c, dense, "
-    "diode, nyu, sunrgbd, ibims, tum, tfds, rgbd or packed. Options follow commas: a.mp4,fov=70"
+    "diode, nyu, sunrgbd, ibims, tum, tfds, rgbd, bag or packed. Options follow commas: "
+    "a.mp4,fov=70"
 )
 _MIXED = f"{_SPEC}. Repeat it for a mixture, each with an optional ,weight=W"
 _MODEL = (
@@ -79,6 +80,28 @@ def _commands() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPar
         "--rates", type=float, nargs=2, metavar=("LOW", "HIGH"), help="learning rates (1e-4 0.1)"
     )
 
+    compare = command("compare", "Train and score recipes over seeds, into one table, or resume.")
+    compare.add_argument(
+        "entries",
+        nargs="+",
+        metavar="RECIPE[,key=value]|MODEL|key=value",
+        help="the first is the baseline",
+    )
+    compare.add_argument("--data", action="append", required=True, metavar="SPEC", help=_MIXED)
+    compare.add_argument("--workdir", required=True, type=location, metavar="DIR")
+    compare.add_argument("--seeds", type=int, default=3, metavar="N", help="for each recipe (3)")
+    compare.add_argument("--vary", action="append", metavar="key=a,b", help="a row for each value")
+    compare.add_argument(
+        "--test", action="append", metavar="SPEC[,split=NAME]", help="by default, the first --data"
+    )
+    compare.add_argument("--split", default="test", metavar="NAME", help="a name or a list file")
+    compare.add_argument("--val-data", action="append", metavar="SPEC", help="to validate on")
+    compare.add_argument("--trials", type=int, default=0, metavar="N", help="search for each seed")
+    compare.add_argument("--corruptions", action=_Once, metavar="all|a,b", help="KITTI-C's")
+    compare.add_argument("--severities", metavar="1,5", help="by default, all five")
+    compare.add_argument("--align", choices=["none", "median", "affine"])
+    compare.add_argument("--json", type=location, metavar="FILE", help="also write the rows here")
+
     evaluate = command("evaluate", "Score a model, or another tool's predictions.")
     evaluate.add_argument("model", nargs="?", type=location, metavar="MODEL", help=_MODEL)
     evaluate.add_argument(
@@ -117,15 +140,34 @@ def _commands() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPar
         "--png16", metavar="UNIT", help="also write 16-bit PNGs, in mm, cm, or steps of so many m"
     )
     predict.add_argument("--ply", action="store_true", help="also write coloured point clouds")
+    predict.add_argument(
+        "--every-pixel", action="store_true", help="give clouds a point for each, however unsure"
+    )
+    predict.add_argument(
+        "--confidence", action="store_true", help="also write STEM.confidence.npy, from 0 to 1"
+    )
     lens = predict.add_mutually_exclusive_group()
     lens.add_argument("--fov", metavar="DEGREES", help="across the longer side, for --ply")
-    lens.add_argument("--camera", type=Path, metavar="FILE", help="its 3 x 3 matrix, for --ply")
+    lens.add_argument("--camera", type=Path, metavar="FILE", help="its calibration")
+    predict.add_argument("--camera-id", default="", metavar="NAME", help="if that has several")
     predict.add_argument("--trust-camera", action="store_true", help="even if it looks wrong")
     predict.add_argument(
         "--every", type=int, default=1, metavar="N", help="write files for every N-th video frame"
     )
 
-    for each in (evaluate, predict):
+    reconstruct = command("reconstruct", "Find a clip's trajectory, and fuse its depth.")
+    reconstruct.add_argument("model", type=location, metavar="MODEL", help=_MODEL)
+    reconstruct.add_argument("data", metavar="SPEC", help="one video, recording or bag")
+    reconstruct.add_argument("--out", required=True, type=Path, metavar="DIR")
+    reconstruct.add_argument("--mesh", action="store_true", help="make scene.ply a mesh")
+    reconstruct.add_argument(
+        "--voxel", type=float, metavar="SIZE", help="by default, a hundredth of the median depth"
+    )
+    reconstruct.add_argument(
+        "--every", type=int, default=1, metavar="N", help="write the depth of every N-th frame"
+    )
+
+    for each in (evaluate, predict, reconstruct):
         each.add_argument(
             "--dtype",
             choices=["float32", "bfloat16", "auto"],
@@ -139,10 +181,27 @@ def _commands() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPar
         "--format", required=True, choices=["safetensors", "onnx", "stablehlo", "transformers"]
     )
     export.add_argument("--out", required=True, type=Path, metavar="PATH")
+    export.add_argument("--size", metavar="HxW", help="fix the graph to one image of this size")
+    export.add_argument("--precision", choices=["float32", "float16", "int8"], default="float32")
+    export.add_argument(
+        "--data", action=_Once, metavar="SPEC", help="images to calibrate and check on"
+    )
+    export.add_argument("--confidence", action="store_true", help="add it as a second output")
+    export.add_argument(
+        "--tolerance", type=float, default=0.0, metavar="SHARE", help="of the error to accept"
+    )
 
     convert = command("import", "Convert a published PyTorch checkpoint into a model file.")
-    convert.add_argument("kind", choices=["monodepth2", "monovit"])
-    convert.add_argument("folder", type=Path, metavar="DIR", help="holds depth.pth")
+    convert.add_argument(
+        "kind",
+        choices=[
+            *("monodepth2", "monovit", "hr_depth", "lite_mono", "packnet"),
+            *("sc_depth", "sc_depth_v3", "sgdepth", "dynadepth"),
+        ],
+    )
+    convert.add_argument(
+        "folder", type=Path, metavar="PATH", help="the unpacked folder, or a .ckpt file"
+    )
     convert.add_argument("--out", required=True, type=Path, metavar="PATH")
     convert.add_argument(
         "--size", type=int, nargs=2, metavar=("HEIGHT", "WIDTH"), help="if the files name none"
@@ -150,7 +209,11 @@ def _commands() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPar
 
     report = command("report", "Compare runs on one HTML page.")
     report.add_argument(
-        "runs", nargs="+", type=location, metavar="DIR", help="work folders or models"
+        "runs",
+        nargs="+",
+        type=location,
+        metavar="DIR",
+        help="work folders, models, or the folders of compare and reconstruct",
     )
     report.add_argument("--out", required=True, type=Path, metavar="FILE.html")
     report.add_argument(
@@ -174,7 +237,7 @@ def _commands() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPar
     benchmark.add_argument("--json", type=location, metavar="FILE", help="also write the figures")
     overrides(benchmark)
 
-    for each in (demo, pack, search, corrupt, predict, export, convert):
+    for each in (demo, pack, search, compare, corrupt, predict, reconstruct, export, convert):
         each.add_argument(
             "--overwrite", action="store_true", help="also replace what jaxdepth did not write"
         )
@@ -243,6 +306,7 @@ def _run(name: str, arguments: argparse.Namespace) -> None:
         "train",
         "evaluate",
         "search",
+        "compare",
         "benchmark",
     ):  # before a recipe file can touch a device
         importlib.import_module("jaxdepth.system.cluster").join()

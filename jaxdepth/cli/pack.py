@@ -8,23 +8,31 @@ from jaxdepth.config.training import RunSettings
 from jaxdepth.data.packing import pack
 from jaxdepth.data.samples import remarks_of
 from jaxdepth.data.sources.packed import Packed
+from jaxdepth.data.sources.rgbd.sequence import RgbdSequence
+from jaxdepth.data.sources.video.options import Preparation
+from jaxdepth.data.sources.video.reader import Video
 from jaxdepth.data.specs import open_dataset
 from jaxdepth.system.errors import InputError, unknown
-from jaxdepth.system.settings import read
+from jaxdepth.system.settings import check, read
 
-_KEYS = ("height", "width", "keep_shape")
+_KEYS = ("height", "width", "keep_shape", "loss.flow", "data.video_examples")
 
 
 def run(arguments: Namespace) -> None:
     for override in arguments.overrides:
         if (key := override.partition("=")[0]) not in _KEYS:
             raise unknown("key", key, _KEYS)
-    config = jaxdepth.recipe("video", arguments.overrides)  # whose sides are 0
-    wanted = read(RunSettings, {key: config[key] for key in _KEYS})
+    # That recipe's sides are 0.
+    config = jaxdepth.recipe("video", ["data.video_examples=0", *arguments.overrides])
+    wanted = read(RunSettings, {key: config[key] for key in _KEYS[:3]})
     if not (wanted.height and wanted.width):
         raise InputError("Give the size to train at, such as height=192 width=640.")
     if isinstance(dataset := open_dataset(arguments.data), Packed):
         raise InputError(f"{arguments.data} is a pack already. Pack its source, {dataset.source}.")
+    if isinstance(dataset, Video | RgbdSequence):
+        examples = config.data.video_examples
+        check("data.video_examples", examples)
+        dataset.prepare(Preparation(examples=examples, flow=bool(config.loss.flow)))
     manifest = pack(
         dataset,
         arguments.data,

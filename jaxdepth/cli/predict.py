@@ -12,7 +12,7 @@ from jaxdepth.prediction.cameras import CameraChoice
 from jaxdepth.prediction.features import NAMES, FeaturePainter
 from jaxdepth.prediction.file_names import distinct_stems, existing_outputs, find_inputs
 from jaxdepth.prediction.ownership import Outputs
-from jaxdepth.prediction.writer import PNG16, Writer
+from jaxdepth.prediction.writer import CONFIDENCE, PNG16, Writer
 from jaxdepth.storage.models import find_model, model_record
 from jaxdepth.system.errors import InputError
 from jaxdepth.system.writing import check_output_folder, protect
@@ -21,8 +21,6 @@ from jaxdepth.system.writing import check_output_folder, protect
 def run(arguments: Namespace) -> None:
     if arguments.every < 0:
         raise InputError("--every must be a number of frames, or 0 for the depth video alone.")
-    if (arguments.fov or arguments.camera) and not arguments.ply:
-        raise InputError("--fov and --camera shape point clouds, and change no depth. Add --ply.")
     step = metres_per_step(arguments.png16) if arguments.png16 else None
     if step and step > 1:
         raise InputError(
@@ -31,7 +29,13 @@ def run(arguments: Namespace) -> None:
     stems, wanted = _plan(arguments)
     path = find_model(arguments.model)
     saved = {k: Camera.from_json(v) for k, v in model_record(path).get("cameras", {}).items()}
-    cameras = CameraChoice(saved, arguments.fov, arguments.camera, arguments.trust_camera)
+    given = (arguments.fov, arguments.camera, arguments.trust_camera, arguments.camera_id)
+    cameras = CameraChoice(saved, *given)
+    needs_camera = arguments.ply or cameras.may_distort
+    if (arguments.fov or arguments.camera) and not needs_camera:
+        raise InputError("--fov and --camera shape point clouds, and change no depth. Add --ply.")
+    if arguments.every_pixel and not arguments.ply:
+        raise InputError("--every-pixel is for point clouds. Add --ply.")
     model = jaxdepth.load(path, dtype=arguments.dtype)
     if arguments.ply and model.kind == "affine":
         warnings.warn(
@@ -45,7 +49,10 @@ def run(arguments: Namespace) -> None:
         model,
         arguments.out,
         painter,
-        cameras if arguments.ply else None,
+        cameras if needs_camera else None,
+        arguments.ply,
+        arguments.every_pixel,
+        arguments.confidence,
         step,
         arguments.every,
         tracker("Predicting"),
@@ -55,12 +62,26 @@ def run(arguments: Namespace) -> None:
         print(f"STEM_NAME.png shows: {', '.join(painter.names)}.")
         if absent := [name for name in NAMES if name not in painter.names]:
             print(f"This model has no networks for: {', '.join(absent)}.")
-    for camera in cameras.used:
-        print(f"Point clouds use a {camera}.")
+    for text, camera in cameras.used.items():
+        if camera.distorts:
+            print(
+                f"Inputs were undistorted, with a {text}. Depth is on their own pixels, "
+                "and 0 on a rim that the network did not see. For another lens, give --camera."
+            )
+        elif arguments.ply:
+            print(f"Point clouds use a {text}.")
+    if arguments.ply and not arguments.every_pixel:
+        print("They leave out unsure and flying points, and --every-pixel keeps all.")
+    if writer.strange:
+        warnings.warn(
+            f"{len(writer.strange)} of the images, first in {writer.strange[0]}, are unlike those "
+            "that this model learned its metres from. Do not trust their scale.",
+            stacklevel=1,
+        )
     if step and writer.clipped:
         print(
-            f"{writer.clipped} of the 16-bit PNGs hold 0 where depth is past {65535 * step:g}. "
-            "A coarser unit, such as --png16 cm, reaches further."
+            f"{len(writer.clipped)} of the 16-bit PNGs hold 0 where depth is past "
+            f"{65535 * step:g}. A coarser unit, such as --png16 cm, reaches further."
         )
     for file, stem in stems.items():
         if stem != wanted[file]:
@@ -80,6 +101,8 @@ def _plan(arguments: Namespace) -> tuple[dict[Path, str], dict[Path, str]]:
         endings += [f"_{name}.png" for name in NAMES]
     if arguments.png16:
         endings.append(f"_{PNG16}.png")
+    if arguments.confidence:
+        endings.append(CONFIDENCE)
     if arguments.ply:
         endings.append(".ply")
     check_output_folder(arguments.out)

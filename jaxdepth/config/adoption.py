@@ -21,6 +21,8 @@ def adopted(config: ConfigDict, start: Mapping[str, Any]) -> ConfigDict:
     if theirs["decoder"]["name"] != "dpt" or not brings:
         if config.encoder.name == theirs["encoder"]["name"]:
             config.encoder.architecture = theirs["encoder"]["architecture"]
+        if config.decoder.name == theirs["decoder"]["name"] == "scaled":
+            config.decoder.dense_scale |= theirs["decoder"]["dense_scale"]
         return config
 
     config.encoder.update({key: theirs["encoder"][key] for key in ("name", "architecture")})

@@ -19,6 +19,7 @@ from jaxdepth.models.encoders.registry import EncoderSettings
 from jaxdepth.objectives.registry import BUILT_IN_TERMS
 from jaxdepth.objectives.settings import (
     AugmentSettings,
+    FlowSettings,
     NoiseSettings,
     TeacherSettings,
     ViewSynthesisSettings,
@@ -32,6 +33,7 @@ GROUPS: dict[str, type] = {
     "pose": PoseSettings,
     "teacher": TeacherSettings,
     "view_synthesis": ViewSynthesisSettings,
+    "flow": FlowSettings,
     "noise": NoiseSettings,
     "augment": AugmentSettings,
     "data": DataSettings,

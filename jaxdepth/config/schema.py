@@ -10,14 +10,16 @@ from jaxdepth.config.defaults import GROUPS, completed
 from jaxdepth.config.losses import loss_constants
 from jaxdepth.config.training import OptimizerSettings, RunSettings
 from jaxdepth.data.examples import DataSettings
+from jaxdepth.data.images import covering
 from jaxdepth.losses.registry import LOSSES
 from jaxdepth.models.decoders.registry import DECODERS
 from jaxdepth.models.depth import DepthKind, NetworkSettings
+from jaxdepth.models.encoders.dinov2_files import PATCH
 from jaxdepth.models.encoders.registry import EncoderSettings, encoder_kind
 from jaxdepth.objectives import structure
 from jaxdepth.objectives.objective import Objective
 from jaxdepth.objectives.registry import BUILT_IN_TERMS, TERMS
-from jaxdepth.objectives.settings import ObjectiveSettings, Tuning
+from jaxdepth.objectives.settings import ObjectiveSettings, TeacherModel, Tuning
 from jaxdepth.objectives.term import Term
 from jaxdepth.system.errors import InputError, unknown
 from jaxdepth.system.settings import check, read
@@ -32,6 +34,7 @@ class Settings:
     tuning: Tuning
     recipe: dict[str, Any]  # the same by their keys, as a record stores them
     start: dict[str, Any]  # the `settings`, `kind` and `licence` of the model in `start_from`
+    teacher: dict[str, Any]  # the same of `teacher.model`, with its `size`, `cameras` and `digest`
 
     @property
     def network(self) -> NetworkSettings:
@@ -47,18 +50,26 @@ class Settings:
         metres = bool(loss["labels"]) and loss["name"] != "ssi"
         if self.network.has_scale and (metres or has_distances or loss["hold_scale"]):
             return "metric"
-        if metres or loss["photometric"] or "tracks" in self.weighted_terms:
+        if loss["imitation"] and self.teacher.get("kind") == "metric":
+            return "metric" if self.network.has_scale else "scale"
+        if metres or any("motion" in term.needs for term in self.weighted_terms.values()):
             return "scale"
+        if loss["imitation"] and self.teacher:
+            return self.teacher["kind"]
         return "affine" if loss["labels"] or loss["gradient_matching"] else "scale"
 
     def changed(self, values: Mapping[str, Any]) -> "Settings":
         """A copy with other values under these dotted keys."""
         config = completed(self.recipe)
         config.update_from_flattened_dict(values)
-        return typed(config, self.start)
+        return typed(config, self.start, self.teacher)
 
 
-def typed(config: ConfigDict | Mapping[str, Any], start: dict[str, Any] | None = None) -> Settings:
+def typed(
+    config: ConfigDict | Mapping[str, Any],
+    start: dict[str, Any] | None = None,
+    teacher: dict[str, Any] | None = None,
+) -> Settings:
     """Raises an InputError that names the first bad key."""
     recipe = completed(config).to_dict()
     groups: dict[str, Any] = {k: read(kind, recipe[k], f"{k}.") for k, kind in GROUPS.items()}
@@ -76,11 +87,13 @@ def typed(config: ConfigDict | Mapping[str, Any], start: dict[str, Any] | None =
         dtype=run.dtype,
         remat=run.remat,
         start=_frozen_copy(start["settings"]) if start else None,
+        teacher_model=_teacher_model(teacher, run) if teacher else None,
     )
     _check_size(run, settings.network, [TERMS[key] for key, weight in weights.items() if weight])
     _check_cache(settings)
-    if settings.network.encoder.cache and groups["data"].workers:
-        raise InputError("encoder.cache needs the trainer's device. Set data.workers=0.")
+    for key, cached in (("encoder", settings.network.encoder), ("teacher", settings.teacher)):
+        if cached.cache and groups["data"].workers:
+            raise InputError(f"{key}.cache needs the trainer's device. Set data.workers=0.")
     # The term on labels goes by the name of its loss, in the logs and among the weights.
     names = {key: loss["name"] if key == "labels" else key for key in weights}
     return Settings(
@@ -90,10 +103,12 @@ def typed(config: ConfigDict | Mapping[str, Any], start: dict[str, Any] | None =
         Objective(settings, tuple((name, TERMS[key]) for key, name in names.items())),
         Tuning(
             {**dict.fromkeys(structure.TERMS, 0.0), **{names[key]: weights[key] for key in names}},
-            values | {"noise.e": noise.e, "noise.k": noise.k},
+            values
+            | {"noise.e": noise.e, "noise.k": noise.k, "flow.interval": groups["flow"].interval},
         ),
         recipe,
         start or {},
+        teacher or {},
     )
 
 
@@ -112,6 +127,13 @@ def network_settings(recipe: Mapping[str, Any]) -> NetworkSettings:
 def _frozen_copy(recipe: Mapping[str, Any]) -> NetworkSettings:
     network = network_settings(completed(recipe).to_dict()).without_download()
     return dataclasses.replace(network, encoder=dataclasses.replace(network.encoder, lora=0))
+
+
+def _teacher_model(teacher: Mapping[str, Any], run: RunSettings) -> TeacherModel:
+    height, width = teacher["size"]
+    if teacher["settings"]["keep_shape"] and run.height and run.width:
+        height, width = covering((run.height, run.width), (height, width), PATCH)
+    return TeacherModel(_frozen_copy(teacher["settings"]), (height, width), teacher["kind"])
 
 
 def _check_size(run: RunSettings, network: NetworkSettings, terms: list[Term]) -> None:
@@ -134,10 +156,11 @@ def _check_size(run: RunSettings, network: NetworkSettings, terms: list[Term]) -
 
 def _check_cache(settings: ObjectiveSettings) -> None:
     encoder, augment = settings.network.encoder, settings.augment
-    if encoder.cache and (encoder.learns or augment.jitter or augment.swap or augment.degrade):
+    changed = augment.jitter or augment.swap or augment.degrade or augment.distort or augment.zoom
+    if encoder.cache and (encoder.learns or changed):
         raise InputError(
             "encoder.cache needs features that never change. Set encoder.frozen=true, and "
-            "encoder.lora, augment.jitter, augment.swap and augment.degrade to 0."
+            "encoder.lora and every key under augment but flip to 0."
         )
 
 

@@ -41,7 +41,7 @@ class RunSettings:
 
 @dataclasses.dataclass(frozen=True)
 class OptimizerSettings:
-    schedule: Literal["step", "cosine", "exponential", "constant"] = "step"
+    schedule: Literal["step", "cosine", "exponential", "half", "constant"] = "step"
     warmup: Share = 0.0
     weight_decay: float = 0.0
     clip_norm: float = 0.0

@@ -1,37 +1,75 @@
-"""Reading a camera's matrix, and checking that it belongs to the frames."""
+"""The camera that a file or a folder gives, and whether it belongs to the frames."""
 
+import math
+import re
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Float
 
+from jaxdepth.data.calibrations import Calibration, read_calibrations
 from jaxdepth.data.cameras import Camera
-from jaxdepth.data.text import read_rows
+from jaxdepth.data.images import opened
+from jaxdepth.data.listing import one_of
+from jaxdepth.data.samples import Size
 from jaxdepth.system.errors import InputError
 
-_FORMATS = "plain numbers in pixels: the matrix fx 0 cx / 0 fy cy / 0 0 1 as 3 x 3, 3 x 4 or 4 x 4"
-_NAMES = ("fx", "fy", "cx", "cy")
 _WIDEST, _NARROWEST = 150, 1  # degrees
+_FILM = math.hypot(36, 24)  # millimetres
+IN_A_FOLDER = (
+    *("intrinsic/intrinsic_color.txt", "intrinsic_color.txt", "camera-intrinsics.txt"),
+    *(f"{at}cameras.{kind}" for at in ("", "sparse/", "sparse/0/") for kind in ("txt", "bin")),
+    *("sensor.yaml", "camera_info.yaml", "transforms.json", "calib.txt", "info.txt"),
+)
 
 
-def read_camera(file: Path) -> Float[np.ndarray, "3 3"]:
-    """Under a header that names fx, fy, cx and cy, they may stand in any order."""
-    expected = f"{_FORMATS}, or fx fy cx cy. No other format is read"
-    header, rows = read_rows(file, expected)
-    values = [value for _, row in rows for value in row]
-    if set(_NAMES) <= set(header) and len(header) == len(values):
-        named = dict(zip(header, values, strict=True))
-        if lens := [name for name in ("k1", "k2", "k3", "p1", "p2") if named.get(name)]:
-            raise InputError(f"{file} has lens distortion ({lens[0]}). Undistort the frames first.")
-        values = [named[name] for name in _NAMES]
-    if len(values) == 4:
-        values = [values[0], 0, values[2], 0, values[1], values[3], 0, 0, 1]
-    if len(values) in (12, 16):
-        values = np.reshape(values, (-1, 4))[:3, :3].ravel().tolist()
-    whole = len(values) == 9 and np.isfinite(values).all()
-    if not whole or [values[3], *values[6:]] != [0, 0, 0, 1] or min(values[0], values[4]) <= 0:
-        raise InputError(f"{file} must hold {expected}.")
-    return np.reshape(values, (3, 3))
+def read_calibration(path: Path, name: str = "", frames: Path | None = None) -> Calibration:
+    """`name` picks one of several cameras. So does KITTI's name for the folder of `frames`."""
+    file = one_of(path, IN_A_FOLDER, "camera") if path.is_dir() else path
+    found = read_calibrations(file)
+    if not name and frames and (kitti := re.fullmatch(r"image_(\d)", frames.name)):
+        name = f"P{kitti[1]}" if f"P{kitti[1]}" in found else ""
+    if name in found:
+        return found[name]
+    first, *others = found.values()
+    alike = (np.allclose(x.matrix, first.matrix) and x[1:4] == first[1:4] for x in others)
+    if not name and all(alike):
+        return first
+    shown = ", ".join([*found][:10]) + (", ..." if len(found) > 10 else "")
+    raise InputError(
+        f"{file} holds {f'no camera {name}, but' if name else 'several cameras:'} {shown}. Choose "
+        "one with camera_id=NAME, or for `predict`, --camera-id."
+    )
+
+
+def rectified(calibration: Calibration) -> Calibration:
+    """For frames from which the distortion has been taken already."""
+    matrix = calibration.matrix if calibration.rectified is None else calibration.rectified
+    return calibration._replace(matrix=matrix, distortion=(), fisheye=False)
+
+
+def camera_for(calibration: Calibration, size: Size, file: Path, frames: Path) -> Camera:
+    """A file that states its resolution is scaled to frames of the same shape."""
+    matrix, stated, distortion, fisheye = calibration[:4]
+    if stated == (1, 1):  # it gives only the angle across
+        fov = 2 * math.atan(max(size) / size[1] / 2 / matrix[0, 0])
+        return Camera.of_view(math.degrees(fov), size, "given")
+    camera = Camera(matrix.astype(np.float32), stated or size, "given", distortion, fisheye)
+    if not camera.fits(size):
+        raise InputError(
+            f"{file} is for frames of {camera.size[1]} x {camera.size[0]}, and the upright frames "
+            f"of {frames} have another shape, {size[1]} x {size[0]}. Were they cropped or turned?"
+        )
+    return camera if camera.size == size else camera._replace(matrix=camera.at(size), size=size)
+
+
+def exif_camera(photo: Path, size: Size) -> Camera | None:
+    """From the focal length on 35 mm film, which is rounded, and knows of no later crop."""
+    with opened(photo) as image:
+        millimetres = image.getexif().get_ifd(0x8769).get(0xA405)
+    if not isinstance(millimetres, int) or millimetres <= 0:
+        return None
+    fov = 2 * math.atan(max(size) / 2 / (millimetres / _FILM * math.hypot(*size)))
+    return Camera.of_view(math.degrees(fov), size, "from EXIF")
 
 
 def check_camera(camera: Camera, file: Path, frames: Path, way_round: str) -> None:

@@ -15,11 +15,17 @@ ASSUMED_FOV = 75.0  # degrees, between a phone's and a dash camera's
 
 
 class Camera(NamedTuple):
-    """A pinhole matrix, in the pixels of upright frames of `size`."""
+    """A matrix in the pixels of upright frames of `size`, and OpenCV's model of the lens."""
 
     matrix: Float[np.ndarray, "3 3"]
     size: Size
     source: str  # given, learned or assumed
+    distortion: tuple[float, ...] = ()  # k1 k2 p1 p2 k3 k4 k5 k6, or a fisheye's k1 to k4
+    fisheye: bool = False
+
+    @property
+    def distorts(self) -> bool:
+        return self.fisheye or any(self.distortion)
 
     @classmethod
     def of_view(cls, fov: float, size: Size, source: str) -> "Camera":
@@ -31,11 +37,24 @@ class Camera(NamedTuple):
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Camera":
         size = (stored["height"], stored["width"])
-        return cls(np.array(stored["matrix"], np.float32), size, stored["source"])
+        lens = (tuple(stored.get("distortion", ())), stored.get("fisheye", False))
+        return cls(np.array(stored["matrix"], np.float32), size, stored["source"], *lens)
 
     def to_json(self) -> dict[str, Any]:
         matrix, (height, width) = self.matrix.astype(float).round(3).tolist(), self.size
-        return {"matrix": matrix, "height": height, "width": width, "source": self.source}
+        stored = {"matrix": matrix, "height": height, "width": width, "source": self.source}
+        lens = {"distortion": list(self.distortion), "fisheye": self.fisheye}
+        return stored | lens if self.distorts else stored
+
+    def numbers(self) -> dict[str, Any]:
+        """As `inspect` lists it."""
+        (fx, _, cx), (_, fy, cy), _ = self.matrix.astype(float).round(4).tolist()
+        found = {"fx": fx, "fy": fy, "cx": cx, "cy": cy, "distortion": list(self.distortion)}
+        return found | {"fisheye": self.fisheye, "height": self.size[0], "width": self.size[1]}
+
+    def fits(self, size: Size) -> bool:
+        """Whether frames of `size` have its shape."""
+        return abs(math.log(self.size[0] / self.size[1] * size[1] / size[0])) < 0.03
 
     def at(self, size: Size) -> Float[np.ndarray, "3 3"]:
         return resize_camera(self.matrix, self.size, size)
@@ -47,9 +66,12 @@ class Camera(NamedTuple):
 
     def __str__(self) -> str:
         (height, width), fov = self.size, self.fov
+        lens = ""
+        if self.distorts:
+            lens = " before its fisheye lens" if self.fisheye else " before its lens's distortion"
         return (
             f"focal length {self.matrix[0, 0]:.1f} px at {width} x {height}, a view of {fov:.1f} "
-            f"degrees ({self.source})"
+            f"degrees{lens} ({self.source})"
         )
 
 

@@ -2,16 +2,20 @@
 
 import contextlib
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from jaxdepth.data.cameras import Capture
+from jaxdepth.data.cameras import Camera, Capture
 from jaxdepth.data.contents import Contents
 from jaxdepth.data.images import covering, resize_image
 from jaxdepth.data.labels import resize_label
 from jaxdepth.data.samples import Dataset, Labelled, NoVideo, Pair, Samples, Scoring, Size
+from jaxdepth.data.sources.kitti.reader import Kitti
 from jaxdepth.data.sources.packed import Packed
+from jaxdepth.data.sources.rgbd.sequence import RgbdSequence
+from jaxdepth.data.sources.video.options import Preparation
+from jaxdepth.data.sources.video.reader import Video
 from jaxdepth.data.sources.video.tracked import with_tracks
 from jaxdepth.data.specs import READERS, open_dataset
 from jaxdepth.system.errors import InputError
@@ -28,6 +32,8 @@ class DataSettings:
     max_unreadable: int = 50
     timeout: float = 600.0
     may_change: bool = False
+    tracker: Literal["opencv", "numpy"] = "opencv"
+    video_examples: int = 0
 
 
 class Request(NamedTuple):
@@ -36,6 +42,8 @@ class Request(NamedTuple):
     settings: DataSettings
     seed: int
     keep_shape: bool = False  # labelled images then cover `size`, and the stream crops them
+    teacher_size: Size | None = None  # single images also come at this size, as `teacher_image`
+    camera: Camera | None = None  # the teacher's, for video that is given none
 
 
 class Source:
@@ -54,6 +62,14 @@ class Source:
         self.held_out: Samples[Labelled] | None = None
         self.contents: Contents | None = None
         self.capture, self.lacks = Capture({}), ""
+        if isinstance(self.dataset, Video | RgbdSequence):
+            fields, settings = request.fields, request.settings
+            flow, metres = "flow_depth" in fields, "travel" in fields
+            self.dataset.prepare(
+                Preparation(settings.tracker, settings.video_examples, flow, metres, request.camera)
+            )
+        if isinstance(self.dataset, Kitti) and "oxts" in request.fields:
+            self.dataset.oxts = True
         if isinstance(self.dataset, Packed):
             _check_packed(self.dataset, spec, request)
         examples, self.fields = self._open()
@@ -90,8 +106,13 @@ class Source:
                     }
                 return triplets, _fields(triplets)
         if "image" in wanted and not labelled:
+            video = getattr(self.dataset, "video", self.dataset)
+            if isinstance(video, Video) and self.request.settings.tracker != "numpy":
+                return self._stills(video), {"image"}
             triplets = self._triplets()
             return Samples(triplets.names, lambda n: {"image": triplets[n]["frames"][1]}), {"image"}
+        if isinstance(self.dataset, RgbdSequence | Packed):  # whose labels may be undistorted
+            self.capture = Capture(self.dataset.capture(self.request.size).cameras)
         return self._pairs(self.request.keep_shape), {"image", "depth"}
 
     def _triplets(self) -> Samples[Any]:
@@ -101,7 +122,21 @@ class Source:
         if hasattr(self.dataset, "capture") and "frames" in self.request.fields:
             self.capture = self.dataset.capture(size)
         self._note_contents()
-        return with_tracks(triplets) if "tracks" in self.request.fields else triplets
+        if "tracks" not in self.request.fields:
+            return triplets
+        return with_tracks(triplets, self.request.settings.tracker)
+
+    def _stills(self, video: Video) -> Samples[Any]:
+        size, other = self.request.size, self.request.teacher_size
+        sizes = {"image": size} | ({"teacher_image": other} if other else {})
+        images = video.stills(max(*size, *(other or ())))
+        self.contents = video.contents()
+
+        def read(index: int) -> dict[str, Any]:
+            image = images[index]
+            return {name: resize_image(image, each) for name, each in sizes.items()}
+
+        return Samples(images.names, read)
 
     def _pairs(self, whole: bool = False) -> Samples[Pair]:
         frames, count = self.dataset.labelled("train"), self.request.settings.holdout
@@ -111,7 +146,10 @@ class Source:
         if count:
             order = range(len(frames))
             frames, self.held_out = frames.take(order[:-count]), frames.take(order[-count:])
-        return resized_pairs(frames, self.request.size, whole, self.dataset.scoring, self.spec)
+        scoring, other = self.dataset.scoring, None if whole else self.request.teacher_size
+        return resized_pairs(
+            frames, self.request.size, whole, scoring, self.spec, teacher_size=other
+        )
 
     def _note_contents(self) -> None:
         if hasattr(self.dataset, "contents"):
@@ -193,6 +231,7 @@ def resized_pairs(
     scoring: Scoring,
     data: str,
     indoors: bool = False,
+    teacher_size: Size | None = None,
 ) -> Samples[Pair]:
     """At the wanted size, or if `whole`, covering it. Labels out of range become holes.
 
@@ -206,6 +245,8 @@ def resized_pairs(
         cap = scoring.of(frame).max_depth
         valid = (depth > scoring.min_depth) & (depth < cap)
         pair = {"image": resize_image(frame.image, size), "depth": (depth * valid).astype("f4")}
+        if teacher_size:
+            pair["teacher_image"] = resize_image(frame.image, teacher_size)
         return pair | {"indoors": frame.indoors} if indoors else pair
 
     if not any(read(index)["depth"].any() for index in range(len(frames))):

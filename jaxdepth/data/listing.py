@@ -6,6 +6,7 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
+from jaxdepth.system.errors import InputError
 from jaxdepth.system.locations import in_bucket
 
 
@@ -47,3 +48,11 @@ def left_out(root: Path, files: Sequence[Path], reason: str) -> list[str]:
     more = ", ..." if len(places) > 4 else ""
     count = "1 file" if len(files) == 1 else f"{len(files)} files"
     return [f"Left out {count} of {root} ({', '.join(shown)}{more}): {reason}."]
+
+
+def one_of(folder: Path, names: Sequence[str], what: str) -> Path:
+    """The first of these files that the folder holds."""
+    for name in names:
+        if (folder / name).is_file():
+            return folder / name
+    raise InputError(f"{folder} holds no {what} file: none of {', '.join(names)}. Name the file.")

@@ -26,6 +26,7 @@ from jaxdepth.data.sources.packed import (
     read_manifest,
     shard_name,
 )
+from jaxdepth.data.sources.rgbd.sequence import RgbdSequence
 from jaxdepth.system.errors import InputError, explain
 from jaxdepth.system.locations import in_bucket
 from jaxdepth.system.writing import check_output_folder, whole_file, write_json
@@ -111,6 +112,7 @@ def _tables(
             frames, size, keep_shape, dataset.scoring, spec, indoors=True
         )
         contents["train"] = fingerprint()
+        capture = dataset.capture(size) if isinstance(dataset, RgbdSequence) else capture
     for split in ("val", "test"):
         if dataset.has_labels(split):
             tables[split] = _as_arrays(dataset.labelled(split))
@@ -152,7 +154,7 @@ def _write_shard(examples: Samples[Any], shard: int, file: Path, pool: ThreadPoo
     with whole_file(file) as draft, tempfile.TemporaryDirectory(prefix="jaxdepth-") as scratch:
         local = Path(scratch, file.name) if in_bucket(file) else draft
         try:
-            writer = ArrayRecordWriter(str(local), "group_size:1,zstd:1")
+            writer = ArrayRecordWriter(str(local), "group_size:1,uncompressed")  # zstd saves 14%
             writer.write(json.dumps([examples.names[index] for index in places]).encode())
             for record in pool.map(encoded, places):
                 writer.write(record)

@@ -21,6 +21,9 @@ class Triplet(TypedDict):
     camera: Float[np.ndarray, "3 3"]
     tracks: NotRequired[Float[np.ndarray, "3 n 2"]]  # corners in each frame; NaN where lost
     mask: NotRequired[Bool[np.ndarray, "h w"]]  # false where the losses must not look
+    flow_depth: NotRequired[Float[np.ndarray, "h//2 w//2"]]  # triangulated; 0 where unknown
+    flow_error: NotRequired[Float[np.ndarray, "h//2 w//2"]]  # of its logarithm
+    flow_in_metres: NotRequired[np.bool_]  # otherwise each label has a scale of its own
     # What tells the scale, all in metres:
     camera_height: NotRequired[np.float32]
     travel: NotRequired[Float[np.ndarray, "2"]]  # to the previous and to the next frame

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from jaxdepth.data.samples import Dataset
+from jaxdepth.data.sources.bags.reader import open_bag
 from jaxdepth.data.sources.kitti.corrupted import KittiC
 from jaxdepth.data.sources.kitti.reader import Kitti
 from jaxdepth.data.sources.packed import Packed
@@ -23,6 +24,7 @@ from jaxdepth.system.locations import location
 
 # Each takes a path, and its options as keywords of text.
 READERS: dict[str, Callable[..., Dataset]] = {
+    "bag": open_bag,
     "dense": dense.open_dense,
     "diode": diode.open_diode,
     "ibims": ibims.open_ibims,
@@ -82,7 +84,7 @@ def _open_video(spec: str) -> Video:
         options,
         {field.name: typing.get_args(field.type) for field in dataclasses.fields(Options)},
     )
-    return Video(path, **options)
+    return Video(path, None, **options)
 
 
 def _split_options(place: str) -> tuple[Path, dict[str, str]]:

@@ -72,7 +72,26 @@ class Benchmark:
             return dataclasses.replace(self._scoring, align=self._align)
         return self._scoring.for_kind(kind)
 
-    def score_model(self, model: Model, track: Track = iter) -> dict[str, Any]:
+    def remember_corruptions(self) -> None:
+        """For scoring many models. As many corrupted frames stay in memory as fit in 2 GB."""
+        corrupter, kept, room = self.corrupter, dict[str, list[np.ndarray]](), 2e9
+
+        def remembering(name: str, image: np.ndarray) -> list[np.ndarray]:
+            nonlocal room
+            if name in kept:
+                return kept[name]
+            versions = list(corrupter(name, image))
+            if (room := room - sum(each.nbytes for each in versions)) > 0:
+                kept[name] = versions
+            return versions
+
+        self.corrupter = remembering
+
+    def score_model(
+        self, model: Model, track: Track = iter, by_frame: bool = False
+    ) -> dict[str, Any]:
+        """`by_frame` adds the names of the scored `frames`, and in each condition, their AbsRel."""
+
         def predict(places: Sequence[int], images: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
             return model.inverse_depths(
                 version
@@ -80,7 +99,13 @@ class Benchmark:
                 for version in (image, *self.corrupter(self.frames.names[place], image))
             )
 
-        return self._score(predict, self.scoring(model.kind), model.seen, track)
+        result = self._score(predict, self.scoring(model.kind), model.seen, track, by_frame)
+        if any(each.distorts for each in model.cameras.values()) and "camera=" not in self.data:
+            result["notes"].append(
+                "This model learned from undistorted frames. If these are its camera's own, and "
+                "bring no calibration, add camera=FILE to the data."
+            )
+        return result
 
     def score_disparities(self, path: Path, track: Track = iter) -> dict[str, Any]:
         """`path` is a file, or a folder of `clean.npy` and `CORRUPTION/SEVERITY.npy`."""
@@ -108,10 +133,17 @@ class Benchmark:
         return result
 
     def _score(
-        self, predict: PredictVersions, scoring: Scoring, seen: Collection[str], track: Track
+        self,
+        predict: PredictVersions,
+        scoring: Scoring,
+        seen: Collection[str],
+        track: Track,
+        by_frame: bool = False,
     ) -> dict[str, Any]:
         def cell(result: Evaluation) -> dict[str, Any]:
             extras = {"dee": dee(result.scores), "count": result.count, "blind": result.blind}
+            if by_frame:
+                extras["by_frame"] = [each["abs_rel"] for each in result.frames.values()]
             return result.scores | extras
 
         versions = 1 + len(self.conditions)
@@ -119,6 +151,8 @@ class Benchmark:
         protocol = {"data": self.data, "split": self.split, **dataclasses.asdict(scoring)}
         result = cell(clean) | {"protocol": protocol, "skipped": clean.skipped}
         result["notes"] = list(self._notes)
+        if by_frame:
+            result["frames"] = [self.frames.names[place] for place in clean.frames]
         cells: dict[str, dict[str, dict[str, Any]]] = {}
         for (name, severity), each in zip(self.conditions, corrupted, strict=True):
             cells.setdefault(name, {})[str(severity)] = cell(each)

@@ -3,18 +3,23 @@
 import json
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import UInt8
 
+from jaxdepth.data.examples import DataSettings, Request, Source
 from jaxdepth.data.images import resize_image
+from jaxdepth.data.samples import Size
+from jaxdepth.data.sources.packed import Packed
+from jaxdepth.data.specs import open_dataset
 from jaxdepth.export import transformers_writer
-from jaxdepth.export.graph import graph_of, graph_size, signature
+from jaxdepth.export.checking import Measures, Runner, measure
+from jaxdepth.export.graph import Graph, graph_of, graph_size, signature
 from jaxdepth.models.encoders.lora import merged
 from jaxdepth.prediction.loading import assemble, load
 from jaxdepth.prediction.model import Model
@@ -23,16 +28,41 @@ from jaxdepth.storage.models import find_model, model_record, read_all, read_dep
 from jaxdepth.system.errors import InputError
 from jaxdepth.system.writing import check_output_folder, protect, whole_file
 
-TOLERANCE = 1e-3  # of each pixel's depth, as a share of it
 GRAPH_VERSION = 1  # of what an exported graph takes, gives and notes
+# As a share of depth: of float32's worst pixel, and of the others' mean one.
+TOLERANCES = {"float32": 1e-3, "float16": 0.01, "int8": 0.05}
+_ADVICE = {
+    "float32": "Does the model predict finite depth?",
+    "float16": "Use --precision float32, or accept it with --tolerance.",
+    "int8": "Calibrate on --data that is like the model's own, use --precision float16, or teach a "
+    "network that suits int8 with the recipe `student`. --tolerance accepts it.",
+}
+_CALIBRATION, _HELD_OUT = 64, 8  # images
 
-Runner = Callable[[UInt8[np.ndarray, "n H W 3"]], Float[np.ndarray, "n H W"]]
+
+class Form(NamedTuple):
+    """`export`'s flags."""
+
+    size: Size | None = None
+    precision: str = "float32"
+    data: str = ""
+    confidence: bool = False
+    tolerance: float = 0.0
 
 
 def export(
-    given: str | Path, kind: str, out: Path, overwrite: bool = False
-) -> tuple[Path, float, Model]:
-    """Returns the file, its greatest difference from the model, and the model."""
+    given: str | Path,
+    kind: str,
+    out: Path,
+    overwrite: bool = False,
+    form: Form = Form(),  # noqa: B008
+) -> tuple[Path, Measures, Model]:
+    if (form.size or form.confidence) and kind not in ("onnx", "stablehlo"):
+        raise InputError("--size and --confidence are for graphs: --format onnx or stablehlo.")
+    if form.precision != "float32" and kind != "onnx":
+        raise InputError(f"--precision {form.precision} is for --format onnx.")
+    if form.precision == "int8" and not form.data:
+        raise InputError("int8 is calibrated on images like those that it will see. Give --data.")
     if kind == "onnx" and not (find_spec("onnx") and find_spec("onnxruntime")):
         raise InputError('ONNX needs the `onnx` extra. In your clone, run: pip install ".[onnx]"')
     source = find_model(given)
@@ -44,9 +74,12 @@ def export(
     if out.is_dir() and not overwrite:
         protect([file], _is_export)
     model = _without_adapters(source)
+    images = _images(form.data, model, form.size or graph_size(model)) if form.data else []
+    held_out = images[:: max(len(images) // _HELD_OUT, 2)]
+    calibration = [x for x in images if not any(x is other for other in held_out)] or images
     with whole_file(file) as draft:
         try:
-            run = _WRITERS[kind](source, model, draft)
+            run = _WRITERS[kind](_Task(source, model, form, calibration), draft)
         except TypeError as error:
             if "_DimExpr" not in str(error):
                 raise
@@ -54,11 +87,11 @@ def export(
                 f"The network cannot take a symbolic batch size ({error}). In an encoder of your "
                 "own, write x.shape[0] for len(x)."
             ) from error
-        difference = _checked(run, load(source), kind, file)
-    return file, difference, model
+        measures = _checked(run, source, kind, file, form, held_out)
+    return file, measures, model
 
 
-def _export_folder(source: Path, out: Path, overwrite: bool) -> tuple[Path, float, Model]:
+def _export_folder(source: Path, out: Path, overwrite: bool) -> tuple[Path, Measures, Model]:
     if out.resolve() == source.resolve():
         raise InputError(f"{out} is the model itself. Use another --out.")
     check_output_folder(out)
@@ -67,11 +100,13 @@ def _export_folder(source: Path, out: Path, overwrite: bool) -> tuple[Path, floa
     model = _without_adapters(source)
     with tempfile.TemporaryDirectory(prefix="jaxdepth-") as folder:
         transformers_writer.write_folder(model, Path(folder))
-        difference = _checked(load(folder).predict, load(source), "transformers", out)
+        measures = _checked(
+            load(folder).without_lens().predict, source, "transformers", out, Form()
+        )
         for name in transformers_writer.FILES:
             with whole_file(out / name) as draft:
                 shutil.copyfile(Path(folder, name), draft)
-    return out / "model.safetensors", difference, model
+    return out / "model.safetensors", measures, model
 
 
 def _without_adapters(source: Path) -> Model:
@@ -80,14 +115,29 @@ def _without_adapters(source: Path) -> Model:
     return assemble(record, merged(read_depth(source)), str(source))
 
 
-def _checked(run: Runner, model: Model, kind: str, file: Path) -> float:
-    difference = _difference(run, model)
-    if not difference <= TOLERANCE:
+def _images(spec: str, model: Model, size: Size) -> list[UInt8[np.ndarray, "h w 3"]]:
+    """Of its training split."""
+    lens = next((camera for camera in model.cameras.values() if camera.distorts), None)
+    settings = DataSettings(video_examples=_CALIBRATION + _HELD_OUT)
+    if isinstance(dataset := open_dataset(spec), Packed):
+        request = Request(dataset.size, frozenset({"image"}), settings, 0, dataset.keep_shape)
+    else:
+        request = Request(size, frozenset({"image"}), settings, 0, camera=lens)
+    examples = Source(spec, request, dataset).examples.at_most(_CALIBRATION + _HELD_OUT)
+    return [resize_image(each["image"], size) for each in examples]
+
+
+def _checked(
+    run: Runner, source: Path, kind: str, file: Path, form: Form, images: Sequence[np.ndarray] = ()
+) -> Measures:
+    found = measure(run, load(source).without_lens(), form.size, images)
+    error = found.worst if form.precision == "float32" else found.mean
+    if not error <= (limit := form.tolerance or TOLERANCES[form.precision]):
         raise InputError(
-            f"The {kind} export differs from the model by {difference:.1e}, which is over "
-            f"{TOLERANCE:g}, so {file} was not written. Does the model predict finite depth?"
+            f"The {kind} export differs from the model by {error:.1e}, which is over {limit:g}, so "
+            f"{file} was not written. {_ADVICE[form.precision]}"
         )
-    return difference
+    return found
 
 
 def _is_export(file: Path) -> bool:
@@ -98,65 +148,66 @@ def _is_export(file: Path) -> bool:
         return any(note.key == "jaxdepth" for note in notes)
     if file.suffix == ".stablehlo":
         graph = jax.export.deserialize(bytearray(file.read_bytes()))
-        return graph.fun_name == "depth" and str(graph.in_avals[0].shape) == str(signature().shape)
+        return graph.fun_name == "depth" and len(graph.in_avals[0].shape) == 4
     return bool(model_record(file))
 
 
-def _difference(run: Runner, model: Model) -> float:
-    """The worst pixel of a batch at the network's size, or the 99th percentile at another size.
+class _Task(NamedTuple):
+    source: Path
+    model: Model
+    form: Form
+    calibration: list[np.ndarray]
 
-    There a few pixels of the resized image round the other way, which is no fault of the export.
-    """
-    rng, (height, width), worst = np.random.default_rng(0), graph_size(model), []
-    other = (2 * height + 7, 3 * width // 2 + 3)
-    if model.keep_shape:
-        other = (3 * height // 2, 3 * width // 2)
-    for count, size, percentile in ((2, (height, width), 100), (1, other, 99)):
-        blobs = rng.integers(0, 256, (count, 12, 16, 3), np.uint8)
-        images = np.stack([resize_image(image, size) for image in blobs])
-        expected = np.stack([model.predict(image) for image in images])
-        errors = np.abs(run(images) / expected - 1)
-        if model.bicubic and not model.metric:  # next to the sky, depth has no bound
-            errors *= expected.min() / expected
-        worst.append(np.percentile(errors, percentile))
-    return float(np.max(worst))
+    @property
+    def graph(self) -> Graph:
+        return graph_of(self.model, self.form.size, self.form.confidence)
 
 
-def _safetensors(source: Path, model: Model, file: Path) -> Runner:
+def _safetensors(task: _Task, file: Path) -> Runner:
+    source, model = task[:2]
     arrays = merged(read_all(source))
     file.write_bytes(serialise(model.record, arrays))
     stored = read_all(file)
     if changed := [name for name, a in arrays.items() if not np.array_equal(a, stored[name])]:
         raise InputError(f"The tensor '{changed[0]}' did not load back the same. Is it finite?")
-    loaded = load(file)
+    loaded = load(file).without_lens()
     return lambda images: np.stack([loaded.predict(image) for image in images])
 
 
-def _stablehlo(source: Path, model: Model, file: Path) -> Runner:
-    exporter = jax.export.export(jax.jit(graph_of(model)), platforms=("cpu", "cuda", "tpu"))
-    file.write_bytes(exporter(signature()).serialize())
+def _stablehlo(task: _Task, file: Path) -> Runner:
+    exporter = jax.export.export(jax.jit(task.graph), platforms=("cpu", "cuda", "tpu"))
+    file.write_bytes(exporter(signature(task.form.size)).serialize())
     call = jax.export.deserialize(bytearray(file.read_bytes())).call
-    return lambda images: np.asarray(call(images / np.float32(255)))
+    return lambda images: np.asarray(jax.tree.leaves(call(images / np.float32(255)))[0])
 
 
-def _onnx(source: Path, model: Model, file: Path) -> Runner:
+def _onnx(task: _Task, file: Path) -> Runner:
     import onnxruntime
 
     from jaxdepth.export.onnx_writer import to_onnx
 
+    model, form = task.model, task.form
     notes: dict[str, Any] = {
         "format_version": GRAPH_VERSION,
         "kind": model.kind,
         "metric": model.metric,
-        "size": graph_size(model),
+        "size": graph_size(model, form.size),
+        "precision": form.precision,
         "cameras": model.record.get("cameras", {}),
     }
     try:
-        file.write_bytes(to_onnx(graph_of(model), {"jaxdepth": json.dumps(notes)}))
+        content = to_onnx(task.graph, {"jaxdepth": json.dumps(notes)}, form.size)
     except NotImplementedError as error:
         raise InputError(
             f"This network uses {error}, which has no ONNX form here. Use --format stablehlo."
         ) from error
+    if form.precision != "float32":
+        from jaxdepth.export.onnx_precision import to_float16, to_int8
+
+        content = (
+            to_int8(content, task.calibration) if form.precision == "int8" else to_float16(content)
+        )
+    file.write_bytes(content)
     session = onnxruntime.InferenceSession(file.read_bytes(), providers=["CPUExecutionProvider"])
     return lambda images: session.run(["depth"], {"image": images / np.float32(255)})[0]
 

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-OPSET, IR_VERSION = 18, 8  # ONNX Runtime 1.14 and later run these
+OPSET, IR_VERSION = 20, 9  # the first with Gelu; ONNX Runtime 1.17 and later run these
 _ARITHMETIC = {ast.Add: "Add", ast.Sub: "Sub", ast.Mult: "Mul"}
 
 Value = str | np.ndarray  # a node's output, or a constant
@@ -19,16 +19,17 @@ def tensor_type(dtype: Any) -> int:
 
 
 class OnnxGraph:
-    """From the input `image`, whose shape names the symbolic sizes, to the output `depth`."""
+    """From the input `image`, whose shape names the symbolic sizes, to maps of its size."""
 
     def __init__(self, shape: Sequence[Any]) -> None:
         self._shape = [size if isinstance(size, int) else str(size) for size in shape]
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
         self._sizes: dict[str, str] = {}
+        self.scope = ""  # the start of each new node's name
 
     def op(self, kind: str, *inputs: Value, **attributes: Any) -> str:
-        names, output = list(map(self._name, inputs)), f"{kind}_{len(self._nodes)}"
+        names, output = list(map(self._name, inputs)), f"{self.scope}{kind}_{len(self._nodes)}"
         self._nodes.append(helper.make_node(kind, names, [output], output, **attributes))
         return output
 
@@ -49,19 +50,22 @@ class OnnxGraph:
             return x.transpose(order)
         return x if list(order) == sorted(order) else self.op("Transpose", x, perm=list(order))
 
-    def model(self, depth: Value, notes: dict[str, str]) -> onnx.ModelProto:
-        last = helper.make_node("Identity", [self._name(depth)], ["depth"])
-        image, output = (
+    def model(self, outputs: dict[str, Value], notes: dict[str, str]) -> onnx.ModelProto:
+        last = [helper.make_node("Identity", [self._name(x)], [k], k) for k, x in outputs.items()]
+        image, *results = (
             helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
-            for name, shape in (("image", self._shape), ("depth", self._shape[:3]))
+            for name, shape in {
+                "image": self._shape,
+                **dict.fromkeys(outputs, self._shape[:3]),
+            }.items()
         )
-        nodes, needed = [], {"depth"}
-        for node in reversed([*self._nodes, last]):
+        nodes, needed = [], set(outputs)
+        for node in reversed([*self._nodes, *last]):
             if node.output[0] in needed:
                 nodes.append(node)
                 needed.update(node.input)
         constants = [constant for constant in self._constants if constant.name in needed]
-        graph = helper.make_graph(nodes[::-1], "depth", [image], [output], constants)
+        graph = helper.make_graph(nodes[::-1], "depth", [image], results, constants)
         model = helper.make_model(
             graph,
             producer_name="jaxdepth",

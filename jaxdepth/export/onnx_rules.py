@@ -8,13 +8,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from jax import lax
 from jax.extend.core import JaxprEqn
 
 from jaxdepth.export.onnx_graph import OnnxGraph, Value, tensor_type
 
 Rule = Callable[..., Value]
 _SAME = {
-    **{name: name.title() for name in ("add", "sub", "mul", "div", "neg", "abs", "max", "min")},
+    **{name: name.title() for name in ("mul", "div", "neg", "abs", "max", "min")},
     **{name: name.title() for name in ("exp", "log", "sqrt", "tanh", "erf", "sin", "cos", "pow")},
     **{name: name.title() for name in ("floor", "sign", "and", "or", "not")},
     **{"eq": "Equal", "gt": "Greater", "lt": "Less", "ge": "GreaterOrEqual", "le": "LessOrEqual"},
@@ -22,7 +23,7 @@ _SAME = {
 }
 
 
-def _shapes(eqn: JaxprEqn) -> list[tuple[Any, ...]]:
+def shapes_of(eqn: JaxprEqn) -> list[tuple[Any, ...]]:
     """Of the inputs, and then of the result."""
     return [variable.aval.shape for variable in (*eqn.invars, eqn.outvars[0])]  # type: ignore[attr-defined]
 
@@ -36,7 +37,7 @@ def _ints(values: Any) -> np.ndarray:
 
 
 def _broadcast(g: OnnxGraph, eqn: JaxprEqn, x: Value) -> Value:
-    old, new = _shapes(eqn)
+    old, new = shapes_of(eqn)
     placed = dict(zip(eqn.params["broadcast_dimensions"], old, strict=True))
     if added := [axis for axis in range(len(new)) if axis not in placed]:
         x = g.op("Unsqueeze", x, _ints(added))
@@ -47,7 +48,7 @@ def _broadcast(g: OnnxGraph, eqn: JaxprEqn, x: Value) -> Value:
 def _reshape(g: OnnxGraph, eqn: JaxprEqn, x: Value) -> Value:
     if order := eqn.params["dimensions"]:
         x = g.transpose(x, order)
-    return g.reshape(x, _shapes(eqn)[-1])
+    return g.reshape(x, shapes_of(eqn)[-1])
 
 
 def _slice(g: OnnxGraph, eqn: JaxprEqn, x: Value) -> Value:
@@ -60,7 +61,7 @@ def _dynamic_slice(g: OnnxGraph, eqn: JaxprEqn, x: Value, *starts: Value) -> Val
     if any(isinstance(start, str) for start in starts):
         raise NotImplementedError("a slice that depends on the image")
     begins = [int(start) for start in starts]
-    ends = [begin + size for begin, size in zip(begins, _shapes(eqn)[-1], strict=True)]
+    ends = [begin + size for begin, size in zip(begins, shapes_of(eqn)[-1], strict=True)]
     return g.op("Slice", x, g.sizes(begins), g.sizes(ends))
 
 
@@ -68,7 +69,11 @@ def _gather(g: OnnxGraph, eqn: JaxprEqn, x: Value, index: Value) -> Value:
     """With a symbolic size in the array, this is what plain slicing becomes."""
     if isinstance(index, str) or index.ndim != 1:
         raise NotImplementedError("indexing by an array")
-    layout, sizes, old = eqn.params["dimension_numbers"], eqn.params["slice_sizes"], _shapes(eqn)[0]
+    layout, sizes, old = (
+        eqn.params["dimension_numbers"],
+        eqn.params["slice_sizes"],
+        shapes_of(eqn)[0],
+    )
     starts = dict(zip(layout.start_index_map, index.tolist(), strict=True))
     if axes := [axis for axis, size in enumerate(sizes) if size != old[axis]]:
         begins = [starts.get(axis, 0) for axis in axes]
@@ -86,8 +91,9 @@ def _split(g: OnnxGraph, eqn: JaxprEqn, x: Value) -> Any:
 
 def _reverse(g: OnnxGraph, eqn: JaxprEqn, x: Value) -> Value:
     axes = _ints(eqn.params["dimensions"])
-    minus = np.full_like(axes, -1)
-    return g.op("Slice", x, minus, minus * 2**62, axes, minus)
+    for axis in axes.tolist():  # not every runtime slices backward
+        x = g.op("Gather", x, np.arange(shapes_of(eqn)[0][axis])[::-1], axis=axis)
+    return x
 
 
 def _pad(g: OnnxGraph, eqn: JaxprEqn, x: Value, value: Value) -> Value:
@@ -99,7 +105,7 @@ def _pad(g: OnnxGraph, eqn: JaxprEqn, x: Value, value: Value) -> Value:
 
 def _concatenate(g: OnnxGraph, eqn: JaxprEqn, *xs: Value) -> Value:
     """`jnp.pad` joins empty arrays, and to ONNX's Reshape a size of 0 means something else."""
-    filled = [x for x, shape in zip(xs, _shapes(eqn), strict=False) if 0 not in shape]
+    filled = [x for x, shape in zip(xs, shapes_of(eqn), strict=False) if 0 not in shape]
     return g.op("Concat", *filled, axis=eqn.params["dimension"])
 
 
@@ -117,7 +123,7 @@ def _size(g: OnnxGraph, size: Any, dtype: np.dtype) -> Value:
 
 
 def _iota(g: OnnxGraph, eqn: JaxprEqn) -> Value:
-    (shape,), axis, dtype = _shapes(eqn), eqn.params["dimension"], _dtype(eqn)
+    (shape,), axis, dtype = shapes_of(eqn), eqn.params["dimension"], _dtype(eqn)
     counted = g.op("Range", np.zeros((), dtype), _size(g, shape[axis], dtype), np.ones((), dtype))
     alone = [-1 if other == axis else 1 for other in range(len(shape))]
     return g.op("Expand", g.reshape(counted, alone), g.sizes(shape))
@@ -125,7 +131,7 @@ def _iota(g: OnnxGraph, eqn: JaxprEqn) -> Value:
 
 def _dot(g: OnnxGraph, eqn: JaxprEqn, a: Value, b: Value) -> Value:
     (inner_a, inner_b), (batch_a, batch_b) = eqn.params["dimension_numbers"]
-    shape_a, shape_b, shape = _shapes(eqn)
+    shape_a, shape_b, shape = shapes_of(eqn)
     free_a = [axis for axis in range(len(shape_a)) if axis not in (*inner_a, *batch_a)]
     free_b = [axis for axis in range(len(shape_b)) if axis not in (*inner_b, *batch_b)]
     a = g.transpose(a, [*batch_a, *free_a, *inner_a])
@@ -171,7 +177,33 @@ def _pool(g: OnnxGraph, eqn: JaxprEqn, x: Value) -> Value:
 def _select(g: OnnxGraph, eqn: JaxprEqn, which: Value, *cases: Value) -> Value:
     if len(cases) != 2:
         raise NotImplementedError("a choice among more than two")
-    return g.op("Where", g.op("Cast", which, to=tensor_type(bool)), cases[1], cases[0])
+    if eqn.invars[0].aval.dtype != bool:  # type: ignore[attr-defined]
+        which = g.op("Cast", which, to=tensor_type(bool))
+    return g.op("Where", which, cases[1], cases[0])
+
+
+def _add(g: OnnxGraph, eqn: JaxprEqn, *xs: Value) -> Value:
+    """OpenCV joins a sum to the convolution before it, and then cannot broadcast."""
+    *shapes, whole = shapes_of(eqn)
+    if len(whole) == 4 and all(isinstance(x, str) for x in xs):
+        for n, shape in enumerate(shapes):
+            if shape[1:3] == (1, 1) != whole[1:3] and shape[3] > 1:
+                first = g.op(
+                    "Expand", g.transpose(xs[n], (0, 3, 1, 2)), g.sizes([1, 1, *whole[1:3]])
+                )
+                return g.op("Add", g.transpose(first, (0, 2, 3, 1)), xs[1 - n])
+    return g.op("Add", *xs)
+
+
+def _subtract(g: OnnxGraph, eqn: JaxprEqn, a: Value, b: Value) -> Value:
+    """A runtime folds only a sum into the convolution before it."""
+    return g.op("Sub", a, b) if isinstance(b, str) else g.op("Add", a, -b)
+
+
+def _round(g: OnnxGraph, eqn: JaxprEqn, x: Value) -> Value:
+    if eqn.params["rounding_method"] != lax.RoundingMethod.TO_NEAREST_EVEN:
+        raise NotImplementedError("rounding away from zero")
+    return g.op("Round", x)
 
 
 def _same(kind: str) -> Rule:
@@ -187,6 +219,7 @@ def _reduce(kind: str) -> Rule:
 RULES: dict[str, Rule] = {
     **{name: _same(kind) for name, kind in _SAME.items()},
     **{f"reduce_{name}": _reduce(f"Reduce{name.title()}") for name in ("sum", "max", "min")},
+    "add": _add,
     "broadcast_in_dim": _broadcast,
     "concatenate": _concatenate,
     "conv_general_dilated": _convolve,
@@ -207,12 +240,14 @@ RULES: dict[str, Rule] = {
     "reshape": _reshape,
     "rev": _reverse,
     "rsqrt": lambda g, eqn, x: g.op("Reciprocal", g.op("Sqrt", x)),
+    "round": _round,
     "select_n": _select,
     "slice": _slice,
     "split": _split,
     "square": lambda g, eqn, x: g.op("Mul", x, x),
     "squeeze": lambda g, eqn, x: g.op("Squeeze", x, _ints(eqn.params["dimensions"])),
     "stack": _stack,
+    "sub": _subtract,
     "transpose": lambda g, eqn, x: g.transpose(x, eqn.params["permutation"]),
     "unstack": _unstack,
 }

@@ -4,16 +4,22 @@ Loops are unrolled, and what depends on the weights alone is computed here. jax2
 too, but it pins an old Orbax, and takes no symbolic size through a resize.
 """
 
+import tempfile
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
+import onnx
+import onnxruntime
 from jax.extend.core import JaxprEqn, Literal
 
-from jaxdepth.export.graph import Graph, signature
+from jaxdepth.data.samples import Size
+from jaxdepth.export.graph import NETWORK, OUTPUTS, Graph, signature
 from jaxdepth.export.onnx_graph import OnnxGraph, Value
+from jaxdepth.export.onnx_operators import OPERATORS
 from jaxdepth.export.onnx_rules import RULES
+from jaxdepth.kernels import dispatch
 
 _CALLS = {
     "jit",
@@ -26,12 +32,33 @@ _CALLS = {
 }
 
 
-def to_onnx(function: Graph, notes: dict[str, str]) -> bytes:
+def to_onnx(function: Graph, notes: dict[str, str], size: Size | None = None) -> bytes:
     """Raises NotImplementedError, which names it, for an operation that has no rule."""
-    image = signature()
-    graph = OnnxGraph(image.shape)
-    (depth,) = _walk(graph, jax.make_jaxpr(function)(image), ["image"])
-    return graph.model(depth, notes).SerializeToString()
+    graph = OnnxGraph((image := signature(size)).shape)
+    with dispatch.for_export():
+        program = jax.make_jaxpr(function)(image)
+    outputs = dict(zip(OUTPUTS, _walk(graph, program, ["image"]), strict=False))
+    return _simplified(graph.model(outputs, notes)).SerializeToString()
+
+
+def _simplified(model: onnx.ModelProto) -> onnx.ModelProto:
+    """ONNX Runtime's basic passes keep to standard operators. They fold each normalisation into
+    its convolution, and cancel the transposes between JAX's layout and ONNX's.
+    """
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    with tempfile.TemporaryDirectory(prefix="jaxdepth-") as folder:
+        options.optimized_model_filepath, options.log_severity_level = f"{folder}/model.onnx", 3
+        onnxruntime.InferenceSession(
+            model.SerializeToString(),
+            options,
+            ["CPUExecutionProvider"],
+            disabled_optimizers=["MatMulAddFusion"],  # whose Gemm OpenCV cannot read
+        )
+        simple = onnx.load(options.optimized_model_filepath)
+    del simple.opset_import[:], simple.graph.value_info[:]
+    simple.opset_import.extend(model.opset_import)
+    return simple
 
 
 def _walk(graph: OnnxGraph, program: Any, inputs: Sequence[Value]) -> list[Value]:
@@ -53,7 +80,7 @@ def _walk(graph: OnnxGraph, program: Any, inputs: Sequence[Value]) -> list[Value
 def _apply(graph: OnnxGraph, eqn: JaxprEqn, inputs: list[Value]) -> Any:
     name, params = eqn.primitive.name, eqn.params
     if name in _CALLS:
-        return _walk(graph, params.get("jaxpr") or params["call_jaxpr"], inputs)
+        return _call(graph, eqn, inputs)
     if name == "scan":
         return _unroll(graph, eqn, inputs)
     if name == "platform_index":  # the form for any platform comes last
@@ -67,6 +94,18 @@ def _apply(graph: OnnxGraph, eqn: JaxprEqn, inputs: list[Value]) -> Any:
     if name not in RULES:
         raise NotImplementedError(f"the operation `{name}`")
     return RULES[name](graph, eqn, *inputs)
+
+
+def _call(graph: OnnxGraph, eqn: JaxprEqn, inputs: list[Value]) -> Any:
+    function, body = eqn.params.get("name"), eqn.params.get("jaxpr") or eqn.params["call_jaxpr"]
+    if function in OPERATORS and isinstance(inputs[0], str):
+        result = OPERATORS[function](graph, eqn, *inputs)
+        if result is not NotImplemented:
+            return result
+    outside = graph.scope
+    graph.scope = f"{NETWORK}/" if function == NETWORK else outside
+    results, graph.scope = _walk(graph, body, inputs), outside
+    return results
 
 
 def _unroll(graph: OnnxGraph, eqn: JaxprEqn, inputs: list[Value]) -> list[Value]:

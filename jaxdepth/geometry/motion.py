@@ -29,6 +29,19 @@ def rigid_transform(
     return _assemble(rotation, translation.astype(jnp.float32))
 
 
+def euler_transform(
+    angles: Float[Array, "*b 3"], translation: Float[Array, "*b 3"]
+) -> Float[Array, "*b 4 4"]:
+    """Rotates by Rx Ry Rz, in radians, and then translates."""
+    (a, b, c), (p, q, r) = (jnp.moveaxis(f(angles), -1, 0) for f in (jnp.sin, jnp.cos))
+    rows = [
+        [q * r, -q * c, b],
+        [p * c + a * b * r, p * r - a * b * c, -a * q],
+        [a * c - p * b * r, a * r + p * b * c, p * q],
+    ]
+    return _assemble(jnp.stack([jnp.stack(row, axis=-1) for row in rows], axis=-2), translation)
+
+
 def invert_transform(a_from_b: Float[Array, "*b 4 4"]) -> Float[Array, "*b 4 4"]:
     """Returns `b_from_a`."""
     rotation = jnp.swapaxes(a_from_b[..., :3, :3], -1, -2)

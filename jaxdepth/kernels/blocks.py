@@ -47,6 +47,12 @@ def recomputed(layer: Callable[[Any, Any], T], always: bool = False) -> Callable
 
 def scan_layers(layer: Callable[[Any, Any], Any], x: jax.Array, stacked: Any) -> Any:
     """`lax.scan` over `StackedParam`s. Under `shard`, one layer's are whole at a time."""
+    if dispatch.exporting():  # a list of the outputs, where a stack would have to be cut up again
+        outputs = []
+        for n in range(len(jax.tree.leaves(stacked)[0])):
+            x, output = layer(x, jax.tree.map(lambda weights, n=n: weights[n], stacked))
+            outputs.append(output)
+        return x, outputs
     if (everywhere := _whole.get()) is None:
         # On an accelerator, each round of a loop would copy its weights out, one launch each.
         unroll = dispatch.accelerator() and not _recompute.get()

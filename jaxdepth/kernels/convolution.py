@@ -32,7 +32,8 @@ def convolve(
     if dispatch.native() and fits:
         return _native(x, kernel.astype(jnp.float32), stride, reflect, dtype)
     if reflect:
-        x, pad = jnp.pad(x, ((0, 0), (pad, pad), (pad, pad), (0, 0)), mode="reflect"), 0
+        edges = ((0, 0), (pad, pad), (pad, pad), (0, 0))
+        x, pad = dispatch.named("reflect", lambda x: jnp.pad(x, edges, mode="reflect"), x), 0
     return lax.conv_general_dilated(
         x.astype(dtype),
         kernel.astype(dtype),

@@ -14,45 +14,52 @@ _PARTS = 8  # partial sums; a fixed number, so that the total does not depend on
 
 
 def depthwise(
-    x: Float[Array, "b h w c"], kernel: Float[Array, "k k c"], stride: int = 1
+    x: Float[Array, "b h w c"], kernel: Float[Array, "k k c"], stride: int = 1, dilation: int = 1
 ) -> Float[Array, "b oh ow c"]:
-    """Convolves in the precision of `x`, with (k - 1) // 2 zeros on each side."""
+    """Convolves in the precision of `x`, with zeros around it."""
     if dispatch.native():
-        return _native(x, kernel.astype(jnp.float32), stride)
-    cpu, other = (functools.partial(form, stride=stride) for form in (_shifted_sum, _grouped))
+        return _native(x, kernel.astype(jnp.float32), stride, dilation)
+    cpu, other = (
+        functools.partial(form, stride=stride, dilation=dilation)
+        for form in (_shifted_sum, _grouped)
+    )
     return dispatch.by_platform(x, kernel, cpu=cpu, other=other)
 
 
 def _grouped(
-    x: Float[Array, "b h w c"], kernel: Float[Array, "k k c"], stride: int
+    x: Float[Array, "b h w c"], kernel: Float[Array, "k k c"], stride: int, dilation: int
 ) -> Float[Array, "b oh ow c"]:
     return lax.conv_general_dilated(
         x,
         kernel[:, :, None].astype(x.dtype),
         (stride, stride),
-        [(len(kernel) // 2,) * 2] * 2,
+        [(len(kernel) // 2 * dilation,) * 2] * 2,
+        rhs_dilation=(dilation, dilation),
         dimension_numbers=("NHWC", "HWIO", "NHWC"),
         feature_group_count=x.shape[-1],
     )
 
 
 def _shifted_sum(
-    x: Float[Array, "b h w c"], kernel: Float[Array, "k k c"], stride: int
+    x: Float[Array, "b h w c"], kernel: Float[Array, "k k c"], stride: int, dilation: int
 ) -> Float[Array, "b oh ow c"]:
     """One fused loop. XLA's own grouped convolution is far slower on a CPU."""
     (b, h, w, c), size = x.shape, len(kernel)
-    padded = jnp.pad(x, ((0, 0), (size // 2,) * 2, (size // 2,) * 2, (0, 0)))
+    padded = jnp.pad(x, ((0, 0), *[(size // 2 * dilation,) * 2] * 2, (0, 0)))
     products = [
-        kernel[i, j] * lax.slice(padded, (0, i, j, 0), (b, h + i, w + j, c), (1, stride, stride, 1))
-        for i in range(size)
-        for j in range(size)
+        kernel[i // dilation, j // dilation]
+        * lax.slice(padded, (0, i, j, 0), (b, h + i, w + j, c), (1, stride, stride, 1))
+        for i in range(0, size * dilation, dilation)
+        for j in range(0, size * dilation, dilation)
     ]
     return sum(products[1:], products[0]).astype(x.dtype)
 
 
-def _table(size: int, taps: int, stride: int, backward: bool) -> Int32[np.ndarray, "taps n"]:
+def _table(
+    size: int, taps: int, stride: int, dilation: int, backward: bool
+) -> Int32[np.ndarray, "taps n"]:
     """The input that each tap reads for each output, or backward, the output that an input fed."""
-    offsets = np.arange(taps)[:, None] - taps // 2
+    offsets = (np.arange(taps)[:, None] - taps // 2) * dilation
     at = np.arange(size) - offsets if backward else np.arange(0, size, stride) + offsets
     inside = (at >= 0) & (at < size)
     if backward:
@@ -60,17 +67,20 @@ def _table(size: int, taps: int, stride: int, backward: bool) -> Int32[np.ndarra
     return np.where(inside, at, -1).astype(np.int32)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _native(x: Array, kernel: Array, stride: int) -> Array:
-    tables = [_table(size, len(kernel), stride, False) for size in x.shape[1:3]]
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+def _native(x: Array, kernel: Array, stride: int, dilation: int) -> Array:
+    tables = [_table(size, len(kernel), stride, dilation, False) for size in x.shape[1:3]]
     shape = (len(x), *(table.shape[1] for table in tables), x.shape[3])
     return native.call("depthwise", jax.ShapeDtypeStruct(shape, x.dtype), x, kernel, *tables)
 
 
-def _native_backward(stride: int, saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
+def _native_backward(
+    stride: int, dilation: int, saved: tuple[Array, Array], dy: Array
+) -> tuple[Array, Array]:
     x, kernel = saved
     forward, backward = (
-        [_table(size, len(kernel), stride, way) for size in x.shape[1:3]] for way in (False, True)
+        [_table(size, len(kernel), stride, dilation, way) for size in x.shape[1:3]]
+        for way in (False, True)
     )
     sums = jax.ShapeDtypeStruct((_PARTS, *kernel.shape), jnp.float32)
     d_kernel = native.call("depthwise_gradient", sums, x, dy, *forward).sum(0)

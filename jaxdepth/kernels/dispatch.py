@@ -4,10 +4,11 @@ Outside this module's `jit`, every operation is plain JAX, and can be batched, s
 The train step and the predictor know their devices, and use it.
 """
 
+import contextlib
 import contextvars
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -62,6 +63,31 @@ def jit(
             _form.reset(token)
 
     return jax.jit(tuned, **options)
+
+
+def exporting() -> bool:
+    return _form.get() == "export"
+
+
+@contextlib.contextmanager
+def for_export() -> Iterator[None]:
+    token = _form.set("export")
+    try:
+        yield
+    finally:
+        _form.reset(token)
+
+
+def named(name: str, function: Callable[..., Any], *arrays: Any) -> Any:
+    """`function(*arrays)`. An export sees one operation of that name, for a runtime's own."""
+    if not exporting():
+        return function(*arrays)
+
+    def call(*arrays: Any) -> Any:
+        return function(*arrays)
+
+    call.__name__ = name
+    return jax.jit(call)(*arrays)
 
 
 def native(*channels: int) -> bool:

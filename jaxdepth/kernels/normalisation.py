@@ -57,7 +57,7 @@ def biased_elu(x: Float[Array, "b h w c"], bias: Float[Array, " c"]) -> Float[Ar
         return _elu(x, bias, _NATIVE)
     if dispatch.accelerator():
         return _elu(x, bias, _FUSED)
-    return jax.nn.elu(x + bias).astype(x.dtype)
+    return dispatch.named("elu", jax.nn.elu, x + bias).astype(x.dtype)
 
 
 class _Passes(NamedTuple):

@@ -84,7 +84,13 @@ def double(
     b, h, w, c = x.shape
     if dispatch.native(c, 0 if skip is None else skip.shape[-1]):
         return _native_double(x, skip, c)
-    x = jnp.broadcast_to(x[:, :, None, :, None], (b, h, 2, w, 2, c)).reshape(b, 2 * h, 2 * w, c)
+
+    def repeated(x: Array) -> Array:
+        return jnp.broadcast_to(x[:, :, None, :, None], (b, h, 2, w, 2, c)).reshape(
+            b, 2 * h, 2 * w, c
+        )
+
+    x = dispatch.named("resize_nearest", repeated, x)
     return x if skip is None else jnp.concatenate([x, skip], axis=-1)
 
 
@@ -109,6 +115,10 @@ def double_bilinear(x: Float[Array, "b h w c"]) -> Float[Array, "b 2*h 2*w c"]:
     """Doubles the size by interpolating between pixel centres."""
     if dispatch.native(x.shape[-1]):
         return _native_bilinear(x)
+    return dispatch.named("resize_linear", _interleaved, x)
+
+
+def _interleaved(x: Float[Array, "b h w c"]) -> Float[Array, "b 2*h 2*w c"]:
     for axis in (1, 2):
         size = x.shape[axis]
         padded = jnp.pad(x, [(1, 1) if a == axis else (0, 0) for a in range(4)], mode="edge")
@@ -139,8 +149,12 @@ def resize(x: Float[Array, "b h w *c"], height: int, width: int) -> Float[Array,
     if (h, w) == (height, width):
         return x
     if h % height == 0 and w % width == 0:
-        return x.reshape(b, height, h // height, width, w // width, *channels).mean((2, 4))
-    return jax.image.resize(x, (b, height, width, *channels), "bilinear", antialias=False)
+        boxes = (b, height, h // height, width, w // width, *channels)
+        return dispatch.named("box_means", lambda x: x.reshape(boxes).mean((2, 4)), x)
+    shape = (b, height, width, *channels)
+    return dispatch.named(
+        "resize_linear", lambda x: jax.image.resize(x, shape, "bilinear", False), x
+    )
 
 
 def resize_aligned(
@@ -150,8 +164,12 @@ def resize_aligned(
     if dispatch.native(x.shape[-1]):
         return _native_aligned(x, x.shape[1:3], (height, width))
     rows, columns = _aligned(x.shape[1], height), _aligned(x.shape[2], width)
-    wide = jnp.einsum("ih,bhwc->biwc", rows, x, precision="highest")
-    return jnp.einsum("jw,biwc->bijc", columns, wide, precision="highest").astype(x.dtype)
+
+    def products(x: Array) -> Array:
+        wide = jnp.einsum("ih,bhwc->biwc", rows, x, precision="highest")
+        return jnp.einsum("jw,biwc->bijc", columns, wide, precision="highest").astype(x.dtype)
+
+    return dispatch.named("resize_aligned", products, x)
 
 
 def _aligned(old: int, new: int) -> Float[np.ndarray, "new old"]:

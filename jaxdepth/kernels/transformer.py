@@ -16,6 +16,10 @@ def layer_norm(
     x: Float[Array, "*b c"], scale: Float[Array, " c"], bias: Float[Array, " c"]
 ) -> Float[Array, "*b c"]:
     """Layer normalisation in float32, with epsilon 1e-6."""
+    return dispatch.named("layer_norm", _layer_norm, x, scale, bias)
+
+
+def _layer_norm(x: Array, scale: Array, bias: Array) -> Array:
     wide = x.astype(jnp.float32)
     wide = wide - jnp.mean(wide, axis=-1, keepdims=True)
     wide = wide * jax.lax.rsqrt(jnp.mean(wide * wide, axis=-1, keepdims=True) + 1e-6)
@@ -26,7 +30,7 @@ def biased_gelu(x: Float[Array, "*b c"], bias: Float[Array, " c"]) -> Float[Arra
     """The exact GELU of x + bias."""
     if dispatch.native(x.shape[-1]):
         return _forward_kernel("biased_gelu", _biased_gelu, x, bias)
-    return _biased_gelu(x, bias)
+    return dispatch.named("biased_gelu", _biased_gelu, x, bias)
 
 
 def attention(qkv: Float[Array, "b n c3"], head: int = HEAD) -> Float[Array, "b n c3//3"]:
@@ -35,6 +39,8 @@ def attention(qkv: Float[Array, "b n c3"], head: int = HEAD) -> Float[Array, "b 
         return _forward_kernel("attention", _attention, qkv)
     if dispatch.cudnn() and qkv.dtype == jnp.bfloat16 and head == HEAD:
         return _flash_attention(qkv)
+    if dispatch.exporting():
+        return _plain_attention(qkv, head)
     return _attention(qkv, head)
 
 
@@ -48,6 +54,18 @@ def _attention(qkv: Float[Array, "b n c3"], head: int = HEAD) -> Float[Array, "b
     b, n, _ = qkv.shape
     query, key, value = jnp.unstack(qkv.reshape(b, n, 3, -1, head), axis=2)
     return jax.nn.dot_product_attention(query, key, value).reshape(b, n, -1)
+
+
+def _plain_attention(qkv: Float[Array, "b n c3"], head: int) -> Float[Array, "b n c3//3"]:
+    """In the few operations, of four axes, that runtimes know how to fuse."""
+    b, n, _ = qkv.shape
+    query, key, value = jnp.split(qkv.reshape(b, n, -1, head).swapaxes(1, 2), 3, axis=1)
+    batch = ((0, 1), (0, 1))
+    scores = jax.lax.dot_general(query * head**-0.5, key, (((3,), (3,)), batch))
+    mixed = jax.lax.dot_general(
+        dispatch.named("softmax", jax.nn.softmax, scores), value, (((3,), (2,)), batch)
+    )
+    return mixed.swapaxes(1, 2).reshape(b, n, -1)
 
 
 def _flash_attention(qkv: Float[Array, "b n c3"]) -> Float[Array, "b n c3//3"]:

@@ -1,6 +1,8 @@
 """Reading PyTorch checkpoints, and matching their tensors to our arrays by name."""
 
 import argparse
+import collections
+import pickle
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,6 +17,7 @@ from jaxdepth.system.errors import InputError
 # (pattern, replacement), applied in order to one of our names to give its published key. The key
 # of an array that stacks several tensors has a `{}` for each leading axis.
 Renames = Sequence[tuple[str, str]]
+_MOST_CLASSES = 30
 _LEAVES: Renames = (
     (r"[._](kernel|scale)$", ".weight"),
     (r"_bias$", ".bias"),
@@ -23,8 +26,11 @@ _LEAVES: Renames = (
 )
 
 
-def read_pth(file: Path) -> dict[str, Any]:
-    """A state dictionary, with its tensors as float32 arrays. No code in the file is run."""
+def read_pth(file: Path, inside: str = "") -> dict[str, Any]:
+    """A state dictionary, with its tensors as float32 arrays. No code in the file is run.
+
+    With `inside`, it is that entry of a trainer's checkpoint, whose other objects are passed over.
+    """
     try:
         import torch
     except ImportError as error:
@@ -37,8 +43,8 @@ def read_pth(file: Path) -> dict[str, Any]:
     if not file.is_file():
         raise InputError(f"{file} does not exist.")
     try:
-        with torch.serialization.safe_globals([argparse.Namespace]):  # MPViT saves its flags
-            stored = torch.load(file, map_location="cpu", weights_only=True)
+        stored = _restricted_load(file, lenient=bool(inside))
+        stored = stored.get(inside, stored)
         stored = stored.get("model", stored)  # MPViT's ImageNet files
         return {
             key: value.detach().float().numpy() if isinstance(value, torch.Tensor) else value
@@ -49,6 +55,25 @@ def read_pth(file: Path) -> dict[str, Any]:
             f"{file} is damaged, or holds more than tensors and plain values, which is not safe to "
             f"load ({type(error).__name__})."
         ) from error
+
+
+def _restricted_load(file: Path, lenient: bool) -> Any:
+    """If `lenient`, each class that the file names becomes an empty dictionary, uncalled."""
+    import torch
+
+    def stand_in() -> type:
+        return type("StandIn", (), {"__new__": lambda *_, **__: collections.OrderedDict()})
+
+    allowed: list[Any] = [argparse.Namespace]  # MPViT saves its flags
+    while True:
+        try:
+            with torch.serialization.safe_globals(allowed), file.open("rb") as stream:
+                return torch.load(stream, map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError as error:
+            named = re.search(r"Unsupported global: GLOBAL ([\w.]+)", str(error))
+            if not (lenient and named and len(allowed) < _MOST_CLASSES):
+                raise
+            allowed.append((stand_in(), named[1]))
 
 
 def match(

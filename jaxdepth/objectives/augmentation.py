@@ -8,9 +8,13 @@ from jaxtyping import Array, Bool, Float, UInt8
 
 from jaxdepth.geometry import flip_camera
 from jaxdepth.objectives.degradation import degrade
+from jaxdepth.objectives.distortion import distort
 from jaxdepth.objectives.settings import AugmentSettings
+from jaxdepth.objectives.zoom import zoom
 
 Batch = dict[str, Array]
+_CACHED = ("features_", "teacher_features", "teacher_inverse_depth")
+_MAPS = ("depth", "mask", "flow_depth", "flow_error")
 
 
 class Augmented(NamedTuple):
@@ -37,19 +41,26 @@ def branch(keys: Array, number: int) -> Array:
 def augment(batch: Batch, keys: Array, settings: AugmentSettings) -> Augmented:
     """Frames with neighbours change as in Monodepth2, and single images as in Lienen et al."""
     own_keys, noise_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
+
+    def moved(mirror: Bool[Array, " b"]) -> Batch:
+        flipped = flip(batch, mirror)
+        return zoom(flipped, branch(keys, 4), settings.zoom) if settings.zoom else flipped
+
     if "frames" in batch:
         draws = jax.vmap(lambda key: jax.random.uniform(key, (6,)))(own_keys)
-        batch = flip(batch, draws[:, 0] < settings.flip)
+        batch = moved(draws[:, 0] < settings.flip)
         amounts = jnp.where(draws[:, 1:2] < settings.jitter, 2 * draws[:, 2:] - 1, 0)
         jittered = jitter(batch["frames"].astype(jnp.float32) / 255, amounts)
         batch["image"], seen = batch["frames"][:, 1], jittered[:, 1]
     else:
         draws = jax.vmap(lambda key: jax.random.uniform(key, (7, 1, 1)), out_axes=1)(own_keys)
-        batch = flip(batch, draws[0, :, 0, 0] < settings.flip)
+        batch = moved(draws[0, :, 0, 0] < settings.flip)
         seen = _recolour(batch["image"], draws, settings)
         jittered = seen[:, None]
     if settings.degrade:
         seen = degrade(seen, branch(keys, 1), settings.degrade)
+    if settings.distort:
+        seen = distort(seen, branch(keys, 9), settings.distort)
     image = batch["image"].astype(jnp.float32) / 255
     return Augmented(batch, image, jittered, seen, keys, noise_keys)
 
@@ -58,11 +69,13 @@ def flip(batch: Batch, chosen: Bool[Array, " b"]) -> Batch:
     """Mirrors the chosen examples. `known` stays, since it goes with an image of its own."""
     width = batch["frames" if "frames" in batch else "image"].shape[-2]
     mirrored: Batch = {
-        name: batch[name][..., ::-1, :] for name in ("frames", "image") if name in batch
+        name: batch[name][..., ::-1, :]
+        for name in ("frames", "image", "teacher_image")
+        if name in batch
     }
-    mirrored |= {name: batch[name][..., ::-1] for name in ("depth", "mask") if name in batch}
-    # Cached features come in pairs: of the image, and of its mirror image.
-    mirrored |= {name: batch[name][:, ::-1] for name in batch if name.startswith("features_")}
+    mirrored |= {name: batch[name][..., ::-1] for name in _MAPS if name in batch}
+    # What is cached comes in pairs: of the image, and of its mirror image.
+    mirrored |= {name: batch[name][:, ::-1] for name in batch if name.startswith(_CACHED)}
     if "camera" in batch:
         mirrored["camera"] = flip_camera(batch["camera"], width)
     if "tracks" in batch:

@@ -12,6 +12,7 @@ from jaxdepth.geometry.camera import halve_camera
 from jaxdepth.geometry.pnp import carry, rays_of, solve_pnp
 from jaxdepth.kernels.resampling import resize
 from jaxdepth.models.auxiliary.pose import PoseNetwork
+from jaxdepth.models.packnet import PackNetPose
 
 _NOISE = 1 / 350  # of a track, as a share of the root of the image's area
 
@@ -28,9 +29,11 @@ class TrackFit(NamedTuple):
 
 
 def estimate_motion(
-    pose: PoseNetwork, frames: Float[Array, "b 3 h w 3"]
+    pose: PoseNetwork | PackNetPose, frames: Float[Array, "b 3 h w 3"]
 ) -> Float[Array, "b 2 4 4"]:
     """`source_from_target` for the previous and the next frame. Pairs are shown in time order."""
+    if isinstance(pose, PackNetPose):
+        return pose(frames)
     shape = (-1, *frames.shape[2:])
     motion = pose(frames[:, :2].reshape(shape), frames[:, 1:].reshape(shape), train=True)
     motion = motion.reshape(-1, 2, 4, 4)

@@ -71,6 +71,7 @@ class Objective:
         if not hasattr(networks.depth.encoder, "has_blocks"):
             encode = rematerialised(encode, settings)
         decode = rematerialised(lambda decoder, *xs: decoder(*xs, True), settings)
+        features: Features
         if settings.network.encoder.cache:
             levels = range(len(networks.depth.encoder.strides))
             features = [_joined([e.batch[f"features_{n}"][:, 0] for e in examples]) for n in levels]
@@ -94,7 +95,7 @@ class Objective:
                     )
                 sums[name] = sums.get(name, 0) + jnp.sum(values, where=_counted(term, part))
             shown = {"image": inputs.image, "inverse_depth": inputs.inverse_depths[0]}
-            if settings.augment.degrade:
+            if settings.augment.degrade or settings.augment.distort:
                 shown["degraded"] = examples[n].seen
             prefix = f"source{n + 1}/" if n else ""
             pictures |= {prefix + name: each for name, each in (shown | inputs.pictures).items()}

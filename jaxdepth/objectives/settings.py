@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 
 from jaxdepth.losses.regression import RegressionLoss
 from jaxdepth.models.auxiliary.pose import PoseSettings
-from jaxdepth.models.depth import NetworkSettings
+from jaxdepth.models.depth import DepthKind, NetworkSettings
 from jaxdepth.system.settings import Rule, Share
 
 
@@ -20,12 +20,25 @@ class AugmentSettings:
     jitter: Share = 0.5
     swap: Share = 0.0  # of red and blue, in images that have no neighbours
     degrade: Share = 0.0
+    distort: Share = 0.0
+    zoom: Share = 0.0  # no chance, but the most that an image is enlarged by before it is cropped
 
 
 @dataclasses.dataclass(frozen=True)
 class TeacherSettings:
     name: str = "dinov2_small"
     weights: str = "pretrained"
+    model: str = ""  # a whole depth model, whose encoder then stands in for `name`
+    cache: bool = False  # that model's answers are computed once
+
+
+@dataclasses.dataclass(frozen=True)
+class TeacherModel:
+    """What the objective knows of `teacher.model`."""
+
+    network: NetworkSettings
+    size: tuple[int, int]  # of its input
+    kind: DepthKind
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +46,11 @@ class ViewSynthesisSettings:
     levels: Annotated[int, Rule(lambda value: 1 <= value <= 5, "between 1 and 5")] = 1
     automask: bool = True
     pose_only_steps: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class FlowSettings:
+    interval: float = 1.0  # in error bars; 0 is plain L1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +70,7 @@ class ObjectiveSettings:
     dtype: str  # of the networks
     remat: bool
     start: NetworkSettings | None = None  # of the model that `start_from` names
+    teacher_model: TeacherModel | None = None
 
     def without_downloads(self, stored: Collection[str]) -> "ObjectiveSettings":
         """For networks of which those named `stored` will have their arrays replaced."""

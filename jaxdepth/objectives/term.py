@@ -5,12 +5,14 @@ import functools
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import jax.numpy as jnp
 from flax import nnx
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
+from jaxdepth.kernels.resampling import resize
 from jaxdepth.losses.smoothness import unit_mean
-from jaxdepth.models.auxiliary.pose import PoseNetwork
+from jaxdepth.models.auxiliary.pose import pose_network
 from jaxdepth.models.decoders.prediction import Features, Prediction
 from jaxdepth.models.depth import DepthNetwork
 from jaxdepth.models.encoders.registry import build_encoder
@@ -29,8 +31,8 @@ class Term:
 
     Attributes:
         loss: gives one value for each example.
-        needs: fields of an example, such as "depth"; "motion"; "teacher"; or "start". A source gets
-            the term only if it has them. Every example has an image.
+        needs: fields of an example, such as "depth"; "motion"; "teacher"; "teacher_depth"; or
+            "start". A source gets the term only if it has them. Each has an image.
         networks: those that the term trains, by name. Each is built from those before it.
         needs_one_of: further fields, of which any one will do.
         counts: which examples of a raw batch enter the term's mean. By default, all.
@@ -47,7 +49,7 @@ class Term:
     @property
     def fields(self) -> set[str]:
         """What an example must have."""
-        fields = set(self.needs) - {"motion", "teacher", "start", "image"}
+        fields = set(self.needs) - {"motion", "teacher", "teacher_depth", "start", "image"}
         return fields | {"frames", "camera"} if "motion" in self.needs else fields
 
     def is_fed_by(self, fields: Collection[str]) -> bool:
@@ -66,8 +68,17 @@ class Networks(nnx.Module):
         for term in terms:
             builders: Builders = {}
             if "motion" in term.needs and settings.pose.method == "network":
-                builders["pose"] = lambda _, rngs: PoseNetwork(settings.pose, rngs)
-            if "teacher" in term.needs:
+                builders["pose"] = lambda _, rngs: pose_network(settings.pose, rngs)
+            if "teacher_depth" in term.needs and not settings.teacher_model:
+                raise InputError(
+                    "This recipe learns from a teacher's depth. Set teacher.model=MODEL."
+                )
+            if settings.teacher_model and {"teacher", "teacher_depth"} & {*term.needs}:
+                if "teacher" not in names:
+                    whole = DepthNetwork(settings.teacher_model.network, rngs)
+                    self.teacher, self.teacher_decoder = whole.encoder, whole.decoder
+                    names += ["teacher", "teacher_decoder"]
+            elif "teacher" in term.needs:
                 builders["teacher"] = lambda _, r: build_encoder(teacher.name, teacher.weights, r)
             if "start" in term.needs:
                 builders["start"] = lambda _, rngs: _starting_network(settings, rngs)
@@ -124,7 +135,27 @@ class Inputs:
 
     @functools.cached_property
     def teacher_features(self) -> Features:
-        return self.networks.teacher(self.image.astype(self.features[0].dtype))
+        """With `teacher.cache`, the map nearest to stride 16 stands for all."""
+        if "teacher_features" in self.batch:
+            return [self.batch["teacher_features"][:, 0].astype(jnp.float32)] * len(
+                self.networks.teacher.strides
+            )
+        return self.networks.teacher(self._teacher_image)
+
+    @functools.cached_property
+    def teacher_inverse_depth(self) -> Float[Array, "b _ _"]:
+        """What `teacher.model` makes of the clean image."""
+        if "teacher_inverse_depth" in self.batch:
+            return self.batch["teacher_inverse_depth"][:, 0]
+        decoder = self.networks.teacher_decoder
+        return decoder(self.teacher_features, self._teacher_image, False).inverse_depth
+
+    @functools.cached_property
+    def _teacher_image(self) -> Float[Array, "b _ _ 3"]:
+        image = self.batch["teacher_image"] / 255 if "teacher_image" in self.batch else self.image
+        if model := self.settings.teacher_model:
+            image = resize(image, *model.size)
+        return image.astype(self.features[0].dtype)
 
     @functools.cached_property
     def start(self) -> Prediction:

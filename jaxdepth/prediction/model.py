@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
@@ -14,19 +14,31 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float, UInt8
 
 from jaxdepth.config.schema import network_settings
+from jaxdepth.data.cameras import Camera
 from jaxdepth.data.images import covering, read_image, resize_image, resize_map
+from jaxdepth.data.lens import Lens, lens_of, pinhole_of
 from jaxdepth.data.samples import Size
 from jaxdepth.kernels import dispatch
 from jaxdepth.models.arrays import Arrays, Skeleton, check_shapes, under
 from jaxdepth.models.decoders.prediction import SKY
 from jaxdepth.models.depth import DepthKind, DepthNetwork
 from jaxdepth.models.encoders.dinov2_files import PATCH
+from jaxdepth.prediction.confidence import confidence
+from jaxdepth.prediction.familiarity import KEY
 from jaxdepth.prediction.resizing import resize_images, resize_maps, resize_maps_bicubic
 from jaxdepth.storage.model_file import model_file, write_model
 from jaxdepth.system.errors import InputError, unknown
 from jaxdepth.system.locations import location
 
 BATCH = 4
+
+
+class Output(NamedTuple):
+    """What the network gives for one image."""
+
+    inverse_depth: Float[np.ndarray, "h w"]
+    descriptor: Float[np.ndarray, " c"]  # for `familiarity`
+    confidence: Float[np.ndarray, "h w"] | None = None
 
 
 class Model:
@@ -97,7 +109,7 @@ class Model:
             raise unknown("kind of depth", kind, get_args(DepthKind))
         given = params if isinstance(params, Mapping) else params.params | params.stats
         arrays = self._replaced(jax.device_put(dict(given), may_alias=False))
-        record = {key: value for key, value in self.record.items() if key != "step"}
+        record = {key: value for key, value in self.record.items() if key not in ("step", KEY)}
         record |= {"kind": kind, "metric": kind == "metric"}
         return Model(self._skeleton, arrays, record, self._dtype)
 
@@ -109,7 +121,8 @@ class Model:
     def predict(self, image: Any) -> Any:
         """Float32 depth at the image's own size, for uint8 RGB or the path of a picture.
 
-        A batch of shape (n, height, width, 3) gives a batch, and a list gives a list.
+        A batch of shape (n, height, width, 3) gives a batch, and a list gives a list. A model that
+        knows its camera's lens undistorts images of that shape, and gives 0 on a rim that it cuts.
         """
         if isinstance(image, list | tuple) and all(np.ndim(each) in (0, 3) for each in image):
             return [self.predict(each) for each in image]
@@ -121,8 +134,27 @@ class Model:
                 f"of them, not {image.dtype} of shape {image.shape}."
             )
         images, size = image.reshape(-1, *image.shape[-3:]), image.shape[-3:-1]
+        if lens := self._lens_for(size):
+            images = np.stack([lens.undistort(each) for each in images])
         maps = self.inverse_depths(images, batch=BATCH if len(images) > 1 else 1)
-        return np.stack([self.depth_at(each, size) for each in maps]).reshape(image.shape[:-1])
+        depths = (self.depth_at(each, size) for each in maps)
+        return np.stack([*(map(lens.distort, depths) if lens else depths)]).reshape(
+            image.shape[:-1]
+        )
+
+    @property
+    def cameras(self) -> dict[str, Camera]:
+        """Of its training data, by clip."""
+        return {k: Camera.from_json(v) for k, v in self.record.get("cameras", {}).items()}
+
+    def without_lens(self) -> "Model":
+        """For images that are undistorted already."""
+        cameras = {k: pinhole_of(each).to_json() for k, each in self.cameras.items()}
+        return Model(self._skeleton, self._arrays, self.record | {"cameras": cameras}, self._dtype)
+
+    def _lens_for(self, size: Size) -> Lens | None:
+        camera = next((each for each in self.cameras.values() if each.fits(size)), None)
+        return lens_of(camera) if camera else None
 
     def input_size(self, shape: tuple[int, ...]) -> Size:
         """What an image of this height and width is resized to."""
@@ -133,7 +165,7 @@ class Model:
     ) -> Float[np.ndarray, "H W"]:
         """Resizes what the network learned: depth if it is metric, and inverse depth otherwise."""
         if self.bicubic:
-            return np.asarray(_bicubic_depth(inverse_depth[None], size, self._outputs_depth))[0]
+            return np.asarray(_jitted_bicubic(inverse_depth[None], size, self._outputs_depth))[0]
         if self.metric:
             return resize_map(1 / inverse_depth, size)
         return 1 / resize_map(inverse_depth, size)
@@ -141,7 +173,7 @@ class Model:
     def depth_from(self, inverse_depth: Float[Array, "n h w"], size: Any) -> Float[Array, "n H W"]:
         """`depth_at` in JAX, for a batch."""
         if self.bicubic:
-            return _bicubic_depth(inverse_depth, tuple(size), self._outputs_depth)
+            return _bicubic_depth(inverse_depth, size, self._outputs_depth)
         if self.metric:
             return resize_maps(1 / inverse_depth, size)
         return 1 / resize_maps(inverse_depth, size)
@@ -153,28 +185,35 @@ class Model:
 
         A `batch` of 1 uses one device.
         """
-        return self._outputs(map(self.resized, images), batch)
+        return (each.inverse_depth for each in self.outputs(map(self.resized, images), batch))
 
     def resized(self, image: UInt8[np.ndarray, "H W 3"]) -> UInt8[np.ndarray, "h w 3"]:
         return resize_image(image, self.input_size(image.shape[:2]), self.bicubic)
 
-    def _outputs(self, resized: Iterator[np.ndarray], batch: int) -> Iterator[Any]:
+    def outputs(
+        self, resized: Iterable[UInt8[np.ndarray, "_ _ 3"]], batch: int = BATCH, sure: bool = False
+    ) -> Iterator[Output]:
+        """`inverse_depths`, for resized images. `sure` adds confidence, in twice the time."""
         devices = tuple(jax.local_devices()[: 1 if batch == 1 else None])
-        forward = _forward(self._skeleton, devices, dispatch.precision(self._dtype, devices))
+        forward = _forward(
+            self._skeleton,
+            devices,
+            dispatch.precision(self._dtype, devices),
+            self.kind if sure else None,
+        )
         mesh = Mesh(np.array(devices), ("data",))
         everywhere, split = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in ((), ("data",)))
         arrays = jax.device_put(self._arrays, everywhere)
         count = len(devices) * (1 if self.keep_shape else batch)  # one large image fills a device
-        running: list[tuple[Array, int]] = []
+        running: list[tuple[Any, int]] = []
         for _, alike in itertools.groupby(resized, np.shape):
             while group := list(itertools.islice(alike, count)):
                 padded = np.stack(group + group[-1:] * (count - len(group)))  # one compile
                 running.append((forward(arrays, jax.device_put(padded, split)), len(group)))
                 if len(running) > 1:  # the newer runs while the caller works on the older
-                    outputs, used = running.pop(0)
-                    yield from np.asarray(outputs)[:used]
-        for outputs, used in running:
-            yield from np.asarray(outputs)[:used]
+                    yield from _fetched(*running.pop(0))
+        for each in running:
+            yield from _fetched(*each)
 
     def network(self) -> DepthNetwork:
         """The Flax module, from RGB in [0, 1] at `size` to inverse depth."""
@@ -195,7 +234,10 @@ class Model:
         return arrays
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
+def _fetched(outputs: list[Array], used: int) -> Iterator[Output]:
+    return itertools.starmap(Output, zip(*(np.asarray(x)[:used] for x in outputs), strict=True))
+
+
 def _bicubic_depth(
     inverse_depth: Float[Array, "n h w"], size: Size, as_depth: bool
 ) -> Float[Array, "n H W"]:
@@ -204,15 +246,26 @@ def _bicubic_depth(
     return 1 / jnp.maximum(resize_maps_bicubic(inverse_depth, size), SKY)
 
 
+_jitted_bicubic = jax.jit(_bicubic_depth, static_argnums=(1, 2))
+
+
 @functools.lru_cache(maxsize=8)
 def _forward(
-    skeleton: Skeleton[DepthNetwork], devices: tuple[jax.Device, ...], dtype: str
+    skeleton: Skeleton[DepthNetwork], devices: tuple[jax.Device, ...], dtype: str, kind: str | None
 ) -> jax.stages.Wrapped:
-    """Models that differ only in their weights share what the first one compiled."""
+    """Models that differ only in their weights share what the first one compiled.
 
-    def forward(arrays: Arrays, images: UInt8[Array, "b h w 3"]) -> Float[Array, "b oh ow"]:
+    With `kind`, it also gives the confidence.
+    """
+
+    def forward(arrays: Arrays, images: UInt8[Array, "b h w 3"]) -> list[Array]:
+        network, x = skeleton.build(arrays), (images.astype(jnp.float32) / 255).astype(dtype)
         # By default, an accelerator rounds float32 products, which moves depth by up to 1%.
         with jax.default_matmul_precision("highest" if dtype == "float32" else "default"):
-            return skeleton.build(arrays)((images.astype(jnp.float32) / 255).astype(dtype))
+            inverse_depth = network.decoder(features := network.encoder(x), x, False).inverse_depth
+            found = [inverse_depth, jnp.mean(features[-1], (1, 2), jnp.float32)]
+            if kind:
+                found.append(confidence(inverse_depth, network(x[:, :, ::-1]), kind == "metric"))
+        return found
 
     return dispatch.jit(forward, devices)

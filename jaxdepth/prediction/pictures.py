@@ -1,5 +1,6 @@
 """Colour maps and contact sheets."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,10 +18,17 @@ def colour_inverse_depth(
     inverse_depth: Float[np.ndarray, "h w"], brightest: float | None = None
 ) -> UInt8[np.ndarray, "h w 3"]:
     """Near is bright, and infinity is black. By default the nearest 2% of pixels saturate."""
+    stride = max(min(inverse_depth.shape) // 128, 1)
+    brightest = brightest or float(np.percentile(inverse_depth[::stride, ::stride], 98)) or 1.0
+    levels = np.fmin(np.fmax(inverse_depth * (256 / brightest), 0), 255).astype(np.uint8)
+    return _magma().take(levels, axis=0)
+
+
+@functools.cache
+def _magma() -> UInt8[np.ndarray, "256 3"]:
     import matplotlib  # slow to import
 
-    brightest = brightest or float(np.percentile(inverse_depth, 98)) or 1.0
-    return matplotlib.colormaps["magma"](inverse_depth / brightest, bytes=True)[..., :3]
+    return matplotlib.colormaps["magma"](np.arange(256), bytes=True)[:, :3].copy()
 
 
 def contact_sheet(

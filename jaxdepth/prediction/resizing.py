@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxdepth.data.samples import Size
+from jaxdepth.kernels import dispatch
 
 
 def resize_images(
@@ -18,13 +19,19 @@ def resize_images(
 
     _, height, width, _ = images.shape
     with jax.default_matmul_precision("highest"):
-        x = stored(255 * images.transpose(0, 3, 1, 2))
+        x = 255 * images.transpose(0, 3, 1, 2)
+        if in_bytes:  # each pass over the large image counts
+            x = jnp.clip(jax.lax.round(x, jax.lax.RoundingMethod.TO_NEAREST_EVEN), 0, 255)
         x = stored(x @ _pillow(width, size[1], bicubic)).swapaxes(2, 3)
         x = stored(x @ _pillow(height, size[0], bicubic)).transpose(0, 3, 2, 1)
     return x / 255 if in_bytes else jnp.clip(x / 255, 0, 1)
 
 
 def resize_maps(values: Float[Array, "n h w"], size: Size) -> Float[Array, "n H W"]:
+    return dispatch.named("resize_linear", lambda x: _linear_maps(x, size), values)
+
+
+def _linear_maps(values: Float[Array, "n h w"], size: Size) -> Float[Array, "n H W"]:
     with jax.default_matmul_precision("highest"):
         values = values.swapaxes(1, 2) @ _bilinear(values.shape[1], size[0])
         return values.swapaxes(1, 2) @ _bilinear(values.shape[1], size[1])
@@ -32,6 +39,10 @@ def resize_maps(values: Float[Array, "n h w"], size: Size) -> Float[Array, "n H 
 
 def resize_maps_bicubic(values: Float[Array, "n h w"], size: Size) -> Float[Array, "n H W"]:
     """As PyTorch does it. Beside an edge, it can undershoot 0."""
+    return dispatch.named("resize_cubic", lambda x: _cubic_maps(x, size), values)
+
+
+def _cubic_maps(values: Float[Array, "n h w"], size: Size) -> Float[Array, "n H W"]:
     with jax.default_matmul_precision("highest"):
         for new in size:
             old = values.shape[1]
@@ -51,11 +62,14 @@ def _cubic(d: Float[Array, "..."], a: float) -> Float[Array, "..."]:
 def _distances(old: int, new: int) -> tuple[Float[Array, "old new"], Array, Array]:
     """Between the old and the new pixels' centres, and the width of each kind of pixel.
 
-    The unit makes them whole numbers, which float32 holds exactly.
+    The unit makes them whole numbers. They stay integers until they are small, since a runtime may
+    hold floats in half precision.
     """
-    old_width, new_width = (2 * jnp.asarray(count, jnp.float32) for count in (new, old))
-    olds, news = (jax.lax.iota(jnp.float32, count) + 0.5 for count in (old, new))
-    return jnp.abs(olds[:, None] * old_width - news * new_width), old_width, new_width
+    old_half, new_half = (jnp.asarray(count, jnp.int32) for count in (new, old))
+    olds, news = (2 * jax.lax.iota(jnp.int32, count) + 1 for count in (old, new))
+    distances = jnp.abs(olds[:, None] * old_half - news * new_half)
+    near = jnp.minimum(distances, 7 * jnp.maximum(old_half, new_half))
+    return jnp.float32(near), 2 * jnp.float32(old_half), 2 * jnp.float32(new_half)
 
 
 def _pillow(old: int, new: int, bicubic: bool) -> Float[Array, "old new"]:
@@ -67,7 +81,9 @@ def _pillow(old: int, new: int, bicubic: bool) -> Float[Array, "old new"]:
         angle = jnp.pi * jnp.maximum(distances, 1e-6)
         weights = jnp.where(angle < 3 * jnp.pi, jnp.sin(angle) * jnp.sin(angle / 3) / angle**2, 0)
     # Pillow's weights have 22 bits. On a smooth ramp, their error decides which way a half rounds.
-    return jnp.floor(weights / jnp.sum(weights, axis=0) * 2**22 + 0.5) / 2**22
+    # They are taken 11 at a time, since 2²² is past float16's range.
+    high = jnp.floor(scaled := weights / jnp.sum(weights, axis=0) * 2048)
+    return (high + jnp.floor((scaled - high) * 2048 + 0.5) / 2048) / 2048
 
 
 def _bilinear(old: int, new: int) -> Float[Array, "old new"]:

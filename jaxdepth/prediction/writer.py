@@ -1,28 +1,42 @@
-"""Depth for image and video files."""
+"""Depth for image and video files. Decoding, the network and writing all overlap."""
 
 import collections
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, UInt8
 
 from jaxdepth.data.cameras import Camera
-from jaxdepth.data.images import read_image
+from jaxdepth.data.images import read_image, resize_image, resize_map
+from jaxdepth.data.lens import lens_of, pinhole_of
 from jaxdepth.data.marked import save_npy, save_png
 from jaxdepth.data.samples import Size
 from jaxdepth.data.sources.video.clips import Clip, is_video
-from jaxdepth.prediction.model import BATCH, Model
+from jaxdepth.prediction.familiarity import is_strange
+from jaxdepth.prediction.model import BATCH, Model, Output
 from jaxdepth.prediction.movie import DepthMovie
 from jaxdepth.prediction.pictures import colour_inverse_depth
-from jaxdepth.prediction.point_cloud import write_cloud
+from jaxdepth.prediction.point_cloud import reliable, write_cloud
 from jaxdepth.system.errors import InputError
+from jaxdepth.system.overlap import overlapped
 
-T = TypeVar("T")
 Rgb = UInt8[np.ndarray, "_ _ 3"]
-PNG16 = "16bit"
+PNG16, CONFIDENCE = "16bit", ".confidence.npy"
+
+
+class _Input(NamedTuple):
+    file: Path
+    size: Size
+    camera: Camera | None
+    image: Rgb | None  # undistorted; kept only if an output needs it, since photos are large
+    resized: Rgb
+    frame: tuple[int, float] = (0, 0.0)  # of a video: its number and its time
+
+    def on_own_pixels(self, values: Float[np.ndarray, "h w"]) -> Float[np.ndarray, "h w"]:
+        return lens.distort(values) if self.camera and (lens := lens_of(self.camera)) else values
 
 
 @dataclasses.dataclass
@@ -32,65 +46,79 @@ class Writer:
     model: Model
     out: Path
     painter: Callable[[Rgb], dict[str, np.ndarray]] | None = None  # further pictures, by name
-    camera: Callable[[Path, Size], Camera] | None = None  # for point clouds
+    camera: Callable[[Path, Size], Camera] | None = None  # for lenses and point clouds
+    clouds: bool = False
+    every_pixel: bool = False  # in a cloud
+    confidence: bool = False
     png_step: float | None = None  # the depth in one step of a 16-bit PNG
     every: int = 1  # which of a video's frames get files; 0 for none
     track: Callable[[Iterable[Any], int | None], Iterable[Any]] = lambda items, total: items
-    clipped: int = 0  # counts the PNGs that had depth beyond their range
+    clipped: list[str] = dataclasses.field(default_factory=list)  # PNGs with depth past their range
+    strange: list[Path] = dataclasses.field(default_factory=list)  # once for each such frame
 
     def write(self, stems: dict[Path, str]) -> list[str]:
         """A bad file is passed over. Returns a message for each."""
-        failures: list[str] = []
+        failures: dict[Path, str] = {}
         photos = [file for file in stems if not is_video(file)]
 
-        def readable() -> Iterator[tuple[Path, Rgb]]:
-            for file in self.track(photos, len(photos)):
-                try:
-                    image = read_image(file)
-                    self._check_shape(file, image.shape[:2])
-                    if self.camera:  # a camera that does not fit leaves no outputs
-                        self.camera(file, (image.shape[0], image.shape[1]))
-                except InputError as error:
-                    failures.append(str(error))
-                else:
-                    yield file, image
+        def read(file: Path) -> _Input | None:
+            try:
+                image = read_image(file)
+                return self._input(file, image, self._camera(file, image.shape[:2]))
+            except InputError as error:
+                failures[file] = str(error)
+                return None
 
-        for file, image, inverse_depth in self._predict(readable(), min(BATCH, len(photos))):
-            depth = self._save(self.out, stems[file], file, image, inverse_depth)
-            save_png(self.out / f"{stems[file]}.png", colour_inverse_depth(1 / depth))
+        def save(pair: tuple[_Input, Output]) -> None:
+            depth = self._save(self.out, stem := stems[pair[0].file], *pair)
+            nearness = np.divide(1, depth, out=np.zeros_like(depth), where=depth > 0)
+            save_png(self.out / f"{stem}.png", colour_inverse_depth(nearness))
+
+        inputs = filter(None, overlapped(read, photos))
+        saved = overlapped(save, self._predict(inputs, min(BATCH, len(photos))))
+        for _ in self.track(saved, len(photos)):
+            pass
         for file in filter(is_video, stems):
             try:
                 self._write_video(file, stems[file])
             except InputError as error:
-                failures.append(str(error))
-        return failures
+                failures[file] = str(error)
+        return [failures[file] for file in stems if file in failures]
 
-    def _check_shape(self, file: Path, shape: tuple[int, ...]) -> None:
+    def _camera(self, file: Path, size: Any) -> Camera | None:
+        """An input that the model or the camera does not fit leaves no outputs."""
         try:
-            self.model.input_size(shape)
+            self.model.input_size(size)
         except InputError as error:
             raise InputError(f"{file}: {error}") from error
+        return self.camera(file, size) if self.camera else None
 
-    def _predict(
-        self, named: Iterator[tuple[T, Rgb]], batch: int
-    ) -> Iterator[tuple[T, Rgb, Float[np.ndarray, "h w"]]]:
-        waiting: collections.deque[tuple[T, Rgb]] = collections.deque()
+    def _input(self, file: Path, image: Rgb, camera: Camera | None) -> _Input:
+        if camera and (lens := lens_of(camera)):
+            image = lens.undistort(image)
+        kept = image if self.painter or self.clouds else None
+        return _Input(file, image.shape[:2], camera, kept, self.model.resized(image))
+
+    def _predict(self, inputs: Iterator[_Input], batch: int) -> Iterator[tuple[_Input, Output]]:
+        waiting = collections.deque[_Input]()
 
         def images() -> Iterator[Rgb]:
-            for pair in named:
-                waiting.append(pair)
-                yield pair[1]
+            for each in inputs:
+                waiting.append(each)
+                yield each.resized
 
-        for inverse_depth in self.model.inverse_depths(images(), batch):
-            yield *waiting.popleft(), inverse_depth
+        sure = self.confidence or (self.clouds and not self.every_pixel)
+        for output in self.model.outputs(images(), batch, sure):
+            given = waiting.popleft()
+            if self.model.metric and is_strange(output.descriptor, self.model.record):
+                self.strange.append(given.file)
+            yield given, output
 
     def _write_video(self, file: Path, stem: str) -> None:
         """A damaged video gets outputs for the frames before the damage, and then raises."""
         clip, damage = Clip(file.name, file), []
         size, count = clip.measure()
-        self._check_shape(file, size)
-        if self.camera:
-            self.camera(file, size)
+        camera = self._camera(file, size)
 
         def frames() -> Iterator[tuple[tuple[int, float], Rgb]]:
             try:
@@ -99,26 +127,51 @@ class Writer:
             except InputError as error:
                 damage.append(error)
 
+        def save(pair: tuple[_Input, Output]) -> tuple[float, np.ndarray]:
+            (given, output), (number, time) = pair, pair[0].frame
+            if self.every and number % self.every == 0:
+                self._save(self.out / stem, f"{number:06d}", given, output)
+            return time, given.on_own_pixels(output.inverse_depth)
+
+        inputs = overlapped(
+            lambda x: self._input(file, x[1], camera)._replace(frame=x[0]), frames()
+        )
         with DepthMovie(self.out / f"{stem}.mp4") as movie:
-            for (number, time), image, inverse_depth in self._predict(frames(), BATCH):
+            for time, inverse_depth in overlapped(save, self._predict(inputs, BATCH)):
                 movie.add(time, inverse_depth)
-                if self.every and number % self.every == 0:
-                    self._save(self.out / stem, f"{number:06d}", file, image, inverse_depth)
             movie.write(size)
         if damage:
             raise damage[0]
 
     def _save(
-        self, folder: Path, stem: str, source: Path, image: Rgb, inverse_depth: np.ndarray
+        self, folder: Path, stem: str, given: _Input, output: Output
     ) -> Float[np.ndarray, "H W"]:
-        size = (image.shape[0], image.shape[1])
-        save_npy(folder / f"{stem}.npy", depth := self.model.depth_at(inverse_depth, size))
+        depth = given.on_own_pixels(self.model.depth_at(output.inverse_depth, given.size))
+        save_npy(folder / f"{stem}.npy", depth)
+        if self.confidence and output.confidence is not None:
+            sureness = given.on_own_pixels(resize_map(output.confidence, given.size))
+            save_npy(folder / f"{stem}{CONFIDENCE}", sureness)
         if self.png_step:
-            steps = np.maximum(np.round(depth / self.png_step), 1)
-            self.clipped += bool(steps.max() >= 65535)
+            steps = np.maximum(np.round(depth / self.png_step), depth > 0)
+            if steps.max() >= 65535:
+                self.clipped.append(stem)
             save_png(folder / f"{stem}_{PNG16}.png", (steps * (steps < 65535)).astype(np.uint16))
-        if self.camera:
-            write_cloud(folder / f"{stem}.ply", image, depth, self.camera(source, size).at(size))
-        for name, picture in (self.painter(image) if self.painter else {}).items():
-            save_png(folder / f"{stem}_{name}.png", picture)
+        if self.clouds:
+            self._save_cloud(folder / f"{stem}.ply", given, output)
+        if self.painter and given.image is not None:
+            for name, picture in self.painter(given.image).items():
+                save_png(folder / f"{stem}_{name}.png", picture)
         return depth
+
+    def _save_cloud(self, file: Path, given: _Input, output: Output) -> None:
+        """By default, with no more points than the network has pixels."""
+        assert given.camera and given.image is not None
+        share = min((given.resized[..., 0].size / (given.size[0] * given.size[1])) ** 0.5, 1)
+        height, width = (max(round(share * side), 1) for side in given.size)
+        size = given.size if self.every_pixel else (height, width)
+        depth, camera = self.model.depth_at(output.inverse_depth, size), pinhole_of(given.camera)
+        if lens := lens_of(given.camera):
+            depth = depth * lens.undistort_label(np.ones(size, bool))
+        if not self.every_pixel and output.confidence is not None:
+            depth = depth * reliable(depth, resize_map(output.confidence, size), camera.at(size))
+        write_cloud(file, resize_image(given.image, size), depth, camera.at(size))

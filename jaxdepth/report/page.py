@@ -15,18 +15,27 @@ from PIL import Image
 import jaxdepth
 from jaxdepth.config.recipes import flatten
 from jaxdepth.data.corruptions.suite import CORRUPTIONS
+from jaxdepth.data.images import read_image
 from jaxdepth.evaluation.benchmark import Benchmark
 from jaxdepth.evaluation.evaluator import Track
 from jaxdepth.evaluation.robustness import summarise
+from jaxdepth.report import comparisons as compared
 from jaxdepth.report.curves import draw_curves, run_colour
 from jaxdepth.report.frames import ERROR_COLOURS, WORST_ERROR, Picture, gallery
 from jaxdepth.report.runs import Run
+from jaxdepth.storage.scenes import Scene
 
 _COLUMNS = ("abs_rel", "sq_rel", "rmse", "rmse_log", "delta1", "delta2", "delta3")
 _HIGHER = ("delta1", "delta2", "delta3", "boundary_f1")  # is better
 
 
-def render_page(runs: Sequence[Run], benchmark: Benchmark | None, track: Track = iter) -> str:
+def render_page(
+    runs: Sequence[Run],
+    benchmark: Benchmark | None,
+    track: Track = iter,
+    scenes: Sequence[Scene] = (),
+    comparisons: Sequence[Sequence[Mapping[str, Any]]] = (),
+) -> str:
     """Scores and draws each model on `benchmark`, beside what `evaluate` has kept for it."""
     tables: dict[str, dict[str, dict[str, Any]]] = {}  # protocol -> run -> result
     galleries = {}
@@ -65,6 +74,14 @@ def render_page(runs: Sequence[Run], benchmark: Benchmark | None, track: Track =
         curves=draw_curves([run.log for run in runs]),
         tables=[_table(rows) for rows in tables.values()],
         galleries=galleries,
+        comparisons=[table for rows in comparisons for table in compared.tables(rows)],
+        compared=compared,
+        scenes=[
+            (scene.summary, read_image(scene.picture))
+            for scene in {
+                str(s.summary): s for s in (*scenes, *(s for r in runs for s in r.scenes))
+            }.values()
+        ],
         error_colours=[matplotlib.colors.to_hex(ERROR_COLOURS(x)) for x in np.linspace(0, 1, 9)],
         worst_error=WORST_ERROR,
     )

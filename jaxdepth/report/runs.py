@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from jaxdepth.storage.checkpoints import saved_steps
 from jaxdepth.storage.formats import read_record
 from jaxdepth.storage.models import find_model, local_copy, model_record
+from jaxdepth.storage.scenes import Scene, kept_scenes
 from jaxdepth.storage.scores import kept_scores
 from jaxdepth.storage.transformers_folder import is_transformers
 from jaxdepth.system.errors import InputError
@@ -20,6 +21,7 @@ class Run(NamedTuple):
     record: dict[str, Any]
     log: list[dict[str, float]]
     kept: list[dict[str, Any]]  # `evaluate`'s results for the model, one for each protocol
+    scenes: Sequence[Scene] = ()
 
 
 def read_runs(paths: Sequence[Path]) -> list[Run]:
@@ -50,7 +52,7 @@ def _read_run(path: Path, name: str) -> Run:
             cells[corruption] = cells.get(corruption, {}) | row
         merged[key] = result | {"corruptions": cells}
     name = f"{workdir.name} at step {name}" if path == model and name.isdecimal() else name
-    return Run(name, model, record, _read_log(workdir), list(merged.values()))
+    return Run(name, model, record, _read_log(workdir), list(merged.values()), kept_scenes(workdir))
 
 
 def _read_log(workdir: Path) -> list[dict[str, float]]:

@@ -1,5 +1,6 @@
 """RMSE and delta1 against a setting, as in the robust-regression paper's sensitivity study."""
 
+import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -28,7 +29,8 @@ def plot_sensitivity(panels: Mapping[str, Mapping[str, Runs]], file: Path) -> No
     for axes, label in zip(grid[:, 0], _ROWS.values(), strict=True):
         axes.set_ylabel(label)
     with whole_file(file) as draft:
-        figure.savefig(draft, dpi=120)
+        figure.savefig(picture := io.BytesIO(), format="png", dpi=120)
+        draft.write_bytes(picture.getvalue())
 
 
 def _draw(axes: Axes, runs: Runs, score: str, name: str, colour: str) -> None:

@@ -13,13 +13,14 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxdepth.config.losses import SEARCH_RANGES
+from jaxdepth.config.revisions import as_begun
 from jaxdepth.config.schema import Settings
 from jaxdepth.data.contents import digest
 from jaxdepth.data.survey import checking_share
 from jaxdepth.search.ranking import write_ranking
 from jaxdepth.search.study import Study, Trial
 from jaxdepth.storage.checkpoints import saved_steps
-from jaxdepth.storage.formats import FORMAT_VERSION
+from jaxdepth.storage.formats import FORMAT_VERSION, read_record
 from jaxdepth.storage.workdir import Folder, open_folder
 from jaxdepth.system import cluster
 from jaxdepth.system.errors import Diverged, InputError
@@ -59,7 +60,9 @@ def search(
 ) -> list[Trial]:
     """Returns every trial, ranked by validation RMSE. Trials differ only in `ranges`' keys."""
     cluster.join()
-    settings = cluster.together(lambda: prepared(config))
+    file = location(workdir) / "search.json"
+    begun = cluster.on_leader(lambda: read_record(file) if file.is_file() else {})
+    settings = cluster.together(lambda: prepared(as_begun(config, begun)))
     if not overwrite:
         ours = (location(workdir) / "search.json").exists()
         protect([location(workdir) / name for name in _REPORTS], lambda _: ours)

@@ -67,7 +67,7 @@ class Mirror:
     def __init__(self, remote: Path, local: Path) -> None:
         self._remote, self._local, self._token = remote, local, ""
         names = remote_files(remote)
-        if names and not {"config.json", "search.json", "compare.json", _OWNER} & set(names):
+        if names and not {"config.json", "search.json", _OWNER} & set(names):
             raise InputError(f"{remote} is neither empty nor a work folder. Use another one.")
         download(remote, [name for name in names if name != _OWNER], local)
         self._unfinished, self._sent = _listing(remote) - set(names), self._versions()

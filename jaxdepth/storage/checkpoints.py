@@ -8,7 +8,7 @@ import contextlib
 import math
 import tempfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -174,9 +174,19 @@ class CheckpointWriter:
             item_handlers={"record": ocp.JsonCheckpointHandler(), **handlers},
         )
 
-    def save(self, step: int, arrays: Items, abs_rel: float | None) -> None:
-        """It waits only for the arrays to reach the host, and for the save before."""
+    def save(
+        self,
+        step: int,
+        arrays: Items,
+        abs_rel: float | None,
+        notes: Mapping[str, Any] | None = None,
+    ) -> None:
+        """It waits only for the arrays to reach the host, and for the save before.
+
+        `notes` join the record.
+        """
         self.wait()
+        self._record = {**self._record, **(notes or {})}
         self._saving = self._thread.submit(self._write, step, jax.device_get(arrays), abs_rel)
 
     def _write(self, step: int, trees: Items, abs_rel: float | None) -> None:

@@ -34,6 +34,7 @@ def parse_record(text: str | bytes, file: Path) -> dict[str, Any]:
             f"{FORMAT_VERSION}. Upgrade jaxdepth."
         )
     if "settings" in record:
+        record["settings"].setdefault("data", {}).setdefault("tracker", "numpy")
         record["settings"] = completed(record["settings"]).to_dict()
     if "metric" in record:
         record.setdefault("kind", "metric" if record["metric"] else "scale")

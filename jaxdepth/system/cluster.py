@@ -55,13 +55,13 @@ def join() -> None:
     # JAX's service would swallow a SIGTERM whenever the training loop is not there to ask for it.
     jax.config.update("jax_enable_preemption_service", False)
     joining, silence = (environment.number(f"JAXDEPTH_{x}_TIMEOUT") for x in ("JOIN", "SILENCE"))
+    limits: dict[str, Any] = {
+        "initialization_timeout": joining + peers.MARGIN,
+        "heartbeat_timeout_seconds": 2 * silence + peers.MARGIN,
+    }
     try:
         with peers.joining(joining):
-            jax.distributed.initialize(
-                *arguments,
-                initialization_timeout=joining + peers.MARGIN,
-                heartbeat_timeout_seconds=2 * silence + peers.MARGIN,
-            )
+            jax.distributed.initialize(*arguments, **limits)
     except (ValueError, RuntimeError) as error:
         raise InputError(f"Cannot join the other processes: {error}") from error
     peers.watch(distributed.global_state.client, *share(), silence)

@@ -12,12 +12,12 @@ from jaxdepth.data.mixture import Mixture
 from jaxdepth.kernels import dispatch
 from jaxdepth.models.arrays import Arrays, Skeleton, arrays_of
 from jaxdepth.prediction.model import Model
-from jaxdepth.training.feature_cache import with_features
 from jaxdepth.training.plan import Specs, input_size, plan_data
 from jaxdepth.training.run_record import describe_model, describe_run
 from jaxdepth.training.starting import new_networks, prepared
 from jaxdepth.training.state import TrainState, initial_state
 from jaxdepth.training.step import Constants, TrainStep
+from jaxdepth.training.trainer import with_caches
 
 
 class _Loop(NamedTuple):
@@ -47,15 +47,15 @@ def experiment(config: ConfigDict, data: Specs) -> Experiment:
     run = plan.settings.run
     settings = plan.settings.changed({"dtype": dispatch.precision(run.dtype, jax.devices())})
     networks = new_networks(settings, _say)
-    examples = [source.examples for source in plan.sources]
-    if settings.network.encoder.cache:
-        encoder = networks.depth.encoder
-        examples = with_features(examples, Skeleton.of(encoder), arrays_of(encoder), settings)
+    state, frozen = initial_state(networks, settings.network.encoder.fixed_weights)
+    skeletons = (Skeleton.of(networks), Skeleton.of(networks.depth.encoder))
+    examples = with_caches([each.examples for each in plan.sources], *skeletons, frozen, settings)
     loader: dict[str, Any] = {"threads": settings.data.threads, "workers": settings.data.workers}
     batches = Mixture(examples, plan.shares, seed=run.seed, crop=plan.crop, **loader)
     made = Experiment(
         TrainStep(Skeleton.of(networks), settings.objective, settings.optimizer, run.accumulate),
-        *initial_state(networks, settings.network.encoder.fixed_weights),
+        state,
+        frozen,
         batches if len(examples) > 1 else batches.streams[0],
         Constants.of(settings),
     )

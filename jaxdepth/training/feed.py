@@ -14,6 +14,7 @@ import numpy as np
 from jaxdepth.data.forgiving import forgiving
 from jaxdepth.data.mixture import Mixture, Parts
 from jaxdepth.data.samples import Samples
+from jaxdepth.prediction import familiarity
 from jaxdepth.system import cluster
 from jaxdepth.system.errors import InputError, Stalled, Stopped, Unreachable
 from jaxdepth.training.plan import Plan
@@ -43,6 +44,7 @@ class Feed:
         self._own_counts: list[int] = []  # of replaced examples, in the batches not yet agreed on
         self._counts: collections.deque[int] = collections.deque()  # the same, over all processes
         self._news: Any = None
+        self.last_images = collections.deque[np.ndarray](maxlen=familiarity.IMAGES)
         self._signals, self._timeout = signals, settings.timeout or None
         self._fault: InputError | None = None
         # Every process reads all of a part that does not divide, and only one may count it.
@@ -82,6 +84,11 @@ class Feed:
         try:
             if self._fault is None:
                 self._batches.append(batch := self._next())
+                if self._unread <= familiarity.IMAGES:
+                    for part in batch:
+                        self.last_images.extend(
+                            part["frames"][:, 1] if "frames" in part else part["image"]
+                        )
                 flags = [part.pop("unreadable").sum() for part in batch]
                 unreadable = sum(itertools.compress(flags, self._counted))
         except InputError as error:

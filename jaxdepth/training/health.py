@@ -17,6 +17,7 @@ FLAT, PATIENCE = 0.01, 50  # depth that varies by less than this share, for so m
 _CAUSES = {  # beside the learning rate, by the weight of the term
     "photometric": "a camera that barely moves, wrong intrinsics, depth that reached its limit "
     "before the motion had grown (raise decoder.initial_depth and pose.translation_scale)",
+    "two_way_photometric": "a camera that barely moves, wrong intrinsics",
     "labels": "labels in a wrong unit, a loss.epsilon as wide as the scene",
 }
 
@@ -35,7 +36,8 @@ class Health:
         self._advice = (
             f"Raise data.workers, or resume from a pack: jaxdepth pack SPEC --out DIR {size}"
         )
-        if settings.network.encoder.cache:  # its first epoch waits for the encoder
+        if any(settings.recipe[part]["cache"] for part in ("encoder", "teacher")):
+            # The first epoch waits for that network.
             self._advice = ""
         self._skipped: collections.deque[int] = collections.deque(maxlen=SKIPS)
         self._flat, self._steps = 0, settings.run.steps

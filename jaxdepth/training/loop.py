@@ -3,6 +3,7 @@
 import contextlib
 import math
 import signal
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,10 @@ from jaxdepth.config.schema import Settings
 from jaxdepth.data.contents import digest
 from jaxdepth.data.survey import checking_share
 from jaxdepth.kernels import dispatch
+from jaxdepth.prediction import familiarity
 from jaxdepth.prediction.loading import load_from_leader
 from jaxdepth.prediction.model import Model
-from jaxdepth.storage.checkpoints import CheckpointWriter, is_intact
+from jaxdepth.storage.checkpoints import CheckpointWriter, checkpoint_record, is_intact
 from jaxdepth.storage.workdir import Folder, locked, open_folder
 from jaxdepth.system import cluster
 from jaxdepth.system.errors import Diverged, InputError, Stopped, describe
@@ -83,7 +85,9 @@ def train_in(folder: Folder, settings: Settings, data: Specs, val_data: Specs | 
         checkpoint = folder.path / "checkpoints" / str(newest)
         if newest == run.steps and cluster.on_leader(lambda: is_intact(checkpoint)):
             console.print(f"{folder.name} has already finished its {newest} steps.")
-            return load_from_leader(checkpoint, record)
+            stored = cluster.on_leader(lambda: checkpoint_record(checkpoint))
+            known = {key: stored[key] for key in stored.keys() & {familiarity.KEY}}
+            return load_from_leader(checkpoint, record | known)
         for line in plan.describe(len(devices)):
             console.print(line)
         dispatch.prepare(devices)
@@ -195,6 +199,8 @@ class _Loop:
                 raise
             except (InputError, OSError) as error:  # training can go on without it
                 self.console.print(f"step {step}: no validation. {describe(error)}")
+        if last and self.plan.kind == "metric":
+            self._describe_images(feed.last_images)
         if last or stop or scores or due(step, run.checkpoint_every):
             reporter.flush(scores)  # first, so that no checkpoint is ahead of the log
             self._save(step, scores.get("val_abs_rel"))
@@ -205,12 +211,17 @@ class _Loop:
             return {}
         return validate(self.trainer.model(self.record), self.plan, step, self.console.print)
 
+    def _describe_images(self, images: Iterable[np.ndarray]) -> None:
+        model = self.trainer.model(self.record)
+        found = [each.descriptor for each in model.outputs(map(model.resized, images))]
+        self.record |= cluster.gather(familiarity.summary(np.array(found)))[0]
+
     def _save(self, step: int, abs_rel: float | None) -> None:
         items = self.trainer.items()
 
         def save() -> None:
             assert self.writer
-            self.writer.save(step, items, abs_rel)
+            self.writer.save(step, items, abs_rel, self.record)
 
         cluster.on_leader(save)
 

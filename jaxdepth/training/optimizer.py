@@ -22,6 +22,7 @@ def schedule(
         "step": jnp.where(progress < 0.75, 1.0, 0.1),
         "cosine": 0.5 + 0.5 * jnp.cos(jnp.pi * progress),
         "exponential": 0.9 ** jnp.floor(20 * progress),
+        "half": jnp.where(progress < 0.6, 1.0, 0.5),
         "constant": jnp.float32(1),
     }[settings.schedule]
     return factor * jnp.minimum((done + 1) / jnp.maximum(settings.warmup * steps, 1), 1)

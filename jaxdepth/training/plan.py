@@ -16,6 +16,10 @@ from jaxdepth.models.depth import DepthKind
 from jaxdepth.system.errors import InputError
 
 Specs = str | Sequence[str]
+_IDLE = {
+    "flow": "only video and RGB-D recordings get flow labels",
+    "velocity": "no source has speeds, poses or KITTI's oxts, so depth will not be in metres",
+}
 _ON_THE_GROUND = {"camera_height", "speeds"}  # options for a camera that rides at one height
 
 
@@ -40,6 +44,8 @@ class Plan(NamedTuple):
         for number, source in enumerate(self.sources, 1):
             for name, camera in source.capture.cameras.items():
                 cameras[f"{name} of source {number}" if name in cameras else name] = camera
+        if self.settings.recipe["loss"]["imitation"]:  # its depth is for the teacher's camera
+            cameras = _teachers_cameras(self.settings) | cameras
         metres = dict.fromkeys(name for each in self.sources for name in each.capture.metres)
         return Capture(cameras, tuple(metres))
 
@@ -62,6 +68,11 @@ class Plan(NamedTuple):
                 "The light decoder gives relative depth, so the labels "
                 "teach it no metres. decoder.name=unet learns them."
             )
+        for name, reason in _IDLE.items():
+            if name in settings.weighted_terms and all(
+                name not in _fed(settings, each) for each in self.sources
+            ):
+                lines.append(f"loss.{name} is idle: {reason}.")
         if len(self.sources) == 1:
             return lines
         validated = {each.number for each in self.validation}
@@ -87,9 +98,11 @@ def plan_data(settings: Settings, data: Specs, val_data: Specs | None = None) ->
     datasets = [open_dataset(spec) for spec in specs]
     validators = {spec: open_dataset(spec) for spec in _listed(val_data)}
     size = input_size(settings, datasets)
-    request = Request(
-        size, _wanted(settings), settings.data, settings.run.seed, settings.run.keep_shape
-    )
+    settings = settings.changed({"height": size[0], "width": size[1]})
+    run, teacher = settings.run, settings.objective.settings.teacher_model
+    lenses = (each for each in _teachers_cameras(settings).values() if each.distorts)
+    taught = (teacher.size if teacher else None, next(lenses, None))
+    request = Request(size, _wanted(settings), settings.data, run.seed, run.keep_shape, *taught)
     sources = [Source(spec, request, each) for spec, each in zip(specs, datasets, strict=True)]
     _check_fed(settings, sources)
 
@@ -99,9 +112,12 @@ def plan_data(settings: Settings, data: Specs, val_data: Specs | None = None) ->
     remarks = Remarks()
     for dataset in (*datasets, *validators.values()):
         remarks = remarks.joined(remarks_of(dataset))
-    changes = _ground(settings, sources) | _inherited_scale(settings, sources)
-    sized = settings.changed({"height": size[0], "width": size[1], **changes})
-    return Plan(sized, sources, shares, list(validators), validation, remarks)
+    changes = (
+        _ground(settings, sources)
+        | _dense_scale(settings, sources)
+        | _inherited_scale(settings, sources)
+    )
+    return Plan(settings.changed(changes), sources, shares, list(validators), validation, remarks)
 
 
 def check_batch_size(settings: Settings, devices: int) -> None:
@@ -120,13 +136,21 @@ def input_size(settings: Settings, datasets: Sequence[Dataset] = ()) -> Size:
     if packs := [each for each in datasets if isinstance(each, Packed)]:
         return height or packs[0].size[0], width or packs[0].size[1]
     shapes = (each.frame_size() for each in datasets if hasattr(each, "frame_size"))
-    rows, columns = next(shapes, (2, 3))
+    follows = settings.recipe["loss"]["imitation"] and settings.teacher
+    if follows and not settings.teacher["settings"]["keep_shape"]:
+        rows, columns = settings.teacher["size"]
+    else:
+        rows, columns = next(shapes, (3, 4) if follows else (2, 3))
     factor = height / rows or width / columns or (settings.run.pixels / (rows * columns)) ** 0.5
     unit = 14 if (height + width) % 32 else 32
     height, width = (
         max(unit * round(side * factor / unit), 64 // unit * unit) for side in (rows, columns)
     )
     return height, width
+
+
+def _teachers_cameras(settings: Settings) -> dict[str, Camera]:
+    return {k: Camera.from_json(v) for k, v in settings.teacher.get("cameras", {}).items()}
 
 
 def _listed(specs: Specs | None) -> list[str]:
@@ -138,7 +162,9 @@ def _wanted(settings: Settings) -> frozenset[str]:
     fields = {field for term in terms for field in term.fields or {"image"}}
     if "frames" in fields and settings.objective.settings.pose.method == "tracks":
         fields.add("tracks")
-    return frozenset(fields)
+    if "velocity" in settings.weighted_terms:
+        fields |= {"travel", "oxts"}  # KITTI's navigation data tells metres to that term alone
+    return frozenset(fields | {field for term in terms for field in term.needs_one_of})
 
 
 def _fed(settings: Settings, source: Source) -> list[str]:
@@ -159,7 +185,8 @@ def _check_fed(settings: Settings, sources: Sequence[Source]) -> None:
                 f"No term would learn from {source.spec}. Set loss.labels=1 for labelled images, "
                 "or loss.photometric=1 for video."
             )
-        if source.capture.metres and not ("metres" in terms and settings.network.has_scale):
+        learns = "metres" in terms or ("velocity" in terms and "travel" in source.fields)
+        if source.capture.metres and not (learns and settings.network.has_scale):
             raise InputError(
                 f"These settings cannot learn metres from {source.capture.metres[0]}. Use the "
                 "recipe `video`, with its pose.method, loss.metres and decoder, or leave that "
@@ -195,6 +222,18 @@ def _ground(settings: Settings, sources: Sequence[Source]) -> dict[str, float]:
     size = sources[0].request.size
     seen = sources[0].examples[0].get("mask", np.ones(size, bool)).sum(axis=1)
     return {"decoder.ground": float(np.flatnonzero(2 * seen >= seen.max())[-1] + 1) / size[0]}
+
+
+def _dense_scale(settings: Settings, sources: Sequence[Source]) -> dict[str, float]:
+    """Flow labels in metres are sure enough to let the map itself carry the scale."""
+    taught = "flow" in settings.weighted_terms and any(
+        "flow_in_metres" in s.fields for s in sources
+    )
+    return (
+        {"decoder.dense_scale": True}
+        if taught and settings.network.decoder_name == "scaled"
+        else {}
+    )
 
 
 def _inherited_scale(settings: Settings, sources: Sequence[Source]) -> dict[str, float]:

@@ -29,7 +29,7 @@ from jaxdepth.training.plan import Plan
 _MAY_CHANGE = (
     *("steps", "log_every", "eval_every", "checkpoint_every", "term_gradients_every"),
     *("profile_steps", "remat", "shard", "data.threads", "data.max_unreadable", "data.timeout"),
-    *("data.may_change", "data.workers", "start_parts"),
+    *("data.may_change", "data.workers", "start_parts", "data.tracker", "teacher.model"),
 )
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy", "pillow")
 
@@ -43,7 +43,14 @@ def describe_model(settings: Settings, kind: DepthKind) -> dict[str, Any]:
         "metric": kind == "metric",
         "seen_corruptions": list(IMITATED) if settings.objective.settings.augment.degrade else [],
         "versions": versions | {name: metadata.version(name) for name in _PACKAGES},
-    } | ({"start": settings.start, "licence": settings.start["licence"]} if settings.start else {})
+    } | _origins(settings)
+
+
+def _origins(settings: Settings) -> dict[str, Any]:
+    """The models that it starts or learns from, whose licences pass on to it."""
+    used = {k: v for k, v in (("start", settings.start), ("teacher", settings.teacher)) if v}
+    licences = dict.fromkeys(each["licence"] for each in used.values())
+    return used | {"licence": " ".join(licences).strip()} if used else {}
 
 
 def describe_run(plan: Plan, *, contents: bool = False) -> dict[str, Any]:
@@ -103,6 +110,8 @@ def resume_step(workdir: Path, record: dict[str, Any]) -> int:
         for key in sorted(old.keys() | new.keys())
         if key not in _MAY_CHANGE and old.get(key) != new.get(key)
     ]
+    if stored.get("teacher", {}).get("digest") != record.get("teacher", {}).get("digest"):
+        conflicts.append(f"teacher.model has other weights than {old['teacher.model']} had")
     if new["steps"] < steps[-1]:
         conflicts.append(f"steps is {new['steps']}, but it has reached step {steps[-1]}")
     conflicts += source_changes(stored["data"], record["data"], new["data.may_change"])

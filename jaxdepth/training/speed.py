@@ -29,7 +29,9 @@ def measure(config: ConfigDict, data: Specs | None, say: Callable[[str], None]) 
     devices, settings = cluster.all_devices(), cluster.together(lambda: prepared(config))
     check_batch_size(settings, len(devices))
     random = {f"{part}.weights": "random" for part in ("encoder", "pose", "teacher")}
-    settings = settings.changed(random | {"eval_every": 0, "encoder.cache": False})
+    settings = settings.changed(
+        random | {"eval_every": 0, "encoder.cache": False, "teacher.cache": False}
+    )
     plan = cluster.together(lambda: plan_data(settings, data or "synthetic"))
     run = plan.settings.run
     say(f"Compiling the step for {dispatch.describe(devices)}.")

@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 
 from jaxdepth.config.adoption import adopted
 from jaxdepth.config.defaults import completed
+from jaxdepth.config.revisions import as_begun
 from jaxdepth.config.schema import Settings, network_settings, typed
 from jaxdepth.models.arrays import arrays_of, assign, under
 from jaxdepth.models.depth import NetworkSettings
@@ -19,6 +20,7 @@ from jaxdepth.objectives.term import Networks
 from jaxdepth.storage.models import find_model, model_record, read_all
 from jaxdepth.system.errors import InputError
 from jaxdepth.training.new_head import with_new_head
+from jaxdepth.training.teacher import describe_teacher, load_teacher
 
 
 def prepared(config: ConfigDict, begun: dict[str, Any] | None = None) -> Settings:
@@ -29,7 +31,8 @@ def prepared(config: ConfigDict, begun: dict[str, Any] | None = None) -> Setting
     config, start = completed(config), None
     encoder = config.encoder
     if begun is not None:
-        start = begun.get("start")
+        start, config = begun.get("start"), as_begun(config, begun)
+        encoder = config.encoder
         stored = begun.get("settings", config)["encoder"]["architecture"]
         encoder.architecture = encoder.architecture or stored
     elif config.start_from:
@@ -39,13 +42,21 @@ def prepared(config: ConfigDict, begun: dict[str, Any] | None = None) -> Setting
         encoder.architecture = stored_architecture(encoder.name, encoder.weights)
     if start:
         start["settings"] = completed(start["settings"]).to_dict()
-    return typed(adopted(config, start) if start else config, start)
+    teacher = describe_teacher(config.teacher.model) if config.teacher.model else None
+    return typed(adopted(config, start) if start else config, start, teacher)
 
 
 def new_networks(
     settings: Settings, say: Callable[[str], None], resuming: bool = False
 ) -> Networks:
     """A run that resumes needs no weights but the teacher's."""
+    networks = _started(settings, say, resuming)
+    if settings.teacher and settings.objective.terms:
+        load_teacher(networks, settings.objective.settings.teacher.model)
+    return networks
+
+
+def _started(settings: Settings, say: Callable[[str], None], resuming: bool) -> Networks:
     run, objective, rngs = settings.run, settings.objective, nnx.Rngs(settings.run.seed)
     if resuming:
         return objective.networks(rngs, stored=("depth", "pose"))
@@ -79,7 +90,11 @@ def new_networks(
         assign(getattr(networks, name), under(name, arrays), f"The {name} network of {source}")
     taken = [f"the {new.encoder.name} encoder", f"the {new.decoder_name} decoder"]
     taken += [name for name in networks.names if name in others]
-    fresh = [name for name in networks.names if name not in (*others, "depth", "teacher", "start")]
+    fresh = [
+        name
+        for name in networks.names
+        if name not in (*others, "depth", "teacher", "teacher_decoder", "start")
+    ]
     say(f"Took from {run.start_from}: {', '.join(taken)}. New: {', '.join(fresh) or 'nothing'}.")
     return networks
 
@@ -87,6 +102,8 @@ def new_networks(
 def _check_same_decoder(old: NetworkSettings, new: NetworkSettings, source: Path) -> None:
     """Equal shapes are not enough: the decoder's settings say what its outputs mean."""
     was, now = dataclasses.asdict(old.decoder), dataclasses.asdict(new.decoder)
+    if now.get("dense_scale"):  # the data has switched it on, and will teach the scale anew
+        was["dense_scale"] = True
     if needed := [f"decoder.{key}={value}" for key, value in was.items() if now[key] != value]:
         raise InputError(
             f"To start from {source}, set {' '.join(needed)}. Or set start_parts=encoder, for a "

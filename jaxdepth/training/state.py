@@ -25,7 +25,12 @@ class TrainState(NamedTuple):
 
 def initial_state(model: nnx.Module, frozen_encoder: bool) -> tuple[TrainState, Arrays]:
     """Sorts a model's arrays into the state and the frozen rest."""
-    frozen_parts = ("teacher.", "start.", *(["depth.encoder."] if frozen_encoder else []))
+    frozen_parts = (
+        "teacher.",
+        "teacher_decoder.",
+        "start.",
+        *(["depth.encoder."] if frozen_encoder else []),
+    )
     params: Arrays = {}
     stats: Arrays = {}
     frozen: Arrays = {}

@@ -29,6 +29,7 @@ from jaxdepth.training.state import (
     weight_shardings,
 )
 from jaxdepth.training.step import Constants, TrainStep, jit_step
+from jaxdepth.training.teacher import with_answers
 
 
 @functools.lru_cache(maxsize=4)
@@ -41,6 +42,26 @@ def _programs(
         return step.encoder_gradient_norm(bundles.untie_state(state), *rest)
 
     return jit_step(step, devices, shard, bundles), dispatch.jit(gradient_norm, devices)
+
+
+def with_caches(
+    examples: list[Samples[Any]],
+    networks: Skeleton[Any],
+    encoder: Skeleton[Any],
+    frozen: Arrays,
+    settings: Settings,
+) -> list[Samples[Any]]:
+    """With whatever the settings compute once. A crop of a larger image is new each time."""
+    if (
+        settings.teacher
+        and settings.objective.settings.teacher.cache
+        and not settings.run.keep_shape
+    ):
+        examples = with_answers(examples, networks, cluster.whole(frozen), settings)
+    if settings.network.encoder.cache:
+        arrays = cluster.whole(under("depth.encoder", frozen))
+        examples = with_features(examples, encoder, arrays, settings)
+    return examples
 
 
 class Trainer:
@@ -94,10 +115,9 @@ class Trainer:
     def examples(self, sources: Sequence[Source]) -> list[Samples[Any]]:
         """What the step takes from each source. Ask after `resume`."""
         examples = [source.examples for source in sources]
-        if not self._settings.network.encoder.cache:
-            return examples
-        arrays = cluster.whole(under("depth.encoder", self.frozen))
-        return with_features(examples, self._encoder, arrays, self._settings)
+        return with_caches(
+            examples, self.pure_step.skeleton, self._encoder, self.frozen, self._settings
+        )
 
     def resume(self, workdir: Path, warn: Callable[[str], None]) -> int:
         """Takes the newest intact checkpoint, which only the leader reads. Returns its step."""
@@ -135,7 +155,7 @@ class Trainer:
 
     def items(self) -> checkpoints.Items:
         """What a checkpoint holds. Like `model`, it is valid until the next update."""
-        stored = {k: v for k, v in self.frozen.items() if not k.startswith("teacher.")}
+        stored = {k: v for k, v in self.frozen.items() if not k.startswith("teacher")}
         return stored_items(self.state, cluster.whole(stored))
 
     def model(self, record: dict[str, Any]) -> Model:

@@ -6,7 +6,7 @@ from fake_video import CAMERA, FOV, SIZE, STEP, pose, walk, write_video
 from scipy.spatial.transform import Rotation
 
 from jaxdepth import InputError
-from jaxdepth.data.camera_files import read_camera
+from jaxdepth.data.camera_files import read_calibration
 from jaxdepth.data.sources.video.speeds import SpeedLog
 from jaxdepth.data.specs import open_dataset
 from jaxdepth.prediction.cameras import CameraChoice
@@ -75,7 +75,7 @@ def test_true_poses_give_the_path_and_the_speed(opened, options, poses):
         ("camera_height=140", "", "camera_height=140 means 140 metres"),
         ("fov=25", "", "says focal length 15"),
         ("camera=FILE", "4.2 4.2 96 64", "Is it in millimetres"),
-        ("camera=FILE", "1 PINHOLE 192 128 150 150 96 64", "3 x 4 or 4 x 4, or fx fy cx cy"),
+        ("camera=FILE", "150 150 96", "3 x 4 or 4 x 4, or fx fy cx cy"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "",
 )
@@ -161,7 +161,11 @@ def test_a_long_gap_in_the_speeds_tells_no_distance(tmp_path):
 )
 def test_intrinsics_in_each_plain_form(tmp_path, text):
     (tmp_path / "K.txt").write_text(text)
-    assert read_camera(tmp_path / "K.txt").tolist() == [[150, 0, 96], [0, 151, 64], [0, 0, 1]]
+    assert read_calibration(tmp_path / "K.txt").matrix.tolist() == [
+        [150, 0, 96],
+        [0, 151, 64],
+        [0, 0, 1],
+    ]
 
 
 @pytest.mark.parametrize(

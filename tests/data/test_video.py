@@ -31,8 +31,10 @@ def numbers(samples):
     return [int(name.split()[-1]) for name in samples.names]
 
 
-def chosen(images):
-    keys = list(choose_keyframes([Frame(n, 0, x.copy) for n, x in enumerate(images)], None))
+def chosen(images, tracker="opencv"):
+    keys = list(
+        choose_keyframes([Frame(n, 0, x.copy) for n, x in enumerate(images)], None, tracker)
+    )
     return [k.number for k in keys], [k.number for k in keys if k.after is None]
 
 
@@ -79,7 +81,9 @@ def test_a_stop_is_skipped_and_a_cut_is_never_crossed_even_under_a_timestamp():
     stop = [np.clip(walk()[2] + rng.normal(0, 2, (*SIZE, 3)), 0, 255) for _ in range(4)]
     images = np.array([*walk(3), *stop, *walk(5)[3:], *other]).astype("u1")
     images[:, :16, :96] = np.kron(rng.integers(0, 2, (4, 24, 1)), np.full((4, 4, 3), 255))
-    assert chosen(images) == ([0, 1, 2, 7, 8, 9, 10, 11], [8, 11])
+    assert chosen(images, "numpy") == ([0, 1, 2, 7, 8, 9, 10, 11], [8, 11])
+    keys, ends = chosen(images)  # frame 7 has barely enough parallax
+    assert ([n for n in keys if n != 7], ends) == ([0, 1, 2, 8, 9, 10, 11], [8, 11])
 
 
 def test_slow_motion_gets_neighbours_that_are_further_apart():

@@ -2,12 +2,10 @@
 
 import json
 import shutil
-import sys
 
 import fake_rgbd
 import numpy as np
 import pytest
-from commands import ROOT
 from fake_kitti import DRIVE
 
 import jaxdepth
@@ -136,20 +134,3 @@ def test_dense_has_our_three_splits_and_names_its_protocol(cli, score, dense, tm
     assert "rain.txt, line 1" in cli("evaluate", *words, status=1)
     shutil.rmtree(dense / "splits")
     assert "SeeingThroughFog" in cli("evaluate", *words, status=1)
-
-
-def test_the_script_builds_a_table_for_each_set_at_hand(
-    score, model, clean_kitti, dense, tmp_path, monkeypatch
-):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    import structure_tables
-
-    specs = (f"kitti:{clean_kitti}", f"dense:{dense}", fake_rgbd.diode(tmp_path / "diode"))
-    flags = [f"--data={spec}" for spec in specs]
-    monkeypatch.setattr(sys, "argv", ["", str(model), *flags, f"--out={tmp_path}"])
-    structure_tables.main()
-    tables = json.loads((tmp_path / "tables.json").read_text())
-    assert len(tables) == 4 + 3 + 2
-    expected = score(model, "--data", specs[2], "--split", "outdoor")
-    assert tables[f"{specs[2]} (outdoor)."][str(model)]["abs_rel"] == expected["abs_rel"]
-    assert f"| {expected['abs_rel']:.3f} |" in (tmp_path / "tables.md").read_text()

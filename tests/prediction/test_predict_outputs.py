@@ -8,13 +8,16 @@ import av
 import numpy as np
 import pytest
 import trimesh
-from commands import ROOT
+from commands import ROOT, TINY
 from fake_video import CAMERA, SIZE, pose, shot, walk, write_video
 from PIL import Image
+from tiny_recipe import frame
 
 import jaxdepth
 from jaxdepth.data.cameras import Camera
+from jaxdepth.data.lens import Lens
 from jaxdepth.prediction.cameras import CameraChoice
+from jaxdepth.prediction.confidence import confidence
 from jaxdepth.prediction.movie import DepthMovie
 from jaxdepth.prediction.point_cloud import write_cloud
 
@@ -49,7 +52,9 @@ def test_the_cloud_of_a_flat_floor_is_flat(tmp_path):
 
 def test_the_cloud_and_the_16_bit_png_hold_the_float_depth(predict, tmp_path):
     Image.fromarray(IMAGE).save(photo := tmp_path / "a.png")
-    assert "90.0 degrees (given)" in predict(photo, "--ply", "--fov", "90", "--png16", "mm")
+    assert "90.0 degrees (given)" in predict(
+        photo, "--ply", "--every-pixel", "--fov", "90", "--png16", "mm"
+    )
     depth, png = np.load(tmp_path / "out/a.npy"), tmp_path / "out/a_16bit.png"
     assert np.asarray(Image.open(png)).dtype == np.uint16
     np.testing.assert_allclose(np.asarray(Image.open(png)) / 1000, depth, atol=5.1e-4)
@@ -121,3 +126,44 @@ def test_an_image_past_the_limit_is_refused_from_its_header(predict, tmp_path, s
     header = b"IHDR" + struct.pack(">II", side, side) + data[24:29]
     file.write_bytes(data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:])
     assert "over the limit of 120 million pixels" in predict(file, status=1)
+
+
+def test_confidence_and_a_cloud_of_the_networks_size(predict, tmp_path):
+    (exif := Image.Exif()).get_ifd(0x8769)[0xA405] = 28
+    Image.fromarray(IMAGE).save(photo := tmp_path / "a.jpg", exif=exif)
+    assert "(from EXIF)" in predict(photo, "--ply", "--confidence")
+    found = np.load(tmp_path / "out/a.confidence.npy")
+    assert found.shape == SIZE and 0 <= found.min() < found.max() <= 1
+    assert 0.2 * 64**2 < len(cloud(tmp_path / "out/a.ply")[0]) < 64**2
+    predict(photo, "--confidence")  # its own files are no obstacle
+
+
+def test_confidence_is_low_where_the_mirror_image_disagrees_and_at_edges():
+    ours = np.ones((1, 40, 40), "f4")
+    ours[:, 30:] = 2
+    other = 3 * ours
+    other[:, 5:15, :10] *= 1.3
+    found = confidence(ours, other, metric=False)[0]
+    assert found[10, 5] > 0.8 and found[10, 35] < 0.35 and found[30, 5] < 0.4
+
+
+def test_a_metric_model_warns_of_an_image_unlike_its_own(predict, tmp_path):
+    Image.fromarray(frame("test", 0).image).save(tmp_path / "usual.png")
+    Image.new("RGB", (64, 64), "blue").save(tmp_path / "strange.png")
+    assert "unlike" not in predict(tmp_path / "usual.png")
+    assert "1 of the images, first in" in predict(tmp_path / "usual.png", tmp_path / "strange.png")
+
+
+def test_a_model_keeps_its_lens_and_answers_on_the_users_own_pixels(cli, tiny_run, tmp_path):
+    jaxdepth.recipe(TINY)
+    plain, camera = jaxdepth.load(tiny_run), Camera(CAMERA, SIZE, "given", (0.1, 0, 0, 0), True)
+    (model := jaxdepth.load(tiny_run)).record["cameras"] = {"a": camera.to_json()}
+    lens = Lens(camera)
+    expected = lens.distort(plain.predict(lens.undistort(IMAGE)))
+    np.testing.assert_allclose(model.predict(IMAGE), expected, 1e-5)
+    Image.fromarray(IMAGE).save(tmp_path / "a.png")
+    words = ("predict", model.save(tmp_path / "m"), tmp_path / "a.png", "--out", tmp_path / "out")
+    assert "were undistorted" in cli(*words, "--ply")
+    np.testing.assert_allclose(np.load(tmp_path / "out/a.npy"), expected, 1e-5)
+    cli(*words, "--fov", "60")
+    np.testing.assert_allclose(np.load(tmp_path / "out/a.npy"), plain.predict(IMAGE), 1e-5)

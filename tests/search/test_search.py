@@ -2,13 +2,12 @@
 
 import csv
 import subprocess
-import sys
 import time
 
 import fake_rgbd
 import numpy as np
 import pytest
-from commands import ROOT, SUPERVISED, command, logged, run
+from commands import SUPERVISED, command, logged, run
 from PIL import Image
 
 import jaxdepth
@@ -90,17 +89,3 @@ def test_diverged_trials_are_recorded_and_the_search_goes_on(cli, tmp_path):
     printed = cli("search", "regression", *where, "--trials", 2, *SUPERVISED, "steps=4", status=1)
     assert "Every trial diverged" in printed
     assert [row["status"] for row in table(tmp_path / "trials.csv")] == ["diverged"] * 2
-
-
-@pytest.mark.slow
-def test_the_script_gives_mean_and_deviation_over_seeds(tmp_path):
-    spec, script = fake_rgbd.densedepth(tmp_path), "benchmarks/regression_tables.py"
-    flags = ("--losses=osl_l1", "--subsets=0", "--seeds=2", "--trials=1", "--sensitivity=2")
-    where = ("--train", spec, "--test", spec, "--val", "synthetic", "--workdir", tmp_path)
-    settings = (*SUPERVISED, "steps=2", "data.val_frames=1")
-    subprocess.run([sys.executable, ROOT / script, *flags, *where, *settings], check=True)
-    errors = [float(row["rmse"]) for row in table(tmp_path / "runs.csv") if row["epsilon"] == "2.5"]
-    assert len(set(errors)) == 2
-    line = next(x for x in (tmp_path / "tables.md").read_text().splitlines() if "epsilon 2.5" in x)
-    assert f"| {np.mean(errors):.3f} ± {np.std(errors, ddof=1):.3f} |" in line
-    assert np.asarray(Image.open(tmp_path / "sensitivity.png")).std() > 10

@@ -2,13 +2,14 @@
 
 import dataclasses
 import math
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from jaxdepth.kernels.resampling import double
+from jaxdepth.kernels.resampling import double, double_bilinear
 from jaxdepth.models.decoders.prediction import Features, Prediction
 from jaxdepth.models.decoders.pyramid import STRIDES, Pyramid
 from jaxdepth.models.encoders.interface import Encoder
@@ -30,19 +31,20 @@ class SigmoidSettings:
             )
 
 
-class SigmoidDecoder(nnx.Module):
-    """A decoder from five scales to four sigmoids, from full size to 1/8."""
+@dataclasses.dataclass(frozen=True)
+class Monodepth2Settings(SigmoidSettings):
+    bilinear: bool = False  # in place of repeating each pixel
+    scales: Literal[1, 2, 3, 4] = 4  # that are trained
 
-    def __init__(self, encoder: Encoder, settings: SigmoidSettings, rngs: nnx.Rngs) -> None:
+
+class SigmoidOutputs(nnx.Module):
+    """Inverse depth between two bounds."""
+
+    def __init__(self, settings: SigmoidSettings) -> None:
         self.farthest = 1 / settings.max_depth
         self.span = 1 / settings.min_depth - self.farthest
         start = (1 / settings.initial_depth - self.farthest) / self.span
         self.offset = math.log(start / (1 - start))
-        self.pyramid = None if encoder.strides == STRIDES else Pyramid(encoder, rngs=rngs)
-        self.channels = (self.pyramid or encoder).channels  # of the five scales
-
-    def scales(self, features: Features) -> Features:
-        return self.pyramid(features) if self.pyramid else features
 
     def output(self, head: Conv, x: Float[Array, "b h w c"]) -> Float[Array, "b h w"]:
         return jax.nn.sigmoid(head(x, jnp.float32)[..., 0] + self.offset)
@@ -51,12 +53,24 @@ class SigmoidDecoder(nnx.Module):
         return Prediction([self.farthest + self.span * output for output in outputs], outputs)
 
 
+class SigmoidDecoder(SigmoidOutputs):
+    """A decoder from five scales to four sigmoids, from full size to 1/8."""
+
+    def __init__(self, encoder: Encoder, settings: SigmoidSettings, rngs: nnx.Rngs) -> None:
+        super().__init__(settings)
+        self.pyramid = None if encoder.strides == STRIDES else Pyramid(encoder, rngs=rngs)
+        self.channels = (self.pyramid or encoder).channels  # of the five scales
+
+    def scales(self, features: Features) -> Features:
+        return self.pyramid(features) if self.pyramid else features
+
+
 class Monodepth2Decoder(SigmoidDecoder):
     """The U-Net decoder of Godard et al."""
 
-    def __init__(self, encoder: Encoder, settings: SigmoidSettings, rngs: nnx.Rngs) -> None:
+    def __init__(self, encoder: Encoder, settings: Monodepth2Settings, rngs: nnx.Rngs) -> None:
         super().__init__(encoder, settings, rngs)
-        channels = self.channels
+        channels, self.bilinear, self.trained = self.channels, settings.bilinear, settings.scales
         widths, skips = (16, 32, 64, 128, 256, channels[-1]), (0, *channels)
         levels = range(5)
         self.reduce = nnx.List([ConvElu(widths[i + 1], widths[i], rngs=rngs) for i in levels])
@@ -70,7 +84,16 @@ class Monodepth2Decoder(SigmoidDecoder):
         x, outputs = features[-1], []
         for level in reversed(range(5)):
             skip = features[level - 1] if level > 0 else None
-            x = self.merge[level](double(self.reduce[level](x), skip))
-            if level < 4:
+            x = self.reduce[level](x)
+            x = self.merge[level](
+                joined(double_bilinear(x), skip) if self.bilinear else double(x, skip)
+            )
+            if level < self.trained:
                 outputs.append(self.output(self.heads[level], x))
         return self.prediction(outputs[::-1])
+
+
+def joined(
+    x: Float[Array, "b h w c"], skip: Float[Array, "b h w s"] | None
+) -> Float[Array, "b h w _"]:
+    return x if skip is None else jnp.concatenate([x, skip], axis=-1)

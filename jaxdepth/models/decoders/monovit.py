@@ -35,16 +35,20 @@ class MonoViTDecoder(SigmoidDecoder):
     four that those files hold and never use are left out.
     """
 
+    adapted = True  # whether channel attention comes between the encoder and column 0
+
     def __init__(self, encoder: Encoder, settings: SigmoidSettings, rngs: nnx.Rngs) -> None:
         super().__init__(encoder, settings, rngs)
         channels = self.channels
         plan = zip(channels[1:], _FIRST, strict=True)
-        self.adapters = nnx.List([Attention(i, o, 3, rngs) for i, o in plan])
-        first, parts = (channels[0], *_FIRST), dict[str, nnx.Module]()
+        self.adapters = nnx.List([Attention(i, o, 3, rngs) for i, o in plan if self.adapted])
+        first, parts = (channels[0], *_FIRST) if self.adapted else channels, dict[str, nnx.Module]()
         for column in range(1, 5):
             for row in range(5 - column):
                 below, node, width = f"X_{row + 1}{column - 1}", f"X_{row}{column}", 32 << row
-                parts[f"{below}_Conv_0"] = ConvElu(2 * width, width, rngs=rngs)
+                parts[f"{below}_Conv_0"] = ConvElu(
+                    first[row + 1] if column == 1 else 2 * width, width, rngs=rngs
+                )
                 joined = first[row] + column * width
                 if row + column == 4:
                     parts[f"{node}_attention"] = Attention(joined, width, 1, rngs)
@@ -62,7 +66,9 @@ class MonoViTDecoder(SigmoidDecoder):
         self, features: Features, image: Float[Array, "b h w 3"], train: bool
     ) -> Prediction:
         stem, *deeper = self.scales(features)
-        rows = [[stem], *([adapt(x)] for adapt, x in zip(self.adapters, deeper, strict=True))]
+        if self.adapted:
+            deeper = [adapt(x) for adapt, x in zip(self.adapters, deeper, strict=True)]
+        rows = [[x] for x in (stem, *deeper)]
         for column in range(1, 5):
             for row in range(5 - column):
                 below, node = f"X_{row + 1}{column - 1}", f"X_{row}{column}"
@@ -79,3 +85,15 @@ class MonoViTDecoder(SigmoidDecoder):
         return self.prediction(
             [self.output(head, x) for head, x in zip(self.heads, maps, strict=True)]
         )
+
+
+class HrDepthDecoder(MonoViTDecoder):
+    """HR-Depth's (Lyu et al., AAAI 2021), on which MonoViT's is built. It keeps the unused four."""
+
+    adapted = False
+
+    def __init__(self, encoder: Encoder, settings: SigmoidSettings, rngs: nnx.Rngs) -> None:
+        super().__init__(encoder, settings, rngs)
+        for column in range(4):
+            inputs = 32 if column else 64
+            self.convs[f"X_0{column}_Conv_0"] = ConvElu(inputs, inputs // 2, rngs=rngs)

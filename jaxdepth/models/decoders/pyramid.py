@@ -31,3 +31,11 @@ class Pyramid(nnx.Module):
             resize(conv(features[level]), height // stride, width // stride)
             for conv, level, stride in zip(self.convs, self.levels, STRIDES, strict=True)
         ]
+
+
+def at_stride(
+    features: Sequence[Float[Array, "b _ _ _"]], level: int, coarsest: int, stride: int
+) -> Float[Array, "b _ _ _"]:
+    """One of the maps, resized if its own stride is another. `coarsest` is the last one's."""
+    height, width = (coarsest * size // stride for size in features[-1].shape[1:3])
+    return resize(features[level], height, width)

@@ -25,6 +25,7 @@ class ScaledSettings:
     width: Count = 96
     bound: float = 3.0
     ground: Share = 0.0
+    dense_scale: bool = False  # whether the map's own mean adds to the correction
 
 
 class ScaledDecoder(nnx.Module):
@@ -35,6 +36,7 @@ class ScaledDecoder(nnx.Module):
 
     def __init__(self, encoder: Encoder, settings: ScaledSettings, rngs: nnx.Rngs) -> None:
         self.bound, self.ground = settings.bound, settings.ground
+        self.dense_scale = settings.dense_scale
         sizes = zip((3, *_STEM), _STEM, strict=False)
         self.stem = nnx.List([ConvElu(*size, stride=2, rngs=rngs) for size in sizes])
         strides, channels = (2, 4, 8, *encoder.strides), (*_STEM, *encoder.channels)
@@ -65,7 +67,11 @@ class ScaledDecoder(nnx.Module):
         relative = output / jnp.mean(output, axis=(1, 2), keepdims=True)
         # In training, a wrong distance must not bend relative depth.
         held = jax.lax.stop_gradient(relative) if train else relative
-        return Prediction([relative], log_scale=self.log_scale(features, held))
+        log_scale = self.log_scale(features, held)
+        if self.dense_scale:
+            mean = jnp.mean(output, axis=(1, 2)) / jnp.mean(ramp)
+            log_scale -= jnp.stack([jnp.zeros_like(mean), jnp.log(mean)], axis=1)
+        return Prediction([relative], log_scale=log_scale)
 
     def log_scale(self, features: Features, relative: Float[Array, "b h w"]) -> Float[Array, "b 2"]:
         """The logarithm of the metres in one unit of relative depth, as a level and a correction.

@@ -1,4 +1,7 @@
-"""EfficientNet-B0 (Tan and Le, ICML 2019), with the layout and padding of timm's own weights."""
+"""EfficientNet-B0 (Tan and Le, ICML 2019), with the layout and padding of timm's own weights.
+
+Its Lite variant has ReLU6 and no gates, which suits int8.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -24,21 +27,35 @@ _PARTS = {
 _FIRST_PARTS = _PARTS | {"conv_pw": "project", "bn1": "spatial_norm", "bn2": "project_norm"}
 
 
+def _activated(
+    norm: BatchNorm, x: Float[Array, "b h w c"], train: bool, lite: bool
+) -> Float[Array, "b h w c"]:
+    return jax.nn.relu6(norm(x, train)) if lite else jax.nn.silu(norm(x, train))
+
+
 class InvertedResidual(nnx.Module):
     """Expands the channels, filters each alone, gates them by their means, and projects back."""
 
     def __init__(
-        self, inputs: int, outputs: int, size: int, stride: int, expansion: int, rngs: nnx.Rngs
+        self,
+        inputs: int,
+        outputs: int,
+        size: int,
+        stride: int,
+        expansion: int,
+        lite: bool,
+        rngs: nnx.Rngs,
     ) -> None:
         width, self.stride = inputs * expansion, stride
-        self.expands = expansion > 1
+        self.expands, self.lite = expansion > 1, lite
         if self.expands:
             self.expand = Conv(inputs, width, 1, bias=False, rngs=rngs)
             self.expand_norm = BatchNorm(width)
         self.spatial_kernel = uniform(rngs, (size, size, width), size * size)
         self.spatial_norm = BatchNorm(width)
-        self.squeeze = Linear(width, inputs // 4, rngs=rngs)
-        self.excite = Linear(inputs // 4, width, rngs=rngs)
+        if not lite:
+            self.squeeze = Linear(width, inputs // 4, rngs=rngs)
+            self.excite = Linear(inputs // 4, width, rngs=rngs)
         self.project = Conv(width, outputs, 1, bias=False, rngs=rngs)
         self.project_norm = BatchNorm(outputs)
 
@@ -48,11 +65,13 @@ class InvertedResidual(nnx.Module):
         """Returns the output and the expansion."""
         wide = x
         if self.expands:
-            wide = jax.nn.silu(self.expand_norm(self.expand(x), train))
+            wide = _activated(self.expand_norm, self.expand(x), train, self.lite)
         y = depthwise(wide, self.spatial_kernel[...], self.stride)
-        y = jax.nn.silu(self.spatial_norm(y, train))
-        gate = self.excite(jax.nn.silu(self.squeeze(jnp.mean(y, axis=(1, 2)))))
-        y = self.project(y * jax.nn.sigmoid(gate)[:, None, None])
+        y = _activated(self.spatial_norm, y, train, self.lite)
+        if not self.lite:
+            gate = self.excite(jax.nn.silu(self.squeeze(jnp.mean(y, axis=(1, 2)))))
+            y = y * jax.nn.sigmoid(gate)[:, None, None]
+        y = self.project(y)
         return self.project_norm(y, train, x if x.shape == y.shape else None), wide
 
 
@@ -63,13 +82,14 @@ class EfficientNet(nnx.Module):
     strides: tuple[int, ...] = (2, 4, 8, 16, 32)
     has_blocks = True
 
-    def __init__(self, *, rngs: nnx.Rngs) -> None:
+    def __init__(self, *, lite: bool = False, rngs: nnx.Rngs) -> None:
+        self.lite = lite
         self.stem = Conv(3, 32, 3, stride=2, bias=False, rngs=rngs)
         self.stem_norm = BatchNorm(32)
         stages, inputs = [], 32
         for count, outputs, size, stride, expansion in _STAGES:
             plan = [(inputs, stride), *[(outputs, 1)] * (count - 1)]
-            blocks = [InvertedResidual(i, outputs, size, s, expansion, rngs) for i, s in plan]
+            blocks = [InvertedResidual(i, outputs, size, s, expansion, lite, rngs) for i, s in plan]
             stages.append(nnx.List(blocks))
             inputs = outputs
         self.blocks = nnx.List(stages)
@@ -79,13 +99,16 @@ class EfficientNet(nnx.Module):
     def __call__(
         self, image: Float[Array, "b h w 3"], train: bool = False
     ) -> list[Float[Array, "b _ _ _"]]:
-        x, features = jax.nn.silu(self.stem_norm(self.stem(standardise_image(image)), train)), []
+        x, features = (
+            _activated(self.stem_norm, self.stem(standardise_image(image)), train, self.lite),
+            [],
+        )
         for stage in self.blocks:
             for block in stage:
                 x, expansion = run_block(block, x, train)
                 if block.stride == 2:
                     features.append(expansion)
-        return [*features, jax.nn.silu(self.head_norm(self.head(x), train))]
+        return [*features, _activated(self.head_norm, self.head(x), train, self.lite)]
 
     def convert(self, tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Renames and transposes a timm state dictionary."""

@@ -3,6 +3,8 @@
 Unlike the classifier, it takes RGB in [0, 1] as it is, and its stem keeps half the size.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -158,7 +160,7 @@ class Stage(nnx.Module):
     ) -> Float[Array, "b h//2 w//2 o"]:
         embedded = [x := embedding(x, train) for embedding in self.embeddings]
         weights = ({k: v[...] for k, v in part.items()} for part in (self.paths, self.layers))
-        inputs = (jnp.stack(embedded), *weights, kept)
+        inputs: Any = (jnp.stack(embedded), *weights, kept)
         if dispatch.accelerator():  # side by side, the paths take a third of the launches
             paths = jax.vmap(_transform)(*inputs)
         else:

@@ -9,13 +9,14 @@ import numpy as np
 from flax import nnx
 
 from jaxdepth.models.arrays import arrays_of, assign
-from jaxdepth.models.encoders import dinov2_files
+from jaxdepth.models.encoders import dinov2_files, lite_mono
 from jaxdepth.models.encoders.dinov2 import Dinov2
 from jaxdepth.models.encoders.dinov2_files import Architecture
 from jaxdepth.models.encoders.efficientnet import EfficientNet
 from jaxdepth.models.encoders.interface import Encoder
 from jaxdepth.models.encoders.mpvit import SIZES, MPViT
 from jaxdepth.models.encoders.resnet import ResNet
+from jaxdepth.models.packnet import PackNetEncoder
 from jaxdepth.models.weights import read_config, read_weights
 from jaxdepth.system.errors import InputError, unknown
 
@@ -41,6 +42,8 @@ class EncoderSettings:
 
 
 def load_converted(encoder: Any, tensors: Tensors, source: str) -> None:
+    if not hasattr(encoder, "convert"):
+        raise InputError(f"This encoder reads no weights such as {source}. Use start_from=MODEL.")
     assign(encoder, encoder.convert(tensors), source)
 
 
@@ -67,10 +70,17 @@ _NO_MPVIT = (
     "(github.com/youngwanLEE/MPViT; GPLv3 or commercial) and set encoder.weights to that file. Or "
     "set encoder.weights=random to train from scratch."
 )
+_NO_LITE_MONO = (
+    "No model hub has the ImageNet weights of {name}. Download them from its authors "
+    "(github.com/noahzn/Lite-Mono) and set encoder.weights to that file, or else to random."
+)
 ENCODERS = {
     "resnet18": EncoderKind(partial(ResNet, 18), "timm/resnet18.a1_in1k", load=_load_resnet),
     "resnet50": EncoderKind(partial(ResNet, 50), "timm/resnet50.a1_in1k", load=_load_resnet),
     "efficientnet_b0": EncoderKind(EfficientNet, "timm/efficientnet_b0.ra_in1k"),
+    "efficientnet_lite0": EncoderKind(
+        partial(EfficientNet, lite=True), "timm/efficientnet_lite0.ra_in1k"
+    ),
     **{
         f"dinov2_{size}{suffix}": EncoderKind(
             Dinov2,
@@ -85,6 +95,21 @@ ENCODERS = {
         f"mpvit_{size}": EncoderKind(partial(MPViT, size), "", _NO_MPVIT, random_in_training=True)
         for size in SIZES
     },
+    **{
+        f"lite_mono{size}{suffix}": EncoderKind(
+            partial(lite_mono.LiteMono, size, wider=bool(suffix)),
+            "",
+            _NO_LITE_MONO,
+            random_in_training=True,
+        )
+        for size in lite_mono.SIZES
+        for suffix in ("", "_1024")
+        if not (size == "_8m" and suffix)
+    },
+    "packnet": EncoderKind(PackNetEncoder),
+    "resnet18_by_channel": EncoderKind(
+        partial(ResNet, 18, by_channel=True), "timm/resnet18.a1_in1k", load=_load_resnet
+    ),
 }
 
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from jaxdepth.kernels.blocks import run_block
 from jaxdepth.kernels.normalisation import EPSILON
 from jaxdepth.kernels.resampling import max_pool
-from jaxdepth.models.layers import NORM_NAMES, BatchNorm, Conv
+from jaxdepth.models.layers import NORM_NAMES, BatchNorm, Conv, standardise_image
 
 
 class ConvNorm(nnx.Module):
@@ -69,8 +69,10 @@ class ResNet(nnx.Module):
     strides: tuple[int, ...] = (2, 4, 8, 16, 32)
     has_blocks = True
 
-    def __init__(self, layers: int, *, frames: int = 1, rngs: nnx.Rngs) -> None:
-        self.frames = frames
+    def __init__(
+        self, layers: int, *, frames: int = 1, by_channel: bool = False, rngs: nnx.Rngs
+    ) -> None:
+        self.frames, self.by_channel = frames, by_channel
         self.stem = ConvNorm(3 * frames, 64, 7, 2, rngs)
         stages, channels = [], [64]
         for stage, count in enumerate({18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}[layers]):
@@ -89,7 +91,7 @@ class ResNet(nnx.Module):
     ) -> list[Float[Array, "b _ _ _"]]:
         # Monodepth2's rounding of the ImageNet statistics, which its checkpoints expect.
         x = ((image.astype(jnp.float32) - 0.45) / 0.225).astype(image.dtype)
-        features = [self.stem(x, train)]
+        features = [self.stem(standardise_image(image) if self.by_channel else x, train)]
         x = max_pool(features[0])
         for stage in self.stages:
             for block in stage:

@@ -41,6 +41,17 @@ def camera_matrix(day: Path, camera: int, size: Size) -> Float[np.ndarray, "3 3"
     return recorded_camera(day, camera).at(size)
 
 
+def camera_in_imu(day: Path, camera: int) -> Float[np.ndarray, "3"]:
+    """A camera's place, in the axes of the navigation unit."""
+    projection, cameras = _rectified(day, camera)[0], day / "calib_cam_to_cam.txt"
+    place = _read(cameras, "R_rect_00", (3, 3)).T @ -np.linalg.solve(
+        projection[:, :3], projection[:, 3]
+    )
+    for file in (day / "calib_velo_to_cam.txt", day / "calib_imu_to_velo.txt"):
+        place = _read(file, "R", (3, 3)).T @ (place - _read(file, "T", (3,)))
+    return place
+
+
 class LidarProjection:
     """Turns scans into depth maps of the recorded size, as the Eigen protocol does."""
 

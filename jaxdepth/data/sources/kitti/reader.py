@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,11 +14,13 @@ from jaxdepth.data.images import check_image, read_image, resize_image
 from jaxdepth.data.samples import Labelled, Remarks, Samples, Scoring, Size, Triplet
 from jaxdepth.data.sources.kitti.calibration import (
     LidarProjection,
+    camera_in_imu,
     camera_matrix,
     check_scan,
     recorded_camera,
 )
 from jaxdepth.data.sources.kitti.improved import ImprovedLabels
+from jaxdepth.data.sources.kitti.oxts import oxts_file, travel
 from jaxdepth.data.sources.kitti.splits import Frame, read_split, split_file
 from jaxdepth.data.survey import find_problems, summarise_labels
 from jaxdepth.data.units import doubt_length, metres
@@ -34,7 +36,14 @@ class Kitti:
 
     scoring = Scoring(max_depth=80.0, align="median", crop=_GARG_CROP)
 
-    def __init__(self, root: Path, *, labels: str = "lidar", camera_height: str = "") -> None:
+    def __init__(
+        self,
+        root: Path,
+        *,
+        labels: str = "lidar",
+        camera_height: str = "",
+        oxts: Literal["true", "false"] = "false",
+    ) -> None:
         if not any(root.glob("*/*/image_0[23]")):
             raise InputError(
                 f"{root} is not a KITTI raw folder. It must be the one that holds the days, as in "
@@ -43,13 +52,16 @@ class Kitti:
         self.root, self._improved = root, None
         self._height = metres("camera_height", camera_height)
         self._problems_found = doubt_length("camera_height", camera_height)
+        self.oxts = oxts == "true"  # whether examples get their `travel`, if any drive has it
         self._notes: dict[str, str] = {}  # by split
         self._training: Contents = {}
+        self._oxts_found = False
         if labels != "lidar":
             self._improved = ImprovedLabels(root if labels == "improved" else location(labels))
             self.scoring = dataclasses.replace(self.scoring, crop=(0, 1, 0, 1))
         self._files = functools.cache(self._list_files)
         self._camera = functools.cache(camera_matrix)
+        self._camera_in_imu = functools.cache(camera_in_imu)
         self._projection = functools.cache(LidarProjection)
         self._check_image = functools.cache(check_image)
 
@@ -58,6 +70,16 @@ class Kitti:
         shown = dict.fromkeys(self._image(frame, n) for frame in frames for n in (-1, 0, 1))
         cameras = [camera.matrix for camera in self._cameras().values()]
         self._training = {"images": [*shown], "camera": [*cameras]}
+        if self.oxts:
+            files = [oxts_file(self.root / frame.drive, frame.number) for frame in frames]
+            if found := [file for file in files if file.is_file()]:
+                self._oxts_found = True
+                self._training["oxts"] = [*found]
+            if 0 < len(found) < len(frames):
+                self._notes["oxts"] = (
+                    f"{len(frames) - len(found)} of {len(frames)} triplets have no oxts, "
+                    "and teach no metres."
+                )
 
         def read(index: int) -> Triplet:
             frame = frames[index]
@@ -66,6 +88,9 @@ class Kitti:
             example: Triplet = {"frames": np.stack(images), "camera": camera}
             if self._height:
                 example["camera_height"] = np.float32(self._height)
+            if self._oxts_found:
+                place = self._camera_in_imu(self.root / frame.day, frame.camera)
+                example["travel"] = travel(self.root / frame.drive, frame.number, place)
             return example
 
         return Samples([frame.name for frame in frames], read)
@@ -74,7 +99,8 @@ class Kitti:
         return next(iter(self._cameras().values())).size
 
     def capture(self, size: Size) -> Capture:
-        return Capture(self._cameras(), ("camera_height",) if self._height else ())
+        told = {"camera_height": self._height, "oxts": self._oxts_found}
+        return Capture(self._cameras(), tuple(name for name, given in told.items() if given))
 
     def labelled(self, split: str) -> Samples[Labelled]:
         frames = _checked(self._with_labels(split), split, self._check_labelled)

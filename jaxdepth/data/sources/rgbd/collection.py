@@ -51,20 +51,24 @@ class Entry(NamedTuple):
                 check_image(file)
 
 
+def entry_name(root: Path, image: Path) -> str:
+    return (image.relative_to(root) if image.is_relative_to(root) else image).as_posix()
+
+
 def pair(
     root: Path, image: Path, depth: Path, decode: Callable[[Path], Float[np.ndarray, "h w"]]
 ) -> Entry:
     """An image file, and a label file that `decode` turns into metres."""
-    name = image.relative_to(root) if image.is_relative_to(root) else image
     return Entry(
-        name.as_posix(), (image, depth), lambda: Labelled(read_image(image), decode(depth))
+        entry_name(root, image), (image, depth), lambda: Labelled(read_image(image), decode(depth))
     )
 
 
 class Collection:
     """A data set from its splits. `read_list` lets `--split` take a file.
 
-    `notes` say what the reader left out, and may grow. `hint` helps with an implausible label.
+    With no `layout` to ask for, it may be empty. `notes` say what the reader left out, and may
+    grow. `hint` helps with an implausible label.
     """
 
     def __init__(
@@ -84,7 +88,7 @@ class Collection:
         self._asked: dict[str, tuple[Sequence[Entry], Remarks]] = {}
         self.root, self.scoring, self._read_list = root, scoring, read_list
         self._splits = {name: entries for name, entries in splits.items() if entries}
-        if not self._splits:
+        if layout and not self._splits:
             raise InputError(f"{root} holds no frames. It must hold {layout}.")
         unsplit = dict.fromkeys(("train", "val", "test"), ALL)
         self._aliases = unsplit if ALL in self._splits else aliases or {}
@@ -166,7 +170,6 @@ class Collection:
             return self._read_list(location(split))
         if self._read_list and Path(split).suffix:
             raise InputError(f"The list {split} does not exist.")
+        held = ", ".join(self._splits) or "frames without depth"
         hint = " To validate on training frames, set data.holdout." if split == "val" else ""
-        raise InputError(
-            f"{self.root} has no '{split}' split, only: {', '.join(self._splits)}.{hint}"
-        )
+        raise InputError(f"{self.root} has no '{split}' split, only: {held}.{hint}")

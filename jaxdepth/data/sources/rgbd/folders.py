@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Collection as Container
 from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import Float
@@ -15,7 +16,9 @@ from jaxdepth.data.label_files import read_stored, refuse_8_bit
 from jaxdepth.data.listing import left_out, visible
 from jaxdepth.data.samples import Scoring
 from jaxdepth.data.sources.rgbd.collection import ALL, INDOORS, Collection, Entry, pair
+from jaxdepth.data.sources.rgbd.layouts import Layout, find_layout, paired_layout
 from jaxdepth.data.sources.rgbd.pair_lists import read_pairs
+from jaxdepth.data.sources.rgbd.sequence import RgbdSequence
 from jaxdepth.data.text import read_lines
 from jaxdepth.data.units import metres_per_step
 from jaxdepth.system.errors import InputError
@@ -39,8 +42,32 @@ def scoring(max_depth: str) -> Scoring:
     return dataclasses.replace(INDOORS, max_depth=cap)
 
 
-def open_folders(root: Path, *, unit: str = "", max_depth: str = "") -> Collection:
+def open_folders(
+    root: Path,
+    *,
+    unit: str = "",
+    max_depth: str = "",
+    frames: str = "",
+    camera: str = "",
+    camera_id: str = "",
+    rectified: Literal["true", "false"] = "false",
+    trust_camera: Literal["true", "false"] = "false",
+    fov: str = "",
+    poses: str = "",
+    poses_as: Literal["camera_to_world", "world_to_camera", "positions"] = "camera_to_world",
+    pose_unit: str = "",
+    start: str = "",
+    fps: str = "",
+    mask: str = "",
+) -> Collection:
     """Holes are 0, negative, NaN, infinite, or 65535 in a 16-bit file."""
+    options = {"frames": frames, "camera": camera, "camera_id": camera_id, "fov": fov, "mask": mask}
+    options |= {"poses": poses, "unit": pose_unit, "start": start, "fps": fps}
+    places = _split_places(root)
+    layout = None if places else find_layout(root)
+    if layout is None and any(options.values()):
+        layout = _one_recording(root, places)
+    unit = unit or (layout.unit if layout else "")
     if not unit:
         raise InputError(
             f"State the unit of the depth files: rgbd:{root},unit=mm. It is m, cm, mm, or the "
@@ -63,8 +90,11 @@ def open_folders(root: Path, *, unit: str = "", max_depth: str = "") -> Collecti
             return read_list(place)
         return [pair(root, *paths, decode) for paths in _pairs_by_name(place)]
 
+    if layout:
+        options |= {"rectified": rectified, "trust_camera": trust_camera, "poses_as": poses_as}
+        rest: dict[str, Any] = {"hint": unit_hint(float(scale)), "stated_cap": bool(max_depth)}
+        return RgbdSequence(root, layout, decode, scoring(max_depth), options, **rest)
     notes: list[str] = []
-    places = _split_places(root)
     splits = {name: entries(place) for name, place in places.items()}
     if not any(splits.values()):
         splits = {ALL: entries(root)}
@@ -82,6 +112,15 @@ def open_folders(root: Path, *, unit: str = "", max_depth: str = "") -> Collecti
         hint=unit_hint(float(scale)),
         stated_cap=bool(max_depth),
     )
+
+
+def _one_recording(root: Path, splits: dict[str, Path]) -> Layout:
+    if splits:
+        raise InputError(
+            f"{root} has splits, and camera=, poses= and frames= describe one recording. Name the "
+            "folder that holds its images/ and depth/."
+        )
+    return paired_layout(_folder(root, _IMAGES), _folder(root, _DEPTHS), "")
 
 
 def unit_hint(scale: float) -> str:
@@ -131,13 +170,17 @@ def _pairs_by_name(place: Path) -> list[tuple[Path, Path]]:
     ]
 
 
-def _by_name(
-    place: Path, names: tuple[str, ...], suffixes: Container[str]
-) -> tuple[Path, dict[str, Path]]:
+def _folder(place: Path, names: tuple[str, ...]) -> Path:
     folders = [path for path in visible(place, "*") if path.name.lower() in names and path.is_dir()]
     if len(folders) > 1:
         raise InputError(f"Both {folders[0]} and {folders[1]} exist. Keep one, or write train.csv.")
-    folder = folders[0] if folders else place / names[0]
+    return folders[0] if folders else place / names[0]
+
+
+def _by_name(
+    place: Path, names: tuple[str, ...], suffixes: Container[str]
+) -> tuple[Path, dict[str, Path]]:
+    folder = _folder(place, names)
     files: dict[str, Path] = {}
     for file in visible(folder, "**/*", suffixes):
         name = file.relative_to(folder).with_suffix("").as_posix()

@@ -1,18 +1,20 @@
 """A video or a folder of frames, decoded as a player shows it."""
 
 import contextlib
+import functools
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import av
 import numpy as np
-from jaxtyping import UInt8
+from jaxtyping import Float, UInt8
 
 from jaxdepth.data import images
 from jaxdepth.data.grey import Levels, find_levels, to_8_bits
+from jaxdepth.data.lens import Lens
 from jaxdepth.data.samples import Size
 from jaxdepth.data.sources.video import colour
 from jaxdepth.system.errors import InputError, explain
@@ -42,6 +44,27 @@ class Clip(NamedTuple):
     name: str  # stays the same when the data moves
     path: Path
     pictures: tuple[Path, ...] = ()
+    times: tuple[float, ...] = ()  # of the pictures, on the recording's own clock
+    lens: Lens | None = None  # its frames are given without that distortion
+
+    def stamps(self) -> Float[np.ndarray, " n"]:
+        """`times`, or what the pictures' names say in seconds or nanoseconds. It may be empty."""
+        stems = [file.stem for file in self.pictures]
+        if self.times or not all(re.fullmatch(r"\d+\.\d+|\d{15,}", stem) for stem in stems):
+            return np.array(self.times)
+        return np.array([float(stem) / (1 if "." in stem else 1e9) for stem in stems])
+
+    def frame_times(self) -> Float[np.ndarray, " n"] | None:
+        """Each frame's time, without decoding any. None for a video that cannot be entered."""
+        if self.pictures:
+            return np.subtract(self.times or [np.nan] * len(self.pictures), self.times[:1] or 0)
+        with _opened(self.path) as (container, stream):
+            packets = (p for p in container.demux(stream) if p.size and not p.is_discard)
+            stamps = [packet.pts for packet in packets]
+            if None in stamps or len(set(stamps)) < max(len(stamps), 1):
+                return None
+            times = (np.sort(stamps) - min(stamps)) * float(stream.time_base)
+            return None if times[-1] + 1 < _duration(stream) else times  # it is cut off
 
     def measure(self) -> tuple[Size, int | None]:
         """The upright size of a frame, and the number of frames if the file states it."""
@@ -52,9 +75,25 @@ class Clip(NamedTuple):
         with _opened(self.path) as (_, stream):
             return (height, width), stream.frames or None
 
-    def frames(self, longest: int | None = None) -> Any:
-        """A generator of each `Frame`, shrunk until no side is over `longest`."""
-        return _read(self.pictures, longest) if self.pictures else _decode(self.path, longest)
+    def frames(
+        self, longest: int | None = None, first: int = 0, index: np.ndarray | None = None
+    ) -> Generator[Frame, None, None]:
+        """Each `Frame`, shrunk until no side is over `longest`. With `index`, from `first` on."""
+        first, lens = 0 if index is None else first, self.lens
+        if self.pictures:
+            found = _read(self.pictures, longest, first)
+        else:
+            found = _decode(self.path, longest, first, index)
+        with contextlib.closing(found):
+            for number, time, image in found:
+                time = self.times[number] - self.times[0] if self.times else time
+                yield Frame(
+                    number, time, functools.partial(_undistorted, image, lens) if lens else image
+                )
+
+
+def _undistorted(image: Callable[[], np.ndarray], lens: Lens) -> UInt8[np.ndarray, "h w 3"]:
+    return lens.undistort(image())
 
 
 def is_video(path: Path) -> bool:
@@ -66,7 +105,9 @@ def shrunk(size: Size, longest: int | None) -> Size:
     return max(round(size[0] * factor), 1), max(round(size[1] * factor), 1)
 
 
-def _read(pictures: tuple[Path, ...], longest: int | None) -> Iterator[Frame]:
+def _read(
+    pictures: tuple[Path, ...], longest: int | None, start: int
+) -> Generator[Frame, None, None]:
     first, levels = images.read_pixels(pictures[0]), None
     size = first.shape[:2]
     if first.dtype != np.uint8:
@@ -88,7 +129,7 @@ def _read(pictures: tuple[Path, ...], longest: int | None) -> Iterator[Frame]:
             image = to_8_bits(image, levels or (0, 65535))
         return images.resize_image(image, shrunk((size[0], size[1]), longest))
 
-    for number, file in enumerate(pictures):
+    for number, file in enumerate(pictures[start:], start):
         yield Frame(number, np.nan, lambda file=file: read(file))  # type: ignore[misc]
 
 
@@ -109,7 +150,9 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
         raise InputError(f"Cannot read the video {path}: {explain(error)}") from error
 
 
-def _decode(path: Path, longest: int | None) -> Iterator[Frame]:
+def _decode(
+    path: Path, longest: int | None, start: int, index: np.ndarray | None
+) -> Generator[Frame, None, None]:
     with _opened(path) as (container, stream):
         if stream.width * stream.height > images.MAX_PIXELS:
             raise images.too_large(path, (stream.height, stream.width))
@@ -123,6 +166,16 @@ def _decode(path: Path, longest: int | None) -> Iterator[Frame]:
         convert = colour.Converter(first, stream.codec_context.color_trc, size, levels)
         number, time, longest_gap = 0, 0.0, 0.0
         try:
+            if start and index is not None:
+                # A second early, since some containers land after the time that they are asked for.
+                container.seek(
+                    first.pts + int(max(index[start] - 1, 0) / stream.time_base), stream=stream
+                )
+                for frame in container.decode(stream):
+                    time = frame.time - first.time
+                    if (number := int(np.searchsorted(index, time - 1e-4))) >= start:
+                        yield Frame(number, time, functools.partial(convert, frame))
+                return
             for number, frame in enumerate(itertools.chain([first], decoded)):
                 before, timed = time, frame.time is not None and first.time is not None
                 time = frame.time - first.time if timed else number / (stream.guessed_rate or 30)

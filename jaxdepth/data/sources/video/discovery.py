@@ -73,12 +73,12 @@ def _runs(frames: Sequence[Path], root: Path) -> list[Clip]:
     folders = collections.defaultdict(list)
     for file in frames:
         folders[file.parent].append(file)
-    if len(own := folders.pop(root, [])) > 2:
-        return [Clip("frames", root, _in_order(own))]
-    return [Clip(folder.name, folder, _in_order(folders[folder])) for folder in sorted(folders)]
+    if len(own := folders.pop(root, [])) > 2 or (own and not folders):
+        return [Clip("frames", root, in_order(own))]
+    return [Clip(folder.name, folder, in_order(folders[folder])) for folder in sorted(folders)]
 
 
-def _in_order(files: Sequence[Path]) -> tuple[Path, ...]:
+def in_order(files: Sequence[Path]) -> tuple[Path, ...]:
     """By their numbers: 10 follows 9, and 41.1 follows 41.05. But beside 1.10, 1.1 counts."""
 
     def parts(file: Path, number: str) -> tuple[str | Decimal, ...]:

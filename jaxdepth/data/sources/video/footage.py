@@ -1,163 +1,125 @@
-"""A clip, decoded once into the user's cache: keyframes, their tracks, and the focal length."""
+"""A clip's keyframes and tracks. Of a long clip, only the stretches that are needed are read."""
 
 import contextlib
-import fcntl
 import hashlib
-import itertools
 import json
+import math
 import os
-import shutil
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import NamedTuple
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from jaxtyping import Bool, Float, UInt8
-from PIL import Image
-from rich.console import Console
-from rich.progress import track
+from jaxtyping import Float, UInt8
 
-from jaxdepth.data.images import read_image
 from jaxdepth.data.samples import Size
-from jaxdepth.data.sources.video import tracking
 from jaxdepth.data.sources.video.calibration import learn_focal
-from jaxdepth.data.sources.video.clips import Clip, CutOff, Frame, shrunk
-from jaxdepth.data.sources.video.keyframes import choose_keyframes
-from jaxdepth.system.cache import cache_folder
-from jaxdepth.system.errors import InputError, explain
+from jaxdepth.data.sources.video.stretch import Request, Stretch
+from jaxdepth.system.progress import Countdown
+from jaxdepth.system.writing import write_json
 
-_VERSION = 2  # part of each folder's name: raise it when the content changes
-_TRACKS = (
-    4,
-    tracking.POINTS,
-    2,
-)  # in the keyframe before, its own, the one after, and on the right
-
-
-class Request(NamedTuple):
-    """Everything that the cached content depends on."""
-
-    clip: Clip
-    longest: int  # the most pixels along a side of a stored frame
-    span: tuple[int, int | None]  # the first frame, and the one after the last
-    allowed: Bool[np.ndarray, "vh vw"] | None
-    right: Clip | None  # the other half of a stereo pair
-    also: frozenset[int]  # frames to store even if they are no keyframes
+SHORT, STRETCH = 1000, 250  # frames: the most that is read in one piece, and a piece of more
 
 
 class Footage:
-    """Opening it decodes the clip, unless the cache has it."""
+    """`wanted` is the number of examples after which a long clip is left alone, or 0 for all.
 
-    def __init__(self, request: Request) -> None:
-        self._folder = cache_folder("video") / _fingerprint(request)
-        with self._folder.with_suffix(".lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # of the processes on a machine, one does the work
-            if not (self._folder / "index.json").exists():
-                shutil.rmtree(self._folder, ignore_errors=True)
-                self._folder.mkdir()
-                try:
-                    _fill(self._folder, request)
-                except BaseException as error:
-                    shutil.rmtree(self._folder)
-                    if isinstance(error, OSError):
-                        raise InputError(
-                            f"Cannot write the frames of {request.clip.path} to {self._folder}: "
-                            f"{explain(error)} XDG_CACHE_HOME moves that cache."
-                        ) from error
-                    raise
-        index = json.loads((self._folder / "index.json").read_bytes())
-        self.size: Size = tuple(index["size"])  # of the `View` that the tracks are in
-        self.times = np.array(index["times"], float)  # of every frame up to the span's end
-        self.numbers: list[int] = index["numbers"]  # of the keyframes
-        self.middles: list[int] = index["middles"]  # keyframes with a neighbour on each side
-        self.shots: int = index["shots"]
-        self.parallax: float = index["parallax"]
-        self.focal: float | None = index["focal"]
-        self.cut_off: str | None = index["cut_off"]  # says so, of a video that ends too soon
+    Attributes:
+        times: of every frame up to the span's end.
+        numbers: of the keyframes, each of which has its place in this list.
+        middles: the places of those with a neighbour on each side.
+        read_share: of the span's frames.
+    """
+
+    def __init__(self, request: Request, wanted: int = 0) -> None:
+        first, end = request.span
+        simple = request.tracker == "opencv" and not (request.right or request.also)
+        index = request.clip.frame_times() if simple else None
+        count = request.clip.measure()[1] if index is None else len(index)
+        count = min(filter(None, (count, end)), default=0)
+        if index is None or count - first <= SHORT:
+            with _Reading(request, count) as reading:
+                self._stretches = [Stretch(request, None, reading.tick)]
+            self.times, self.read_share = self._stretches[0].times, 1.0
+        else:
+            spans = [(start, min(start + STRETCH, count)) for start in range(first, count, STRETCH)]
+            self._stretches = _read_spread(request, spans, index, wanted)
+            self.times, self.read_share = index[:count], len(self._stretches) / len(spans)
+        parts = self._stretches
+        self._starts = np.cumsum([0, *(len(part.numbers) for part in parts)]).tolist()
+        self.size: Size = parts[0].size  # of the `View` that the tracks are in
+        self.numbers = [number for part in parts for number in part.numbers]
+        self.middles = [
+            at + n for at, p in zip(self._starts, parts, strict=False) for n in p.middles
+        ]
+        self.shots = sum(part.shots for part in parts)
+        self.parallax = float(np.median([part.parallax for part in parts if part.middles] or [0]))
+        self.cut_off = parts[-1].cut_off  # says so, of a video that ends too soon
+        self.focal = self._learn_focal()
+
+    def stretch_at(self, place: int) -> tuple[Stretch, int]:
+        """The stretch of a keyframe, and the keyframe's place in it."""
+        part = int(np.searchsorted(self._starts, place, side="right")) - 1
+        return self._stretches[part], place - self._starts[part]
 
     def tracks(self, places: Sequence[int]) -> Float[np.ndarray, "k 4 n 2"]:
-        """Of the keyframes at these places. No file stays open, for there may be thousands."""
-        return _tracks(self._folder)[list(places)]
+        rows = [stretch.tracks([own])[0] for stretch, own in map(self.stretch_at, places)]
+        return np.array(rows) if rows else self._stretches[0].tracks([])
 
     def image(self, number: int) -> UInt8[np.ndarray, "h w 3"]:
-        return read_image(self._folder / f"{number}.jpg")
+        begun = [part for part in self._stretches if part.numbers[:1] <= [number]]
+        return ([part for part in begun if part.numbers] or self._stretches)[-1].image(number)
+
+    def _learn_focal(self) -> float | None:
+        names = "".join(part.folder.name for part in self._stretches)
+        file = self._stretches[0].folder / f"{hashlib.sha256(names.encode()).hexdigest()[:16]}.json"
+        with contextlib.suppress(FileNotFoundError):
+            return json.loads(file.read_bytes())["focal"]
+        sampled = self.middles[:: len(self.middles) // 1000 + 1]
+        write_json(file, {"focal": (focal := learn_focal(self.tracks(sampled)[:, 1:3], self.size))})
+        return focal
 
 
-def _tracks(folder: Path) -> np.ndarray:
-    return np.asarray(np.memmap(folder / "tracks.f32", "<f4", "r")).reshape(-1, *_TRACKS)
+class _Reading(contextlib.AbstractContextManager["_Reading"]):
+    """Progress over the frames of all threads. After Ctrl-C, each stops at its next frame."""
+
+    def __init__(self, request: Request, total: int) -> None:
+        self.countdown = Countdown(f"Reading {request.clip.path}, once", "frames", total)
+        self.stopped = threading.Event()
+
+    def tick(self) -> None:
+        if self.stopped.is_set():
+            raise KeyboardInterrupt
+        self.countdown.advance()
+
+    def __exit__(self, *_: object) -> None:
+        self.stopped.set()
+        self.countdown.close()
 
 
-def _fingerprint(request: Request) -> str:
-    clips = filter(None, (request.clip, request.right))
-    files = [file for clip in clips for file in clip.pictures or [clip.path]]
-    facts = [(str(f.resolve()), (stat := f.stat()).st_size, stat.st_mtime) for f in files]
-    mask = b"" if request.allowed is None else request.allowed.tobytes()
-    rest = (_VERSION, request.longest, request.span, sorted(request.also))
-    return hashlib.sha256(os.fsencode(repr((facts, rest))) + mask).hexdigest()[:32]
+def _read_spread(
+    request: Request, spans: list[tuple[int, int]], index: np.ndarray, wanted: int
+) -> list[Stretch]:
+    """However many are read, they are spread evenly. The choice does not depend on the threads."""
+    golden = (int(n * (math.sqrt(5) - 1) / 2 % 1 * len(spans)) for n in range(3 * len(spans)))
+    order = list(dict.fromkeys([*golden, *range(len(spans))]))
+    threads, done, examples = min(os.cpu_count() or 1, 8), dict[int, Stretch](), 0
+    with ThreadPoolExecutor(threads) as pool, _Reading(request, len(spans) * STRETCH) as reading:
 
+        def read(n: int) -> Stretch:
+            return Stretch(request._replace(span=spans[n]), index, reading.tick)
 
-def _fill(folder: Path, request: Request) -> None:
-    """The index is written last, and in one move: a folder that has one is whole."""
-    clip, (first, end) = request.clip, request.span
-    size, count = clip.measure()
-    times: list[float] = []
-    cut_off = None
-
-    def save(number: int, image: UInt8[np.ndarray, "h w 3"]) -> None:
-        Image.fromarray(image).save(folder / f"{number}.jpg", quality=97, subsampling=0)
-
-    def wanted(frames: Iterator[Frame]) -> Iterator[Frame]:
-        nonlocal cut_off
-        console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-        console.print(f"Reading {clip.path}, once.")
-        total = min(filter(None, (count, end)), default=None)
-        options = {"console": console, "transient": True, "disable": not console.is_terminal}
-        try:
-            for frame in track(itertools.islice(frames, end), "Tracking", total, **options):  # type: ignore[arg-type]
-                times.append(frame.time)
-                if frame.number in request.also:
-                    save(frame.number, frame.image())
-                if frame.number >= first:
-                    yield frame
-        except CutOff as error:
-            cut_off = str(error)
-
-    numbers, middles, parallax, shots = [], [], [], 0
-    with contextlib.ExitStack() as stack:
-        left, *right = (
-            stack.enter_context(contextlib.closing(each.frames(request.longest)))
-            for each in filter(None, (clip, request.right))
-        )
-        file = stack.enter_context((folder / "tracks.f32").open("wb"))
-        for place, key in enumerate(choose_keyframes(wanted(left), request.allowed)):
-            beside = None
-            if right:
-                if not (partner := next((f for f in right[0] if f.number == key.number), None)):
-                    raise InputError(f"The right video of {clip.path} has no frame {key.number}.")
-                beside = tracking.follow(key.view, tracking.View(partner.image()), key.points)
-            none = np.full_like(key.points, np.nan)
-            parts = [none if p is None else p for p in (key.before, key.points, key.after, beside)]
-            file.write(np.stack(parts).astype("<f4").tobytes())
-            numbers.append(key.number)
-            if key.before is not None or key.after is not None:
-                save(key.number, key.image)
-            shots += key.before is None and key.after is not None
-            if key.before is not None and key.after is not None:
-                middles.append(place)
-                parallax.append(key.parallax)
-    if not numbers:
-        raise InputError(f"{clip.path} has {len(times)} frames, so none from frame {first} on.")
-    view = tracking.view_size(shrunk(size, request.longest))
-    sampled = middles[:: len(middles) // 1000 + 1]
-    index = {
-        "size": view,
-        "times": times,
-        "numbers": numbers,
-        "middles": middles,
-        "shots": shots,
-        "cut_off": cut_off,
-        "parallax": float(np.median(parallax or [0])),
-        "focal": learn_focal(_tracks(folder)[sampled, 1:3], view),
-    }
-    (folder / "index.tmp").write_text(json.dumps(index))
-    (folder / "index.tmp").replace(folder / "index.json")
+        for start in range(0, len(order), threads):
+            wave = order[start : start + threads]
+            for n, stretch in zip(wave, pool.map(read, wave), strict=True):
+                if not wanted or examples < wanted:
+                    done[n], examples = stretch, examples + len(stretch.middles)
+            if wanted and examples >= wanted:
+                break
+            needed = (
+                min(len(spans), len(done) * wanted / examples)
+                if wanted and examples
+                else len(spans)
+            )
+            reading.countdown.expect(round((needed - len(done)) * STRETCH))
+    return [done[n] for n in sorted(done)]

@@ -13,6 +13,7 @@ from jaxtyping import Bool, UInt8
 
 from jaxdepth.data.sources.video import tracking
 from jaxdepth.data.sources.video.clips import Frame
+from jaxdepth.data.sources.video.trackers import TRACKERS
 from jaxdepth.data.sources.video.tracking import Points, View, exists
 
 PARALLAX = 1.5  # what a quarter of the points must stray from one plane's motion
@@ -50,17 +51,21 @@ class _Step(NamedTuple):
 
 
 def choose_keyframes(
-    frames: Iterable[Frame], allowed: Bool[np.ndarray, "vh vw"] | None
+    frames: Iterable[Frame], allowed: Bool[np.ndarray, "vh vw"] | None, tracker: str = "opencv"
 ) -> Iterator[Keyframe]:
     """It holds three frames at most. Where the points are lost at once, a new shot begins."""
+    chosen = TRACKERS[tracker]
+
+    def measure(key: Keyframe, view: View) -> _Step:
+        return _judged(key, chosen.follow(key.view, view, key.points))
 
     def begin(number: int, image: np.ndarray, view: View) -> Keyframe:
-        return Keyframe(number, image, view, tracking.corners(view, allowed))
+        return Keyframe(number, image, view, chosen.corners(view, allowed))
 
     def link(key: Keyframe, step: _Step, later: Keyframe) -> Keyframe:
         key.after, key.parallax = step.ends, step.parallax
         gaps.append(later.number - key.number)
-        later.before = _measure(later, key.view).ends
+        later.before = measure(later, key.view).ends
         return later
 
     key, last, spare = None, None, None
@@ -69,18 +74,18 @@ def choose_keyframes(
         # At a high frame rate, most of the way to the next keyframe need not be looked at.
         if key and number - key.number < min(min(gaps) * 3 // 4, _LONGEST_SKIP):
             continue
-        view = View(image := convert())
+        view = chosen.View(image := convert())
         if last and _unchanged(last, view):
             continue
         last = view
         if key is None:
             key = begin(number, image, view)
             continue
-        step = _measure(key, view)
+        step = measure(key, view)
         if step.share < _LOST and spare:  # fall back on the last frame that could be followed
             done, key = key, link(key, spare[0], begin(*spare[1]))
             yield done
-            step = _measure(key, view)
+            step = measure(key, view)
         spare = None
         if step.usable and (step.parallax >= PARALLAX or step.flow >= _FAR or step.share < _FADING):
             done, key = key, link(key, step, begin(number, image, view))
@@ -100,8 +105,7 @@ def _unchanged(first: View, second: View) -> bool:
     return bool(np.abs(a - b).mean() <= _UNCHANGED * a.std())
 
 
-def _measure(key: Keyframe, view: View) -> _Step:
-    ends = tracking.follow(key.view, view, key.points)
+def _judged(key: Keyframe, ends: Points) -> _Step:
     if (found := exists(ends)).sum() < 12:
         return _Step(ends, 0.0)
     share, flow = found.sum() / exists(key.points).sum(), np.hypot(*(ends - key.points).T)

@@ -3,13 +3,24 @@
 import dataclasses
 import re
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from jaxdepth.data.cameras import field_of_view
+from jaxdepth.data.cameras import Camera, field_of_view
 from jaxdepth.data.sources.video.clips import Clip
 from jaxdepth.data.units import metres, metres_per_step, positive
 from jaxdepth.system.errors import InputError
 from jaxdepth.system.locations import location
+
+
+class Preparation(NamedTuple):
+    """What a run asks of video."""
+
+    tracker: str = "opencv"
+    examples: int = 0  # after so many, the rest of long clips is left unread; 0 for all
+    flow: bool = False
+    metres: bool = True  # whether it can learn them
+    camera: Camera | None = None  # for a clip that is given none
+
 
 METRES = ("camera_height", "speeds", "poses", "baseline", "depths")
 
@@ -22,11 +33,14 @@ class Options:
     mask: str = ""
     fov: str = ""
     camera: str = ""
+    camera_id: str = ""
+    rectified: Literal["true", "false"] = "false"
     camera_height: str = ""
     speeds: str = ""
     fps: str = ""
     poses: str = ""
     poses_as: Literal["camera_to_world", "world_to_camera", "positions"] = "camera_to_world"
+    start: str = ""
     unit: str = ""
     trust_camera: Literal["true", "false"] = "false"
     right: str = ""
@@ -41,6 +55,12 @@ class Options:
             raise InputError("Stereo needs both right=VIDEO and baseline=METRES.")
         if self.poses_as != "camera_to_world" and not self.poses:
             raise InputError("poses_as says how to read poses=FILE, which is not given.")
+        if (self.camera_id or self.rectified == "true") and not self.camera:
+            raise InputError("camera_id and rectified say how to read camera=FILE. Give that.")
+        if self.start and not (self.poses and re.fullmatch(r"-?\d+(\.\d*)?", self.start)):
+            raise InputError(
+                "start is the first frame's time on the clock of poses=FILE, in seconds."
+            )
         if self.unit and not (self.poses or self.depths):
             raise InputError("For video, unit is that of poses=FILE or depths=FILE. Give one.")
         for name in ("camera_height", "baseline"):

@@ -6,18 +6,27 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jaxtyping import UInt8
 
-from jaxdepth.data.cameras import ASSUMED_FOV, Capture
+from jaxdepth.data.cameras import ASSUMED_FOV, Camera, Capture
 from jaxdepth.data.contents import Contents
+from jaxdepth.data.images import read_image
+from jaxdepth.data.lens import lens_of
 from jaxdepth.data.samples import Labelled, Remarks, Samples, Scoring, Size, Triplet
 from jaxdepth.data.sources.video.clips import Clip
 from jaxdepth.data.sources.video.discovery import find_clips
+from jaxdepth.data.sources.video.given_camera import given_camera
 from jaxdepth.data.sources.video.keyframes import PARALLAX
-from jaxdepth.data.sources.video.options import METRES, Options
+from jaxdepth.data.sources.video.options import METRES, Options, Preparation
 from jaxdepth.data.sources.video.recording import Recording
+from jaxdepth.data.sources.video.stills import stills_of
 from jaxdepth.system.errors import InputError
 
 _STORED = 640  # pixels along a cached frame's longer side, unless the network wants more
+
+
+class NoMotion(InputError):
+    """No clip gives an example."""
 
 
 class Video:
@@ -25,9 +34,12 @@ class Video:
 
     scoring = Scoring(max_depth=80.0, align="median")
 
-    def __init__(self, path: Path, **options: Any) -> None:
+    def __init__(self, path: Path, clip: Clip | None = None, **options: Any) -> None:
+        """`clip` is for a reader that has found the frames itself."""
         self._path, self._options, self._longest = path, Options(**options), _STORED
-        self._clips, self._notes = find_clips(path)
+        self._clips, self._notes = ([clip], []) if clip else find_clips(path)
+        self._wanted = Preparation()
+        self._stills: list[Any] = []  # their sources, once they have been asked for
         self._recording = functools.cache(self._open)
         for name in ("speeds", "poses", "right", "depths"):
             if len(self._clips) > 1 and "{name}" not in options.get(name, "{name}"):
@@ -35,6 +47,11 @@ class Video:
                     f"{path} has {len(self._clips)} clips, and each needs its own {name}. Put "
                     f"{{name}} in that path, which stands for a clip's name."
                 )
+
+    def prepare(self, wanted: Preparation) -> None:
+        """Before the first examples are asked for."""
+        self._wanted = wanted._replace(examples=-(-wanted.examples // len(self._clips)))
+        self._recording.cache_clear()
 
     def frame_size(self) -> Size:
         return self._clips[0].measure()[0]
@@ -47,17 +64,44 @@ class Video:
             lambda index: pairs[index][0].example(pairs[index][1], size),
         )
 
+    def stills(self, longest: int) -> Samples[UInt8[np.ndarray, "_ _ 3"]]:
+        """Undistorted images of any sizes."""
+        files: dict[str, Path] = {}
+        cameras: list[Camera | None] = []
+        for clip in self._clips:
+            found = stills_of(
+                clip, self._options.span(), max(_STORED, longest), self._wanted.examples
+            )
+            files |= found
+            cameras += [given_camera(clip, self._options)[0] or self._wanted.camera] * len(found)
+        if not (paths := list(files.values())):
+            raise InputError(f"{self._path} has no frames in frames={self._options.frames}.")
+        self._stills = [file for clip in self._clips for file in clip.pictures or [clip.path]]
+
+        def read(index: int) -> UInt8[np.ndarray, "_ _ 3"]:
+            image, camera = read_image(paths[index]), cameras[index]
+            lens = lens_of(camera) if camera and camera.fits(image.shape[:2]) else None
+            return lens.undistort(image) if lens else image
+
+        return Samples(list(files), read)
+
     def capture(self, size: Size) -> Capture:
-        return Capture(
-            {each.clip.name: each.camera for each in self._moving()},
-            tuple(name for name in METRES if getattr(self._options, name)),
-        )
+        metres = [name for name in METRES if getattr(self._options, name)]
+        if self._options.poses and not all(each.travel for each in self._moving()):
+            metres.remove("poses")
+        return Capture({each.clip.name: each.camera for each in self._moving()}, tuple(metres))
 
     def remarks(self) -> Remarks:
-        problems = [problem for each in self._all() for problem in _problems(each)]
-        return Remarks(problems, [*self._notes, *(n for each in self._all() for n in each.notes)])
+        if self._stills:
+            return Remarks(notes=self._notes)
+        problems = [problem for each in self.recordings() for problem in _problems(each)]
+        return Remarks(
+            problems, [*self._notes, *(n for each in self.recordings() for n in each.notes)]
+        )
 
     def contents(self) -> Contents:
+        if self._stills:
+            return {"images": self._stills}
         joined: Contents = collections.defaultdict(list)
         for each in self._moving():
             for name, items in each.contents.items():
@@ -75,7 +119,7 @@ class Video:
 
     def inspect(self) -> dict[str, Any]:
         clips: dict[str, dict[str, Any]] = {}
-        problems, notes = [], list(self._notes)
+        problems, notes, cameras = [], list(self._notes), []
         for clip in self._clips:
             try:
                 each = self._recording(clip, _STORED)
@@ -84,6 +128,7 @@ class Video:
                 continue
             problems += _problems(each)
             notes += each.notes
+            cameras.append(each.camera.numbers())
             clips[clip.name] = {
                 "frames": len(each.footage.times) - self._options.span()[0],
                 "examples": len(each.footage.middles),
@@ -97,17 +142,17 @@ class Video:
             if values := [clip[key] for clip in clips.values() if key in clip]:
                 totals[key] = float(join(values))
         remarks = {"problems": list(dict.fromkeys(problems)), "notes": notes}
-        return {**totals, "clips": clips, "splits": {}, **remarks}
+        return {**totals, "clips": clips, "cameras": cameras, "splits": {}, **remarks}
 
     def _open(self, clip: Clip, longest: int) -> Recording:
-        return Recording(clip, self._options, longest)
+        return Recording(clip, self._options, longest, self._wanted)
 
-    def _all(self) -> list[Recording]:
+    def recordings(self) -> list[Recording]:
         return [self._recording(clip, self._longest) for clip in self._clips]
 
     def _moving(self) -> list[Recording]:
-        if not (moving := [each for each in self._all() if each.footage.middles]):
-            raise InputError(_problems(self._all()[0])[0])
+        if not (moving := [each for each in self.recordings() if each.footage.middles]):
+            raise NoMotion(_problems(self.recordings()[0])[0])
         return moving
 
 

@@ -6,19 +6,26 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxdepth.data.camera_files import check_camera, read_camera
+from jaxdepth.data.calibrations import Calibration
+from jaxdepth.data.camera_files import check_camera
 from jaxdepth.data.cameras import ASSUMED_FOV, Camera
 from jaxdepth.data.contents import Contents
 from jaxdepth.data.images import read_image, resize_image, resize_points
 from jaxdepth.data.labels import resize_nearest
+from jaxdepth.data.lens import lens_of
 from jaxdepth.data.samples import Size, Triplet
 from jaxdepth.data.sources.video import travel
 from jaxdepth.data.sources.video.clips import Clip, shrunk
 from jaxdepth.data.sources.video.discovery import find_clips
-from jaxdepth.data.sources.video.footage import Footage, Request
-from jaxdepth.data.sources.video.options import Options
-from jaxdepth.data.sources.video.poses import Poses, inverted, read_poses
+from jaxdepth.data.sources.video.flow_cache import cached_flow_label
+from jaxdepth.data.sources.video.footage import Footage
+from jaxdepth.data.sources.video.given_camera import given_camera
+from jaxdepth.data.sources.video.options import Options, Preparation
+from jaxdepth.data.sources.video.pose_files import PoseLog, read_poses
+from jaxdepth.data.sources.video.pose_matching import poses_of_frames
+from jaxdepth.data.sources.video.poses import Poses, inverted
 from jaxdepth.data.sources.video.speeds import SpeedLog
+from jaxdepth.data.sources.video.stretch import Request
 from jaxdepth.data.sources.video.tracking import exists, view_size
 from jaxdepth.data.text import Column, read_table
 from jaxdepth.data.units import UNITS, doubt_length, metres, metres_per_step
@@ -40,20 +47,32 @@ class Recording:
         problems: what is likely to be wrong.
         notes: what was left out, and why.
         contents: all that its examples are made from.
+        camera: with its lens, if that distorts. `pinhole` is the camera of the examples.
+        poses: of every frame, in our camera's axes, if they are given.
     """
 
-    def __init__(self, clip: Clip, options: Options, longest: int) -> None:
-        self.clip, self._options = clip, options
+    def __init__(self, clip: Clip, options: Options, longest: int, wanted: Preparation) -> None:
+        self.clip, self._options, self._flow = clip, options, wanted.flow
         self.problems: list[str] = []
         self.notes: list[str] = []
         self.contents: Contents = {"images": [*(clip.pictures or [clip.path])]}
+        self.first = options.span()[0]
         self.size, self._count = clip.measure()
         mask, camera, speeds, poses, right, depths = (
             options.file(name, clip)
             for name in ("mask", "camera", "speeds", "poses", "right", "depths")
         )
-        self._mask = self._read_mask(mask, longest) if mask else None
-        given = read_camera(camera) if camera else None
+        given, calibration = given_camera(clip, options)
+        if wanted.camera and wanted.camera.fits(self.size) and not (given or options.fov):
+            given = wanted.camera._replace(matrix=wanted.camera.at(self.size), size=self.size)
+        if given and given.distorts:
+            if right:
+                raise InputError(
+                    f"{camera} distorts, and stereo needs rectified frames. If they are, add "
+                    "rectified=true."
+                )
+            self.clip = clip = clip._replace(lens=lens_of(given))
+        self.mask = self._read_mask(mask, longest)
         self._known = self._read_known(depths) if depths else np.zeros((0, 4))
         speed_log = SpeedLog(speeds) if speeds else None
         pose_log = read_poses(poses) if poses else None
@@ -66,19 +85,28 @@ class Recording:
                 clip,
                 min(longest, max(self.size)),
                 options.span(),
-                self._mask,
+                self.mask,
                 self._find_right(right) if right else None,
                 frozenset(self._anchors),
-            )
+                wanted.tracker,
+            ),
+            wanted.examples,
         )
         count, fps = len(footage.times), options.number("fps")
         self.times = np.arange(count) / fps if fps else footage.times
         self.camera = self._find_camera(given, camera)
+        self.pinhole = clip.lens.pinhole if clip.lens else self.camera
+        self.poses: Poses | None = None
+        if footage.read_share < 1:
+            self.notes.append(
+                f"{len(footage.middles)} examples come from {footage.read_share:.0%} of "
+                f"{clip.path}, in stretches spread over it. data.video_examples=0 reads it all."
+            )
         self.travel: travel.Travel | None = None
         if speed_log:
             self._follow_speeds(speed_log)
         if poses and pose_log is not None:
-            self._follow_poses(pose_log, poses)
+            self._follow_poses(pose_log, poses, calibration)
         if self._anchors and self._anchors[-1] >= count:
             raise InputError(
                 f"{depths} names frame {self._anchors[-1]}, and the last one read is {count - 1}."
@@ -93,14 +121,22 @@ class Recording:
         footage, options = self.footage, self._options
         numbers = footage.numbers[middle - 1 : middle + 2]
         tracks = resize_points(footage.tracks([middle])[0], footage.size, size)
-        camera = self.camera.at(size)
+        camera = self.pinhole.at(size)
         example: Triplet = {
             "frames": np.stack([resize_image(footage.image(n), size) for n in numbers]),
             "camera": camera,
             "tracks": tracks[:3],
         }
-        if self._mask is not None:
-            example["mask"] = resize_nearest(self._mask, size)
+        if self.mask is not None:
+            example["mask"] = resize_nearest(self.mask, size)
+        if self._flow:
+            label, posed = cached_flow_label(
+                *footage.stretch_at(middle), self.pinhole.at(footage.size), self.mask, self.poses
+            )
+            half = (size[0] // 2, size[1] // 2)
+            example["flow_depth"], example["flow_error"] = (resize_nearest(x, half) for x in label)
+            if self.poses is not None and self.travel:
+                example["flow_in_metres"] = np.bool_(posed)
         if options.camera_height:
             example["camera_height"] = np.float32(metres("camera_height", options.camera_height))
         if self.travel:
@@ -120,18 +156,20 @@ class Recording:
             example["known_image"] = resize_image(footage.image(self._anchors[place]), size)
         return example
 
-    def _find_camera(self, matrix: Float[np.ndarray, "3 3"] | None, file: Path | None) -> Camera:
+    def _find_camera(self, given: Camera | None, file: Path | None) -> Camera:
         options, learned = self._options, None
         if focal := self.footage.focal:
             fov = math.degrees(2 * math.atan(max(self.footage.size) / 2 / focal))
             learned = Camera.of_view(fov, self.size, "learned")
-        if matrix is not None:
-            camera = Camera(matrix.astype(np.float32), self.size, "given")
+        if given:
+            camera = given
         elif options.fov:
             camera = Camera.of_view(options.number("fov"), self.size, "given")
         else:
             return learned or Camera.of_view(ASSUMED_FOV, self.size, "assumed")
         self.contents["camera"] = [camera.matrix]
+        if camera.distorts:
+            self.contents["camera"].append(np.array([*camera.distortion, camera.fisheye]))
         if options.trust_camera == "true":
             return camera
         says = f" The motion in {self.clip.path} says {learned}." if learned else ""
@@ -140,7 +178,8 @@ class Recording:
                 check_camera(camera, file, self.clip.path, "trust_camera=true")
         except InputError as error:
             raise InputError(f"{error}{says}") from None
-        if learned and not 0.7 < camera.matrix[0, 0] / learned.matrix[0, 0] < 1 / 0.7:
+        pinhole = self.clip.lens.pinhole if self.clip.lens else camera
+        if learned and not 0.7 < pinhole.matrix[0, 0] / learned.matrix[0, 0] < 1 / 0.7:
             self.problems.append(
                 f"The camera has {camera}.{says} Is it for frames of another size, or in another "
                 "unit? If it is right, add trust_camera=true."
@@ -158,21 +197,34 @@ class Recording:
         fix = "" if "speed" in log.stated else "in the header, as speed_kmh or speed_mps"
         self._follow(travel.from_speeds(log, self.times), log.file, fix)
 
-    def _follow_poses(self, poses: Poses, file: Path) -> None:
+    def _follow_poses(self, log: PoseLog, file: Path, calibration: Calibration | None) -> None:
         options, count = self._options, len(self.times)
-        if len(poses) < count or (len(poses) > count and not options.span()[1]):
-            raise InputError(
-                f"{file} has {len(poses)} poses, and {self.clip.path} {count} frames. Give one "
-                "line for each frame."
-            )
-        poses = inverted(poses) if options.poses_as == "world_to_camera" else poses
+        if options.poses_as == "world_to_camera":
+            log = log._replace(poses=inverted(log.poses))
+        whole = self._count if options.span()[1] else count
+        start = float(options.start) if options.start else None
+        poses = poses_of_frames(log, file, self.clip, self.times, whole, start)
         poses[:, :3, 3] *= metres_per_step(options.unit or "m")
-        self.contents["poses"] = [poses[:count, :3, 3]]
-        fix = "" if options.unit else "after the path, as unit=mm or unit=m"
-        self._follow(travel.from_poses(poses), file, fix)
+        if log.of_body and options.poses_as != "positions":
+            if calibration is None or calibration.body_from_camera is None:
+                raise InputError(
+                    f"{file} holds the body's poses. Give camera=sensor.yaml, whose T_BS places "
+                    "the camera on it, or add poses_as=positions."
+                )
+            poses = poses @ calibration.body_from_camera
+        self.contents["poses"] = [poses[:, :3, 3].copy()]
+        if log.has_scale or options.unit:
+            fix = "" if options.unit else "after the path, as unit=mm or unit=m"
+            self._follow(travel.from_poses(poses), file, fix)
+        else:
+            self.notes.append(
+                f"The poses in {file} have no true scale, so they give no metres. If they have "
+                "one, state it: unit=m."
+            )
         if options.poses_as != "positions":
-            reading = options.poses_as
-            self.problems += travel.check_poses(poses, file, reading, self.footage, self.camera)
+            seen = (options.poses_as, self.footage, self.pinhole)
+            self.poses, problems = travel.check_poses(poses, file, *seen)
+            self.problems += problems
 
     def _follow(self, path: travel.Travel, file: Path, fix: str) -> None:
         """`fix` says where to state the unit, unless it is stated."""
@@ -192,7 +244,13 @@ class Recording:
                 f"unit {fix}."
             )
 
-    def _read_mask(self, file: Path, longest: int) -> Bool[np.ndarray, "vh vw"]:
+    def _read_mask(self, file: Path | None, longest: int) -> Bool[np.ndarray, "vh vw"] | None:
+        """It also hides what the lens does not see."""
+        size, lens = view_size(shrunk(self.size, longest)), self.clip.lens
+        mask = resize_nearest(self._painted_mask(file), size) if file else None
+        return lens.undistort_label(np.ones(size, bool) if mask is None else mask) if lens else mask
+
+    def _painted_mask(self, file: Path) -> Bool[np.ndarray, "h w"]:
         mask = read_image(file).max(axis=-1) > 127
         if abs(math.log(mask.shape[1] / mask.shape[0] * self.size[0] / self.size[1])) > 0.02:
             raise InputError(
@@ -205,7 +263,7 @@ class Recording:
                 "black, and the rest white."
             )
         self.contents["mask"] = [mask]
-        return resize_nearest(mask, view_size(shrunk(self.size, longest)))
+        return mask
 
     def _read_known(self, file: Path) -> Float[np.ndarray, "n 4"]:
         """Frame, column, row, and depth in metres."""
@@ -228,7 +286,11 @@ class Recording:
             raise InputError(
                 f"{file} has a pixel outside the frame, {self.size[1]} x {self.size[0]}."
             )
-        self.contents["depths"] = [known]
+        self.contents["depths"] = [known.copy()]
+        if self.clip.lens:
+            known[:, 1:3] = self.clip.lens.undistort_points(known[:, 1:3])
+            if not np.all((known[:, 1:3] >= 0) & (known[:, 1:3] < self.size[::-1])):
+                raise InputError(f"{file} has a pixel on the rim of the lens, which is cut off.")
         return known
 
     def _find_right(self, path: Path) -> Clip:

@@ -1,7 +1,7 @@
 """Following corners from one frame to another, by Lucas and Kanade's method on a pyramid.
 
-It is NumPy, since OpenCV's two packages overwrite each other and the `frost` extra installs the one
-that servers cannot import. A position is (column, row) in a `View`, and NaN where there is none.
+This is the NumPy tracker, on whose keyframes earlier runs resume, and the parts that the faster one
+in `opencv_tracking.py` shares. A position is (column, row) in a `View`, or NaN for none.
 """
 
 import numpy as np
@@ -49,12 +49,15 @@ def corners(view: View, allowed: Bool[np.ndarray, "h w"] | None = None) -> Point
     xx, xy, yy = (ndimage.uniform_filter(p, 7) for p in (across**2, across * down, down**2))
     strength = (xx + yy) / 2 - np.hypot((xx - yy) / 2, xy)
     usable = np.ones(view.size, bool) if allowed is None else allowed
-    strength *= ndimage.minimum_filter(usable, 2 * _RADIUS + 3, mode="constant")
+    return strongest(strength * ndimage.minimum_filter(usable, 2 * _RADIUS + 3, mode="constant"))
+
+
+def strongest(strength: Float[np.ndarray, "h w"]) -> Points:
     cell = int(np.ceil((strength.size / POINTS) ** 0.5))
-    rows, columns = (side // cell for side in view.size)
-    top, left = (side % cell // 2 for side in view.size)
-    cells = strength[top:, left:][: rows * cell, : columns * cell].reshape(rows, cell, -1, cell)
-    cells = cells.swapaxes(1, 2).reshape(rows * columns, -1)
+    rows, columns = (side // cell for side in strength.shape)
+    top, left = (side % cell // 2 for side in strength.shape)
+    grid = strength[top:, left:][: rows * cell, : columns * cell].reshape(rows, cell, -1, cell)
+    cells = grid.swapaxes(1, 2).reshape(rows * columns, -1)
     (y, x), (row, column) = divmod(cells.argmax(1), cell), divmod(np.arange(len(cells)), columns)
     found = np.stack([left + column * cell + x, top + row * cell + y], axis=1)[cells.max(1) > 0.3]
     return np.concatenate([found, np.full((POINTS - len(found), 2), np.nan)]).astype(np.float32)
@@ -69,7 +72,7 @@ def follow(first: View, second: View, points: Points) -> Points:
     if given.sum() < 8:
         return result
     start = points[given]
-    shift = 4 * _shift(first.levels[2], second.levels[2])
+    shift = 4 * overall_shift(first.levels[2], second.levels[2])
     rough, good = _descend(first.levels, second.levels, start, shift, finest=1)
     if good.sum() < 8:
         return result
@@ -85,7 +88,7 @@ def follow(first: View, second: View, points: Points) -> Points:
     exact, good = _descend(first.levels[:3], _pyramid(undone), start, np.zeros(2), finest=0)
     ends = apply_homography(warp, exact)
     good &= np.all((ends > _RADIUS) & (ends < np.subtract(second.size[::-1], _RADIUS + 1)), axis=1)
-    result[given] = np.where(_agreeing(start, exact - start, good)[:, None], ends, np.nan)
+    result[given] = np.where(agreeing(start, exact - start, good)[:, None], ends, np.nan)
     return result
 
 
@@ -115,7 +118,7 @@ def apply_homography(warp: Homography, points: Points) -> Points:
     return moved[:, :2] / moved[:, 2:]
 
 
-def _shift(first: Float[np.ndarray, "h w"], second: Float[np.ndarray, "h w"]) -> np.ndarray:
+def overall_shift(first: Float[np.ndarray, "h w"], second: Float[np.ndarray, "h w"]) -> np.ndarray:
     """How far the whole picture slid, by phase correlation."""
     window = np.outer(*(np.hanning(side) ** 0.5 for side in first.shape))
     a, b = (np.fft.rfft2((each - each.mean()) * window) for each in (first, second))
@@ -145,7 +148,7 @@ def _descend(
             flow = flow + np.clip((solver @ (patch - seen)[..., None])[..., 0], -2, 2)
         flow, good = flow * 2**level, np.sum(patch * seen, axis=1) > _ALIKE
         if level > finest and good.any():  # the lost start again from their neighbours' answer
-            flow = np.where(_agreeing(start, flow, good)[:, None], flow, _around(start, flow, good))
+            flow = np.where(agreeing(start, flow, good)[:, None], flow, _around(start, flow, good))
     return start + flow, good
 
 
@@ -175,7 +178,7 @@ def _around(start: Points, flow: Points, good: Bool[np.ndarray, " n"]) -> Points
     return np.median(flow[good][np.argsort(apart, axis=1)[:, :5]], axis=1)
 
 
-def _agreeing(start: Points, flow: Points, good: Bool[np.ndarray, " n"]) -> Bool[np.ndarray, " n"]:
+def agreeing(start: Points, flow: Points, good: Bool[np.ndarray, " n"]) -> Bool[np.ndarray, " n"]:
     """A chance match moves unlike its neighbours."""
     if not good.any():
         return good

@@ -60,20 +60,25 @@ def from_poses(poses: Poses) -> Travel:
 
 def check_poses(
     poses: Poses, file: Path, reading: str, footage: Footage, camera: Camera
-) -> list[str]:
-    """Raises unless the tracked corners move as the poses say. `reading` is `poses_as`."""
+) -> tuple[Poses | None, list[str]]:
+    """Raises unless the tracked corners move as the poses say. `reading` is `poses_as`.
+
+    Returns the poses in our camera's axes, if their rotations can be used, and any problem.
+    """
     pairs = [(middle, footage.numbers[middle : middle + 2]) for middle in footage.middles]
     pairs = [(middle, numbers) for middle, numbers in pairs if np.isfinite(poses[numbers]).all()]
     if not (pairs := pairs[:: len(pairs) // _PAIRS + 1]):
-        return []
+        return poses, []
     matrix, ends = camera.at(footage.size), poses[np.array([numbers for _, numbers in pairs])]
     tracks = footage.tracks([middle for middle, _ in pairs])[:, 1:3]
     rays = (tracks - matrix[:2, 2]) / matrix.diagonal()[:2]
     zooms = np.geomspace(0.25, 4, 17) if camera.source == "assumed" else np.array([1, 0.9, 1.1])
     noise = _NOISE / matrix[0, 0]
-    verdict = judge_poses(ends[:, 0], ends[:, 1], np.multiply.outer(zooms, rays), noise)
+    verdict, axes = judge_poses(ends[:, 0], ends[:, 1], np.multiply.outer(zooms, rays), noise)
     if verdict == "right":
-        return []
+        turned = poses.copy()
+        turned[:, :3, :3] = poses[:, :3, :3] @ axes.T
+        return turned, []
     if verdict == "inverted":
         other = "camera_to_world" if reading == "world_to_camera" else "world_to_camera"
         raise InputError(
@@ -87,5 +92,5 @@ def check_poses(
         "or a body frame, add poses_as=positions."
     )
     if np.allclose(ends[..., :3, :3], ends[0, 0, :3, :3]):  # they claim no rotation to check
-        return [message]
+        return None, [message]
     raise InputError(message)

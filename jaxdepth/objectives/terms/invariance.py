@@ -1,0 +1,37 @@
+"""Terms that hold what the student makes of a degraded image to what the clean one gives."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxdepth.kernels.resampling import resize
+from jaxdepth.objectives.term import Inputs, Term
+from jaxdepth.system.errors import InputError
+
+
+def clean_features(x: Inputs) -> Float[Array, " b"]:
+    """One minus the cosine to the frozen teacher's features, in every map."""
+    if [each.shape for each in x.features] != [each.shape for each in x.teacher_features]:
+        raise InputError("loss.clean_features needs teacher.name to be the encoder's own name.")
+
+    def unit(y: Array) -> Array:
+        y = y.astype(jnp.float32)
+        return y * jax.lax.rsqrt(jnp.sum(y * y, axis=-1, keepdims=True) + 1e-8)
+
+    pairs = zip(x.features, jax.lax.stop_gradient(x.teacher_features), strict=True)
+    return 1 - sum(jnp.mean(jnp.sum(unit(a) * unit(b), -1), (1, 2)) for a, b in pairs) / len(
+        x.features
+    )
+
+
+def clean_depth(x: Inputs) -> Float[Array, " b"]:
+    """The distance in log depth to the student's own answer for the clean image."""
+    ours = x.prediction.inverse_depth
+    clean = jax.lax.stop_gradient(x.networks.depth(x.image.astype(x.settings.dtype)))
+    return jnp.mean(jnp.abs(jnp.log(ours / resize(clean, *ours.shape[1:]))), axis=(1, 2))
+
+
+TERMS = {
+    "clean_features": Term(clean_features, needs=["teacher"], regularises=True),
+    "clean_depth": Term(clean_depth, needs=["image"], regularises=True),
+}
