@@ -23,6 +23,7 @@ from jaxdepth.system.runtime import tune_process
 NETWORKS = (
     *("monodepth2", "monovit encoder.name=mpvit_tiny", "fast", "video", "student"),
     *("regression decoder.output=log", "regression_dinov2", "depth_anything keep_shape=false"),
+    *("hr_depth", "lite_mono", "sc_depth", "packnet", "fast encoder.name=resnet50"),
 )
 Run = Callable[[np.ndarray], np.ndarray]
 
@@ -49,7 +50,7 @@ def runtimes(file: Path) -> Iterator[tuple[str, Callable[[], Run]]]:
     yield "OpenVINO, by default", in_openvino
 
 
-def lively(words: str) -> jaxdepth.Model:
+def lively(words: str, image: np.ndarray) -> jaxdepth.Model:
     recipe, *settings = words.split()
     config = jaxdepth.recipe(recipe, [*settings, "encoder.weights=random", "height=64", "width=96"])
     model, rng = jaxdepth.build(config), np.random.default_rng(0)
@@ -59,14 +60,20 @@ def lively(words: str) -> jaxdepth.Model:
             params[name] = (
                 1.5 * array if np.any(array) else rng.normal(0, 0.1, array.shape).astype("f4")
             )
-    return model.with_params(params)
+    # Flat depth would agree whatever a runtime did, so the decoder is amplified until it varies.
+    for _ in range(12):
+        depth = (model := model.with_params(params)).predict(image)
+        if depth.std() > 0.1 * depth.mean():
+            break
+        params |= {name: 1.2 * x for name, x in params.items() if name.startswith("decoder.")}
+    return model
 
 
 def main() -> None:
     tune_process()
     image, used = Synthetic().labelled("test")[0].image[:120, :160], set()
     for name in sys.argv[1:] or NETWORKS:
-        model = jaxdepth.load(name) if Path(name).exists() else lively(name)
+        model = jaxdepth.load(name) if Path(name).exists() else lively(name, image)
         expected, cells = model.predict(image), []
         with tempfile.TemporaryDirectory() as folder:
             size = image.shape[:2]

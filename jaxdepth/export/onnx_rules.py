@@ -192,6 +192,10 @@ def _add(g: OnnxGraph, eqn: JaxprEqn, *xs: Value) -> Value:
                     "Expand", g.transpose(xs[n], (0, 3, 1, 2)), g.sizes([1, 1, *whole[1:3]])
                 )
                 return g.op("Add", g.transpose(first, (0, 2, 3, 1)), xs[1 - n])
+    # OpenCV takes a product's bias only as a vector.
+    is_bias = isinstance(xs[1], np.ndarray) and xs[1].ndim and xs[1].size == xs[1].shape[-1]
+    if is_bias and len(shapes_of(eqn)[0]) == np.ndim(xs[1]):
+        return g.op("Add", xs[0], np.ravel(xs[1]))
     return g.op("Add", *xs)
 
 

@@ -63,24 +63,33 @@ class Mesh(Cloud):
 
     def __init__(self, voxel: float) -> None:
         super().__init__(voxel)
-        volumes = open3d().pipelines.integration
-        self._volume = volumes.ScalableTSDFVolume(
-            voxel, 4 * voxel, volumes.TSDFVolumeColorType.RGB8
+        # Its older ScalableTSDFVolume stays empty in version 0.20.
+        kinds, self._is_empty = (open3d().core.float32,) * 3, True
+        self._grid = open3d().t.geometry.VoxelBlockGrid(
+            ("tsdf", "weight", "color"), kinds, (1, 1, 3), voxel, 8, 4096
         )
 
     def add(self, shot: Shot) -> Float[np.ndarray, "h w"]:
         library, depth = open3d(), super().add(shot)
-        pair = (library.geometry.Image(np.ascontiguousarray(x)) for x in (shot.image, depth))
-        frame = library.geometry.RGBDImage.create_from_color_and_depth(*pair, 1, np.inf, False)
-        (fx, _, cx), (_, fy, cy), _ = shot.camera.tolist()
-        camera = library.camera.PinholeCameraIntrinsic(*depth.shape[::-1], fx, fy, cx, cy)
-        self._volume.integrate(frame, camera, np.linalg.inv(shot.world_from_camera))
+        if not depth[::4, ::4].any():  # it looks for its blocks at that stride, and must find one
+            return depth
+        maps = [
+            library.t.geometry.Image(x) for x in (depth[..., None], shot.image / np.float32(255))
+        ]
+        matrices = (shot.camera, np.linalg.inv(shot.world_from_camera))
+        view = [library.core.Tensor(each.astype(float)) for each in matrices]
+        limits = {"depth_scale": 1.0, "depth_max": 2 * float(depth.max()), "trunc_voxel_multiplier": 4.0}
+        blocks = self._grid.compute_unique_block_coordinates(maps[0], *view, **limits)
+        self._grid.integrate(blocks, *maps, *view, **limits)
+        self._is_empty = False
         return depth
 
     def write(self, file: Path) -> None:
-        mesh = self._volume.extract_triangle_mesh()
-        colours = (255 * np.asarray(mesh.vertex_colors)).round().astype(np.uint8)
-        write_ply(file, np.asarray(mesh.vertices), colours, np.asarray(mesh.triangles))
+        if self._is_empty:
+            return super().write(file)
+        mesh = self._grid.extract_triangle_mesh(weight_threshold=0.5)
+        colours = (255 * mesh.vertex.colors.numpy()).round().astype(np.uint8)
+        write_ply(file, mesh.vertex.positions.numpy(), colours, mesh.triangle.indices.numpy())
 
 
 def open3d() -> Any:
