@@ -15,9 +15,12 @@ from pathlib import Path
 import jax
 import numpy as np
 from commands import RANDOM, ROOT
+from flax import nnx
 
 import jaxdepth
 from jaxdepth.config.schema import typed
+from jaxdepth.models.arrays import arrays_of
+from jaxdepth.models.depth import DepthNetwork
 from jaxdepth.storage.checkpoints import CheckpointWriter
 from jaxdepth.storage.formats import FORMAT_VERSION
 from jaxdepth.training.logs import Logs
@@ -51,6 +54,12 @@ def settings(recipe):
 
 def record(config):
     return describe_run(plan_data(typed(config), "synthetic"))
+
+
+def layout_digest(recipe):
+    network = typed(jaxdepth.recipe(recipe, RANDOM)).network
+    arrays = arrays_of(nnx.eval_shape(lambda: DepthNetwork(network, nnx.Rngs(0))))
+    return zlib.crc32(repr(sorted((name, x.shape) for name, x in arrays.items())).encode())
 
 
 def pattern(part, name, shape):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from ml_collections import ConfigDict
 
 from jaxdepth.comparison.entries import Entry
 from jaxdepth.config.recipes import recipe
@@ -39,29 +40,24 @@ def models_of(entry: Entry, training: Training, workdir: Path) -> Iterator[Model
     for offset in range(training.seeds):
         config = recipe(entry.source, entry.settings)
         config.seed += offset
-        folder, given = (
-            workdir / "runs" / entry.folder / f"seed={config.seed}",
-            {"val_data": training.val_data},
-        )
+        folder = workdir / "runs" / entry.folder / f"seed={config.seed}"
         if cluster.leads():
             print(f"\n{entry.label}, seed {config.seed}", file=sys.stderr, flush=True)
         try:
-            if not training.trials:
-                yield train(config, training.data, folder, **given)
-                continue
-            best = search(
-                config,
-                training.data,
-                folder,
-                ranges=search_ranges(config),
-                trials=training.trials,
-                **given,
-            )[0]
-            yield cluster.together(lambda best=best: load(best.workdir)) if best.scores else None  # type: ignore[misc]
+            yield _trained(config, training, folder)
         except Diverged as error:
             if cluster.leads():
                 print(error, file=sys.stderr)
             yield None
+
+
+def _trained(config: ConfigDict, training: Training, folder: Path) -> Model | None:
+    data, val_data, _, trials = training
+    if not trials:
+        return train(config, data, folder, val_data=val_data)
+    ranges = search_ranges(config)
+    best = search(config, data, folder, ranges=ranges, trials=trials, val_data=val_data)[0]
+    return cluster.together(lambda: load(best.workdir)) if best.scores else None
 
 
 def scores_of(model: Model, benchmarks: Sequence[Benchmark], workdir: Path) -> list[dict[str, Any]]:

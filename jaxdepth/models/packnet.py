@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -92,7 +93,7 @@ class PackNetEncoder(nnx.Module):
 
     def __init__(self, *, rngs: nnx.Rngs) -> None:
         self.pre_calc, self.conv1 = Unit(3, 64, 5, rngs), Unit(64, 64, 7, rngs)
-        stages = [nnx.List([Pack(64, 5, rngs)])]
+        stages: list[nnx.List[Any]] = [nnx.List([Pack(64, 5, rngs)])]
         for (inputs, width), count in zip(
             itertools.pairwise(self.channels[1:]), (2, 2, 3, 3), strict=True
         ):

@@ -35,7 +35,8 @@ def _filtered(image: Float[Array, "h w 3"], key: Array, strength: Array) -> Floa
     padded = jnp.pad(image, ((reach, reach), (reach, reach), (0, 0)), mode="edge")
     shifts = strength * reach * jax.random.uniform(key, (6, 2), minval=-1)
     corners = reach + jnp.round(jnp.clip(shifts - shifts.mean(axis=0), -reach, reach)).astype(int)
-    return sum(jax.lax.dynamic_slice(padded, (y, x, 0), image.shape) for y, x in corners) / 6
+    copies = [jax.lax.dynamic_slice(padded, (y, x, 0), image.shape) for y, x in corners]
+    return sum(copies[1:], copies[0]) / len(copies)
 
 
 def _distort(image: Float[Array, "h w 3"], key: Array, chance: float) -> Float[Array, "h w 3"]:

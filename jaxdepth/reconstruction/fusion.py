@@ -10,7 +10,7 @@ from jaxtyping import Float, UInt8
 from jaxdepth.prediction.point_cloud import cloud_of, write_ply
 from jaxdepth.system.errors import InputError
 
-_AGREE, _WITNESSES = 0.04, 6  # a share of depth, and the keyframes before one that may confirm it
+_AGREE, _WITNESSES = 0.04, 10  # a share of depth, and the keyframes before one that vote on it
 _BITS = 21  # of a voxel's place along each axis
 
 
@@ -22,7 +22,7 @@ class Shot(NamedTuple):
 
 
 class Cloud:
-    """A point counts once another keyframe has seen a surface there too."""
+    """A point counts if two more keyframes have seen a surface there than have seen through it."""
 
     def __init__(self, voxel: float) -> None:
         self.voxel, self._recent = voxel, collections.deque[Shot](maxlen=_WITNESSES)
@@ -33,9 +33,10 @@ class Cloud:
         """Returns the depth that was confirmed."""
         local, colours = cloud_of(*shot[:3])
         pose = shot.world_from_camera
-        points, confirmed = local @ pose[:3, :3].T + pose[:3, 3], np.zeros(len(local), bool)
-        for other in list(self._recent)[:-1] or self._recent:  # the nearest makes the same errors
-            confirmed |= _agrees(points, other)
+        points = local @ pose[:3, :3].T + pose[:3, 3]
+        witnesses = list(self._recent)[:-1] or self._recent  # the nearest makes the same errors
+        votes = sum((_vote(points, other) for other in witnesses), np.zeros(len(points)))
+        confirmed = votes >= (2 if len(witnesses) > 2 else 1)
         self._recent.append(shot)
         if self._origin is None:
             self._origin = pose[:3, 3]
@@ -78,7 +79,11 @@ class Mesh(Cloud):
         ]
         matrices = (shot.camera, np.linalg.inv(shot.world_from_camera))
         view = [library.core.Tensor(each.astype(float)) for each in matrices]
-        limits = {"depth_scale": 1.0, "depth_max": 2 * float(depth.max()), "trunc_voxel_multiplier": 4.0}
+        limits = {
+            "depth_scale": 1.0,
+            "depth_max": 2 * float(depth.max()),
+            "trunc_voxel_multiplier": 4.0,
+        }
         blocks = self._grid.compute_unique_block_coordinates(maps[0], *view, **limits)
         self._grid.integrate(blocks, *maps, *view, **limits)
         self._is_empty = False
@@ -102,7 +107,8 @@ def open3d() -> Any:
     return open3d
 
 
-def _agrees(points: Float[np.ndarray, "n 3"], shot: Shot) -> np.ndarray:
+def _vote(points: Float[np.ndarray, "n 3"], shot: Shot) -> np.ndarray:
+    """1 where it sees a surface at the point, -1 where it sees one well behind, and else 0."""
     pose = shot.world_from_camera
     x, y, z = ((points - pose[:3, 3]) @ pose[:3, :3] @ shot.camera.T).T
     columns, rows = (
@@ -111,7 +117,9 @@ def _agrees(points: Float[np.ndarray, "n 3"], shot: Shot) -> np.ndarray:
     inside = (
         (rows >= 0) & (rows < len(shot.depth)) & (columns >= 0) & (columns < shot.depth.shape[1])
     )
-    return inside & (np.abs(shot.depth[rows * inside, columns * inside] - z) < _AGREE * z)
+    behind = shot.depth[rows * inside, columns * inside] - z
+    agrees, sees_through = np.abs(behind) < _AGREE * z, behind > 2 * _AGREE * z
+    return (inside & (z > 0)) * (agrees.astype(int) - sees_through)
 
 
 def _merged(parts: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:

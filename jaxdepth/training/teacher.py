@@ -67,10 +67,8 @@ def with_answers(
     def answer(
         arrays: Arrays, image: UInt8[Array, "h w 3"], features: list[Array] | None
     ) -> Arrays:
-        networks, both = (
-            skeleton.build(dict.fromkeys(skeleton.names) | arrays),
-            pair_of(image, dtype),
-        )
+        others: dict[str, Any] = dict.fromkeys(skeleton.names)  # which are never called
+        networks, both = skeleton.build(others | arrays), pair_of(image, dtype)
         maps = [x.astype(dtype) for x in features] if features else networks.teacher(both)
         return {
             "teacher_inverse_depth": networks.teacher_decoder(maps, both, False).inverse_depth,

@@ -45,8 +45,16 @@ def traced_terms(recipe, overrides, parts):
     return set(found.sums)
 
 
-@pytest.mark.parametrize("encoder", FAMILIES)
-@pytest.mark.parametrize("decoder", sorted(DECODERS))
+# The decoders of single methods share the others' plumbing, so one other family will do.
+SINGLE = ["hr_depth", "lite_mono", "mobile", "packnet"]
+PAIRS = [
+    (e, d) for e in FAMILIES for d in sorted(DECODERS) if d not in SINGLE or e == "dinov2_small"
+]
+
+
+@pytest.mark.parametrize(
+    ("encoder", "decoder"), [*PAIRS, ("lite_mono", "unet"), ("packnet", "light")]
+)
 def test_every_encoder_family_fits_every_decoder_under_view_synthesis_and_labels(encoder, decoder):
     overrides = [f"encoder.name={encoder}", f"decoder.name={decoder}", "loss.labels=1"]
     overrides += ["dtype=bfloat16", "view_synthesis.levels=1"]
@@ -61,6 +69,7 @@ def test_every_encoder_family_fits_every_decoder_under_view_synthesis_and_labels
         ("structure_resnet18", ["encoder.name=dinov2_small"], STRUCTURE),
         ("structure_mpvit", ["encoder.name=mpvit_tiny", "dtype=bfloat16", "remat=true"], STRUCTURE),
         ("robust", ["dtype=bfloat16"], STRUCTURE),
+        ("sc_depth", [], {"two_way_photometric", "depth_consistency", "depth_smoothness"}),
         ("fast", ["dtype=float32", "loss.reconstruction=1", "loss.distillation=1"], STRUCTURE),
         (
             "monodepth2",

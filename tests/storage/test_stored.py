@@ -7,11 +7,12 @@ import jax
 import numpy as np
 import pytest
 from commands import TINY, logged
-from stored_runs import ARCHIVES, IMAGE, RECIPES, RESUMED, pattern, record, settings
+from stored_runs import ARCHIVES, IMAGE, RECIPES, RESUMED, layout_digest, pattern, record, settings
 
 import jaxdepth
 from jaxdepth.config.schema import typed
 from jaxdepth.data.cameras import Camera
+from jaxdepth.data.lens import pinhole_of
 from jaxdepth.storage.formats import FORMAT_VERSION
 from jaxdepth.storage.models import model_record
 from jaxdepth.training.run_record import resume_step
@@ -78,3 +79,26 @@ def test_a_stored_run_resumes_on_its_own_curve(cli, tmp_path, monkeypatch, name)
     assert len(expected) == 8
     for found, line in zip(logged(tmp_path / name), expected, strict=True):
         assert found == pytest.approx(line, rel=5e-3)
+
+
+def test_a_stored_lens_gives_the_same_pinhole_and_the_same_depth_on_its_own_pixels():
+    jaxdepth.recipe(TINY)
+    model, expected = (
+        jaxdepth.load(ARCHIVES / "lens_1.safetensors"),
+        json.loads((ARCHIVES / "lens_1.json").read_text()),
+    )
+    np.testing.assert_allclose(
+        pinhole_of(model.cameras["fisheye"]).matrix, expected["pinhole"], 1e-5
+    )
+    np.testing.assert_allclose(model.predict(IMAGE)[::4, ::6], expected["depth"], 1e-3)
+    assert not np.allclose(model.without_lens().predict(IMAGE)[::4, ::6], expected["depth"], 1e-2)
+
+
+def test_a_stored_reconstruction_shows_in_a_report(cli, tmp_path):
+    cli("report", ARCHIVES / "reconstruction_1", "--out", tmp_path / "r.html")
+    assert "Poses are solved" in (tmp_path / "r.html").read_text()
+
+
+@pytest.mark.parametrize("recipe", ["hr_depth", "lite_mono", "packnet", "sc_depth", "student"])
+def test_arrays_keep_the_names_and_shapes_that_stored_models_have(recipe):
+    assert layout_digest(recipe) == json.loads((ARCHIVES / "layouts_1.json").read_text())[recipe]

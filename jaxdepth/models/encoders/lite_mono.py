@@ -1,5 +1,7 @@
 """Lite-Mono's encoder (Zhang et al., CVPR 2023): dilated convolutions, and attention by channel."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -121,7 +123,7 @@ class LiteMono(nnx.Module):
         self.openings = nnx.List(
             [Conv(i + 3, o, 3, stride=2, bias=False, rngs=rngs) for i, o in plan]
         )
-        stages = []
+        stages: list[nnx.List[Any]] = []
         for width, dilations in zip(self.channels, ((1, 2, 3), (1, 2, 3), last), strict=True):
             blocks = [
                 DilatedBlock(width, _WIDER.get(d, d) if wider else d, rngs) for d in dilations

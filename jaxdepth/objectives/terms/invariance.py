@@ -19,9 +19,8 @@ def clean_features(x: Inputs) -> Float[Array, " b"]:
         return y * jax.lax.rsqrt(jnp.sum(y * y, axis=-1, keepdims=True) + 1e-8)
 
     pairs = zip(x.features, jax.lax.stop_gradient(x.teacher_features), strict=True)
-    return 1 - sum(jnp.mean(jnp.sum(unit(a) * unit(b), -1), (1, 2)) for a, b in pairs) / len(
-        x.features
-    )
+    cosines = [jnp.mean(jnp.sum(unit(a) * unit(b), -1), (1, 2)) for a, b in pairs]
+    return 1 - jnp.mean(jnp.stack(cosines), axis=0)
 
 
 def clean_depth(x: Inputs) -> Float[Array, " b"]:

@@ -38,7 +38,8 @@ def _sobel(x: Float[Array, "b h w c"]) -> tuple[Float[Array, "b h w c"], Float[A
 
 def normals(depth: Float[Array, "b h w"], camera: Float[Array, "b 3 3"]) -> Float[Array, "b h w 3"]:
     scale = jax.lax.stop_gradient(camera[:, :1, :1] / depth)[..., None]  # so that no unit matters
-    crossed = jnp.cross(*(slope * scale for slope in _sobel(back_project(depth, camera))))
+    across, down = _sobel(back_project(depth, camera))
+    crossed = jnp.cross(across * scale, down * scale)
     return crossed * jax.lax.rsqrt(jnp.sum(crossed**2, axis=-1, keepdims=True) + 1e-8)
 
 
@@ -86,8 +87,8 @@ def normal_ranking(x: Inputs) -> Float[Array, " b"]:
     in_colour = [each[..., 0] for each in _sobel(x.image[..., :1])]
     in_normals = [jnp.abs(each).mean(-1) * inner for each in _sobel(theirs)]
     total = count = jnp.zeros(len(ours))
-    for number, slopes in enumerate((in_colour, in_normals), 7):
-        places, found = jax.vmap(_across_edges)(*slopes, smooth, x.keys(number))
+    for number, (across, down) in enumerate((in_colour, in_normals), 7):
+        places, found = jax.vmap(_across_edges)(across, down, smooth, x.keys(number))
 
         def cosines(normal: Array, places: Array = places) -> Array:
             four = jax.vmap(lambda each, at: each.reshape(-1, 3)[at])(normal, places)
