@@ -21,7 +21,7 @@ from jaxdepth.system.signals import stop_requests
         ("inspect synthetic --json DIR", "DIR is a folder"),
         ("predict m DIR/a.png --out DIR/a.png/x", "a.png is a file"),
         ("predict m DIR/a.png --out DIR/x --png16 1000", "For 1000 a metre: 0.001"),
-        ("predict MODEL DIR/a.png --out DIR/x --ply --camera DIR", "it is a folder, where a file"),
+        ("predict MODEL DIR/a.png --out DIR/x --ply --camera DIR", "holds no camera file"),
         ("evaluate DIR/a.png --data synthetic", "is not a jaxdepth model"),
         ("evaluate m --data rgbd:DIR,unit=m", "a.png: it is empty, damaged, or in no format"),
         ("train DIR/config.json --data synthetic --workdir DIR/x", "config.json is not a recipe"),

@@ -146,7 +146,7 @@ def test_a_bad_label_is_named_before_training(damage, message, cli, tmp_path):
         ("rgbd:{},unit=mm,max_depth=0.1", "no valid pixel in any of its 2 training labels"),
         ("nyu:{},depth=dense", "depth must be raw or filled"),
         ("nyu:{}", "holds no frames. It must hold data/nyu2_train.csv"),
-        ("tum:{},unit=mm", "takes no options"),
+        ("diode:{},unit=mm", "takes no options"),
     ],
 )
 def test_a_bad_spec_is_explained(spec, message, cli, tmp_path):

@@ -153,7 +153,7 @@ def test_a_name_is_read_from_the_hubs_cache_without_pytorch_or_a_network(relativ
     Image.fromarray(PHOTO).save(tmp_path / "photo.png")
     offline = os.environ | {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "1"}
     options = {"cwd": tmp_path, "env": offline, "capture_output": True, "text": True}
-    words = ("photo.png", "--out", "depth", "--ply", "--png16", "mm")
+    words = ("photo.png", "--out", "depth", "--ply", "--every-pixel", "--png16", "mm")
 
     finished = subprocess.run(command("predict", name, *words), **options)
     assert finished.returncode == 0, finished.stderr

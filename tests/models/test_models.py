@@ -74,10 +74,13 @@ def test_drop_path_follows_each_examples_key_and_is_off_in_prediction(monkeypatc
 @pytest.mark.parametrize("stride", [1, 2])
 @pytest.mark.parametrize("size", [3, 5])
 def test_both_forms_of_depthwise_convolution_agree_in_value_and_gradient(size, stride):
+    dilation = 2 if (size, stride) == (3, 1) else 1
     rng, results = np.random.default_rng(0), []
     arguments = [rng.normal(size=s).astype("f4") for s in ((2, 7, 10, 6), (size, size, 6))]
     for form in (depthwise._shifted_sum, depthwise._grouped):
-        loss = jax.value_and_grad(lambda *a, form=form: jnp.sin(form(*a, stride)).sum(), (0, 1))
+        loss = jax.value_and_grad(
+            lambda *a, form=form: jnp.sin(form(*a, stride, dilation)).sum(), (0, 1)
+        )
         results.append(jax.tree.leaves(jax.jit(loss)(*arguments)))
     for found, expected in zip(*results, strict=True):
         np.testing.assert_allclose(found, expected, atol=2e-4)

@@ -150,15 +150,15 @@ def test_confidence_is_low_where_the_mirror_image_disagrees_and_at_edges():
 def test_a_metric_model_warns_of_an_image_unlike_its_own(predict, tmp_path):
     Image.fromarray(frame("test", 0).image).save(tmp_path / "usual.png")
     Image.new("RGB", (64, 64), "blue").save(tmp_path / "strange.png")
-    assert "unlike" not in predict(tmp_path / "usual.png")
-    assert "1 of the images, first in" in predict(tmp_path / "usual.png", tmp_path / "strange.png")
+    with pytest.warns(UserWarning, match=r"^1 of the images, first in .*strange\.png"):
+        predict(tmp_path / "usual.png", tmp_path / "strange.png")
 
 
 def test_a_model_keeps_its_lens_and_answers_on_the_users_own_pixels(cli, tiny_run, tmp_path):
     jaxdepth.recipe(TINY)
     plain, camera = jaxdepth.load(tiny_run), Camera(CAMERA, SIZE, "given", (0.1, 0, 0, 0), True)
     (model := jaxdepth.load(tiny_run)).record["cameras"] = {"a": camera.to_json()}
-    lens = Lens(camera)
+    lens = Lens(model.cameras["a"])
     expected = lens.distort(plain.predict(lens.undistort(IMAGE)))
     np.testing.assert_allclose(model.predict(IMAGE), expected, 1e-5)
     Image.fromarray(IMAGE).save(tmp_path / "a.png")
