@@ -20,7 +20,8 @@ STEPPED = ("fast", "regression_dinov2")  # the others' gradients take minutes to
 
 @pytest.mark.parametrize("name", PINS)
 def test_the_first_losses_and_a_prediction(name):
-    pins, experiment = PINS[name], jaxdepth.experiment(jaxdepth.recipe(name, SMALL), "synthetic")
+    config = jaxdepth.recipe(name, [*SMALL, "data.tracker=numpy"])  # the first release's
+    pins, experiment = PINS[name], jaxdepth.experiment(config, "synthetic")
     step, state, frozen, batches, constants = experiment
 
     def depth():

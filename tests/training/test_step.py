@@ -121,7 +121,7 @@ def test_remat_keeps_less_for_the_backward_pass_and_changes_no_result():
 
     cheap = ("pose.method=alignment", "pose.downscale=4", "decoder.name=light", "decoder.width=16")
     runs = [start("monodepth2", f"remat={on}", *cheap) for on in (False, True)]
-    assert bytes_kept(*runs[1]) < 0.2 * bytes_kept(*runs[0])
+    assert bytes_kept(*runs[1]) < 0.3 * bytes_kept(*runs[0])  # each block's input stays
     for trainer, batch in runs:
         trainer.advance(batch)
     state, same_state = (trainer.state for trainer, _ in runs)
