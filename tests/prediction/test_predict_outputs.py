@@ -16,6 +16,7 @@ from tiny_recipe import frame
 import jaxdepth
 from jaxdepth.data.cameras import Camera
 from jaxdepth.data.lens import Lens
+from jaxdepth.prediction import familiarity
 from jaxdepth.prediction.cameras import CameraChoice
 from jaxdepth.prediction.confidence import confidence
 from jaxdepth.prediction.movie import DepthMovie
@@ -147,11 +148,18 @@ def test_confidence_is_low_where_the_mirror_image_disagrees_and_at_edges():
     assert found[10, 5] > 0.8 and found[10, 35] < 0.35 and found[30, 5] < 0.4
 
 
-def test_a_metric_model_warns_of_an_image_unlike_its_own(predict, tmp_path):
-    Image.fromarray(frame("test", 0).image).save(tmp_path / "usual.png")
-    Image.new("RGB", (64, 64), "blue").save(tmp_path / "strange.png")
-    with pytest.warns(UserWarning, match=r"^1 of the images, first in .*strange\.png"):
-        predict(tmp_path / "usual.png", tmp_path / "strange.png")
+def test_a_metric_model_warns_of_an_image_unlike_its_own(cli, tiny_run, tmp_path):
+    jaxdepth.recipe(TINY)
+    model, usual = jaxdepth.load(tiny_run), frame("test", 0).image
+    assert model.record[familiarity.KEY]["reach"] > 0
+    # So few random features scatter widely, so the model is given narrower ones to know.
+    known = [each.descriptor for each in model.outputs(usual + np.uint8(n) for n in range(8))]
+    model.record |= familiarity.summary(np.array(known))
+    Image.fromarray(usual).save(tmp_path / "usual.png")
+    Image.new("RGB", (64, 64), "red").save(tmp_path / "strange.png")
+    images = (tmp_path / "usual.png", tmp_path / "strange.png")
+    printed = cli("predict", model.save(tmp_path / "m"), *images, "--out", tmp_path / "out")
+    assert f"1 of the images, first in {images[1]}, are unlike" in printed
 
 
 def test_a_model_keeps_its_lens_and_answers_on_the_users_own_pixels(cli, tiny_run, tmp_path):
