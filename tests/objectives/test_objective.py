@@ -12,6 +12,7 @@ from jaxdepth.config.schema import typed
 from jaxdepth.extend import Term
 from jaxdepth.losses.registry import LOSSES
 from jaxdepth.models.decoders.registry import DECODERS
+from jaxdepth.models.encoders.dinov2_files import SIZES
 from jaxdepth.objectives.registry import TERMS
 
 pytestmark = pytest.mark.slow
@@ -19,6 +20,7 @@ pytestmark = pytest.mark.slow
 FAMILIES = ["resnet18", "efficientnet_b0", "dinov2_small", "mpvit_tiny"]
 STRUCTURE = {"photometric", "smoothness", "illumination", "reconstruction", "orthogonality"}
 STRUCTURE.add("distillation")
+SHALLOW = SIZES["small"]._replace(layers=4, taps=(1, 2, 3, 4))
 
 
 def video(count, fill=jnp.zeros):
@@ -68,7 +70,7 @@ def test_every_encoder_family_fits_every_decoder_under_view_synthesis_and_labels
         ("structure_resnet18", ["encoder.name=resnet50", "dtype=bfloat16"], STRUCTURE),
         ("structure_resnet18", ["encoder.name=dinov2_small"], STRUCTURE),
         ("structure_mpvit", ["encoder.name=mpvit_tiny", "dtype=bfloat16", "remat=true"], STRUCTURE),
-        ("robust", ["dtype=bfloat16"], STRUCTURE),
+        ("robust", ["dtype=bfloat16"], {"photometric", "smoothness", "clean_features"}),
         ("sc_depth", [], {"two_way_photometric", "depth_consistency", "depth_smoothness"}),
         ("fast", ["dtype=float32", "loss.reconstruction=1", "loss.distillation=1"], STRUCTURE),
         (
@@ -118,3 +120,26 @@ def test_a_term_must_give_one_value_for_each_example(monkeypatch):
     monkeypatch.setitem(TERMS, "mean", Term(lambda x: x.image.mean()))
     with pytest.raises(jaxdepth.InputError, match="mean must give one value for each example"):
         traced_terms(TINY, ["loss.mean=1"], (labelled(2),))
+
+
+def test_clean_features_are_those_of_the_clean_image_without_the_adapters():
+    plain = ["augment.jitter=0", "augment.degrade=0", "augment.distort=0", "loss.photometric=0"]
+    small = [*RANDOM, "dtype=float32", "encoder.architecture=" + str(SHALLOW), "loss.labels=1"]
+    image = jax.random.randint(jax.random.key(0), (2, 64, 96, 3), 0, 255).astype(jnp.uint8)
+    parts, keys = (labelled(2, jnp.ones) | {"image": image},), jax.random.split(jax.random.key(0))
+
+    def terms(*overrides, adapters=0.0):
+        config = jaxdepth.recipe("robust", [*small, *plain, "loss.clean_depth=1", *overrides])
+        settings = typed(config)
+        networks = settings.objective.networks(nnx.Rngs(0))
+        up = networks.depth.encoder.lora["fc2_up"]
+        up[...] = adapters * jax.random.normal(jax.random.key(1), up.shape)
+        head = networks.depth.decoder.fusion.head.kernel
+        head[...] = 0.1 * jax.random.normal(jax.random.key(2), head.shape)
+        found = nnx.jit(lambda n: settings.objective(n, parts, [keys], 1, settings.tuning).sums)
+        sums = found(networks)
+        return float(sums["clean_features"]), float(sums["clean_depth"])
+
+    features, depth = terms(adapters=1.0)
+    assert features > 1e-2 and depth < 1e-5
+    assert min(terms("augment.distort=1")) > 1e-3

@@ -87,7 +87,7 @@ class Dinov2(nnx.Module):
         self.lora = adapters(self.blocks, lora, rngs) if lora else nnx.Dict()
 
     def __call__(
-        self, image: Float[Array, "b h w 3"], train: bool = False
+        self, image: Float[Array, "b h w 3"], train: bool = False, *, adapted: bool = True
     ) -> list[Float[Array, "b _ _ c"]]:
         (b, height, width, _), sizes = image.shape, self.architecture
         fitting = [cell for cell in (PATCH, CELL) if height % cell == width % cell == 0]
@@ -100,7 +100,9 @@ class Dinov2(nnx.Module):
             x = _block(x, weights, sizes.width // sizes.heads)
             return x, x
 
-        weights = {name: each[...] for name, each in (*self.blocks.items(), *self.lora.items())}
+        weights = {name: each[...] for name, each in self.blocks.items()}
+        if adapted:
+            weights |= {name: each[...] for name, each in self.lora.items()}
         last, every = scan_layers(layer, x.astype(image.dtype), weights)
         norm, shape = (self.norm_scale[...], self.norm_bias[...]), (height // cell, width // cell)
         chosen = [last if tap == sizes.layers else every[tap - 1] for tap in sizes.taps]

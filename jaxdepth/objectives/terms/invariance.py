@@ -6,19 +6,21 @@ from jaxtyping import Array, Float
 
 from jaxdepth.kernels.resampling import resize
 from jaxdepth.objectives.term import Inputs, Term
-from jaxdepth.system.errors import InputError
 
 
 def clean_features(x: Inputs) -> Float[Array, " b"]:
-    """One minus the cosine to the frozen teacher's features, in every map."""
-    if [each.shape for each in x.features] != [each.shape for each in x.teacher_features]:
-        raise InputError("loss.clean_features needs teacher.name to be the encoder's own name.")
+    """One minus the cosine to the clean image's features, in every map.
+
+    Those are found without the adapters, so they are the pretrained ones, and cannot drift.
+    """
+    encoder, image = x.networks.depth.encoder, x.image.astype(x.settings.dtype)
+    clean = encoder(image, adapted=False) if x.settings.network.encoder.lora else encoder(image)
 
     def unit(y: Array) -> Array:
         y = y.astype(jnp.float32)
         return y * jax.lax.rsqrt(jnp.sum(y * y, axis=-1, keepdims=True) + 1e-8)
 
-    pairs = zip(x.features, jax.lax.stop_gradient(x.teacher_features), strict=True)
+    pairs = zip(x.features, jax.lax.stop_gradient(clean), strict=True)
     cosines = [jnp.mean(jnp.sum(unit(a) * unit(b), -1), (1, 2)) for a, b in pairs]
     return 1 - jnp.mean(jnp.stack(cosines), axis=0)
 
@@ -31,6 +33,6 @@ def clean_depth(x: Inputs) -> Float[Array, " b"]:
 
 
 TERMS = {
-    "clean_features": Term(clean_features, needs=["teacher"], regularises=True),
+    "clean_features": Term(clean_features, needs=["image"], regularises=True),
     "clean_depth": Term(clean_depth, needs=["image"], regularises=True),
 }
