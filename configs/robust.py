@@ -7,7 +7,6 @@ import jaxdepth
 
 def get_config() -> ConfigDict:
     config = jaxdepth.recipe("fast")
-    config.steps = 400
     config.augment.update(degrade=0.75, distort=0.75)
     config.loss.clean_features = 1.0
     config.encoder.update(frozen=False, lora=16)

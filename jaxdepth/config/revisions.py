@@ -11,6 +11,7 @@ from jaxdepth.config.recipes import flatten
 # What recipes have set since the NumPy tracker was the only one, which is how such a run is known.
 _SINCE = {"data.tracker": "opencv", "data.video_examples": 2000, "loss.flow": 1.0}
 _ROBUST_SINCE = {
+    "steps": 200,
     "augment.distort": 0.75,
     "encoder.lora": 16,
     "loss.clean_features": 1.0,

@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import tempfile
+import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -107,12 +108,18 @@ def _tables(
             tables[TRIPLETS], contents[TRIPLETS] = dataset.triplets(size), fingerprint()
             capture = dataset.capture(size) if hasattr(dataset, "capture") else capture
     if dataset.has_labels("train") or dataset.has_labels("all") or not tables:
-        frames = dataset.labelled("train")
-        tables["train"] = resized_pairs(
-            frames, size, keep_shape, dataset.scoring, spec, indoors=True
-        )
-        contents["train"] = fingerprint()
-        capture = dataset.capture(size) if isinstance(dataset, RgbdSequence) else capture
+        try:
+            frames = dataset.labelled("train")
+        except InputError as error:
+            if not tables:
+                raise
+            warnings.warn(f"The pack holds video, but no training labels. {error}", stacklevel=1)
+        else:
+            tables["train"] = resized_pairs(
+                frames, size, keep_shape, dataset.scoring, spec, indoors=True
+            )
+            contents["train"] = fingerprint()
+            capture = dataset.capture(size) if isinstance(dataset, RgbdSequence) else capture
     for split in ("val", "test"):
         if dataset.has_labels(split):
             tables[split] = _as_arrays(dataset.labelled(split))

@@ -9,6 +9,7 @@ import fake_rgbd
 import numpy as np
 import pytest
 from commands import logged, tiny_words
+from fake_kitti import scan_file
 from fake_video import FOV, walk, write_video
 from stored_runs import ARCHIVES
 from tiny_recipe import frame
@@ -55,6 +56,15 @@ def test_a_pack_gives_its_sources_examples_scores_and_record(cli, clean_kitti, t
     assert records[0]["data"].pop("packed_from") == spec
     records[0]["data"]["train"] = spec
     assert records[0] == records[1]
+
+
+def test_video_with_only_some_of_its_scans_is_packed_and_says_so(cli, kitti, tmp_path):
+    number = int((kitti / "splits/train_files.txt").read_text().split()[1])
+    scan_file(kitti, number).unlink()
+    printed = cli("pack", f"kitti:{kitti}", "--out", tmp_path / "pack", *SIZE)
+    assert "no training labels" in printed and scan_file(kitti, number).name in printed
+    pack = open_dataset(f"packed:{tmp_path / 'pack'}")
+    assert len(pack.triplets((64, 96))) and not pack.has_labels("train")
 
 
 def test_a_stopped_pack_does_not_open_and_goes_on_where_it_was(cli, packed, monkeypatch):

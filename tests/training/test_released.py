@@ -26,7 +26,7 @@ def as_released(name):
         return ["data.tracker=numpy"]
     retinex = "loss.illumination=0.1 loss.reconstruction=0.1 loss.orthogonality=0.001"
     unused = "loss.clean_features=0 augment.distort=0 encoder.lora=0"
-    return f"data.tracker=numpy loss.distillation=0.001 {retinex} {unused}".split()
+    return f"data.tracker=numpy steps=400 loss.distillation=0.001 {retinex} {unused}".split()
 
 
 def test_a_robust_run_of_the_first_release_resumes_with_its_own_settings():
@@ -45,7 +45,7 @@ def test_robust_still_takes_an_encoder_without_adapters():
 
 @pytest.mark.parametrize("name", PINS)
 def test_the_first_losses_and_a_prediction(name):
-    config = jaxdepth.recipe(name, [*SMALL, *as_released(name)])
+    config = jaxdepth.recipe(name, [*as_released(name), *SMALL])
     pins, experiment = PINS[name], jaxdepth.experiment(config, "synthetic")
     step, state, frozen, batches, constants = experiment
 
