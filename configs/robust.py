@@ -1,4 +1,4 @@
-"""Ours, for bad weather: `fast`, whose encoder learns to find the clean frame in a degraded one."""
+"""Ours, for bad weather: `fast` with the structure terms, and degraded frames for the student."""
 
 from ml_collections import ConfigDict
 
@@ -7,8 +7,10 @@ import jaxdepth
 
 def get_config() -> ConfigDict:
     config = jaxdepth.recipe("fast")
-    config.augment.update(degrade=0.75, distort=0.75)
-    config.loss.clean_features = 1.0
-    config.encoder.update(frozen=False, lora=16)
-    config.optimizer.encoder_rate = 0.02  # for another encoder, which takes no adapters
+    config.steps = 400
+    config.loss = jaxdepth.recipe("structure_resnet18").loss
+    config.augment.degrade = 0.75
+    # The structure terms act on the encoder, so it has to learn.
+    config.encoder.frozen = False
+    config.optimizer.encoder_rate = 0.02
     return config

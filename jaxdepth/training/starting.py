@@ -1,7 +1,6 @@
 """The networks that a run begins with: new ones, or parts of the model that `start_from` names."""
 
 import dataclasses
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from jaxdepth.config.schema import Settings, network_settings, typed
 from jaxdepth.models.arrays import arrays_of, assign, under
 from jaxdepth.models.depth import NetworkSettings
 from jaxdepth.models.encoders.lora import merged
-from jaxdepth.models.encoders.registry import encoder_kind, stored_architecture
+from jaxdepth.models.encoders.registry import stored_architecture
 from jaxdepth.objectives.term import Networks
 from jaxdepth.storage.models import find_model, model_record, read_all
 from jaxdepth.system.errors import InputError
@@ -41,9 +40,6 @@ def prepared(config: ConfigDict, begun: dict[str, Any] | None = None) -> Setting
         start = {key: record.get(key, "") for key in ("settings", "kind", "licence")}
     elif not encoder.architecture:
         encoder.architecture = stored_architecture(encoder.name, encoder.weights)
-    if encoder.lora and not encoder.frozen and not encoder_kind(encoder.name).architecture:
-        warnings.warn(f"Only DINOv2 takes adapters, so all of {encoder.name} learns.", stacklevel=1)
-        encoder.lora = 0
     if start:
         start["settings"] = completed(start["settings"]).to_dict()
     teacher = describe_teacher(config.teacher.model) if config.teacher.model else None

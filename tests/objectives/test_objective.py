@@ -20,6 +20,8 @@ pytestmark = pytest.mark.slow
 FAMILIES = ["resnet18", "efficientnet_b0", "dinov2_small", "mpvit_tiny"]
 STRUCTURE = {"photometric", "smoothness", "illumination", "reconstruction", "orthogonality"}
 STRUCTURE.add("distillation")
+ADAPTED = {"photometric", "clean_features"}
+PHOTOMETRIC = ["loss.photometric=1", "pose.method=alignment"]
 SHALLOW = SIZES["small"]._replace(layers=4, taps=(1, 2, 3, 4))
 
 
@@ -70,7 +72,8 @@ def test_every_encoder_family_fits_every_decoder_under_view_synthesis_and_labels
         ("structure_resnet18", ["encoder.name=resnet50", "dtype=bfloat16"], STRUCTURE),
         ("structure_resnet18", ["encoder.name=dinov2_small"], STRUCTURE),
         ("structure_mpvit", ["encoder.name=mpvit_tiny", "dtype=bfloat16", "remat=true"], STRUCTURE),
-        ("robust", ["dtype=bfloat16"], {"photometric", "smoothness", "clean_features"}),
+        ("robust", ["dtype=bfloat16"], STRUCTURE),
+        ("regression_robust", ["dtype=bfloat16", "loss.labels=0", *PHOTOMETRIC], ADAPTED),
         ("sc_depth", [], {"two_way_photometric", "depth_consistency", "depth_smoothness"}),
         ("fast", ["dtype=float32", "loss.reconstruction=1", "loss.distillation=1"], STRUCTURE),
         (
@@ -123,13 +126,13 @@ def test_a_term_must_give_one_value_for_each_example(monkeypatch):
 
 
 def test_clean_features_are_those_of_the_clean_image_without_the_adapters():
-    plain = ["augment.jitter=0", "augment.degrade=0", "augment.distort=0", "loss.photometric=0"]
+    plain = ["augment.jitter=0", "loss.photometric=0", "encoder.lora=4", "loss.clean_features=1"]
     small = [*RANDOM, "dtype=float32", "encoder.architecture=" + str(SHALLOW), "loss.labels=1"]
     image = jax.random.randint(jax.random.key(0), (2, 64, 96, 3), 0, 255).astype(jnp.uint8)
     parts, keys = (labelled(2, jnp.ones) | {"image": image},), jax.random.split(jax.random.key(0))
 
     def terms(*overrides, adapters=0.0):
-        config = jaxdepth.recipe("robust", [*small, *plain, "loss.clean_depth=1", *overrides])
+        config = jaxdepth.recipe("fast", [*small, *plain, "loss.clean_depth=1", *overrides])
         settings = typed(config)
         networks = settings.objective.networks(nnx.Rngs(0))
         up = networks.depth.encoder.lora["fc2_up"]

@@ -22,7 +22,6 @@ def get_config():
     config = jaxdepth.recipe("robust", ["height=64", "width=64", "steps=1", "dtype=float32"])
     config.encoder.update(name="tiny", weights="random")
     config.teacher.update(name="tiny", weights="random")
-    config.loss.update(illumination=0.1, reconstruction=0.1, orthogonality=1e-3, distillation=1e-3)
     config.view_synthesis.levels, config.pose.downscale, config.eval_every = 1, 4, 0
     return config
 """

@@ -9,8 +9,6 @@ from commands import RANDOM
 from stored_runs import ARCHIVES, IMAGE
 
 import jaxdepth
-from jaxdepth.config.revisions import as_begun
-from jaxdepth.training.starting import prepared
 
 pytestmark = pytest.mark.slow
 
@@ -20,32 +18,9 @@ DISTANCES = {"camera_height": np.full(2, 1.5, "f4"), "travel": np.full((2, 2), 0
 STEPPED = ("fast", "regression_dinov2")  # the others' gradients take minutes to compile
 
 
-def as_released(name):
-    """The first release's settings, where the recipe has others now."""
-    if name != "robust":
-        return ["data.tracker=numpy"]
-    retinex = "loss.illumination=0.1 loss.reconstruction=0.1 loss.orthogonality=0.001"
-    unused = "loss.clean_features=0 augment.distort=0 encoder.lora=0"
-    return f"data.tracker=numpy steps=400 loss.distillation=0.001 {retinex} {unused}".split()
-
-
-def test_a_robust_run_of_the_first_release_resumes_with_its_own_settings():
-    stored = jaxdepth.recipe("robust", as_released("robust")).to_dict()
-    assert as_begun(jaxdepth.recipe("robust"), {"settings": stored}).to_dict() == stored
-    changed = jaxdepth.recipe("fast", ["augment.distort=0.75"])
-    assert as_begun(changed, {"settings": stored}).augment.distort == 0.75
-
-
-def test_robust_still_takes_an_encoder_without_adapters():
-    config = jaxdepth.recipe("robust", [*SMALL, "encoder.name=resnet18"])
-    with pytest.warns(UserWarning, match="all of resnet18 learns"):
-        encoder = prepared(config).network.encoder
-    assert encoder.learns and not encoder.fixed_weights
-
-
 @pytest.mark.parametrize("name", PINS)
 def test_the_first_losses_and_a_prediction(name):
-    config = jaxdepth.recipe(name, [*as_released(name), *SMALL])
+    config = jaxdepth.recipe(name, [*SMALL, "data.tracker=numpy"])  # the first release's
     pins, experiment = PINS[name], jaxdepth.experiment(config, "synthetic")
     step, state, frozen, batches, constants = experiment
 

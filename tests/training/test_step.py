@@ -159,8 +159,8 @@ def test_fast_trains_only_its_decoder_and_survives_flat_still_frames_without_the
 @pytest.mark.slow
 def test_only_the_depth_encoder_sees_degraded_frames(monkeypatch):
     """Degraded frames are NaN here, and the encoder alone is shielded from that."""
-    settings = ("teacher.name=resnet18", "augment.degrade=0.75", "loss.clean_features=1")
-    trainer, batch = start("structure_resnet18", *settings)
+    settings = ("encoder.name=resnet18", "teacher.name=resnet18", "pose.method=network")
+    trainer, batch = start("robust", *settings, "dtype=float32", "view_synthesis.levels=1")
     step, shown = trainer.pure_step, []
     monkeypatch.setattr(augmentation, "degrade", lambda images, *_: images * jnp.nan)
 
@@ -176,7 +176,7 @@ def test_only_the_depth_encoder_sees_degraded_frames(monkeypatch):
         return step.objective(step.skeleton.build(arrays), batch, *rest).sums, shown[0]
 
     found, image = terms(trainer.state.params | trainer.state.stats | trainer.frozen, batch)
-    assert np.isnan(image).all() and len(found) == 7
+    assert np.isnan(image).all() and len(found) == 6
     assert np.isfinite(list(found.values())).all()
 
 
