@@ -20,7 +20,7 @@ pytestmark = pytest.mark.slow
 FAMILIES = ["resnet18", "efficientnet_b0", "dinov2_small", "mpvit_tiny"]
 STRUCTURE = {"photometric", "smoothness", "illumination", "reconstruction", "orthogonality"}
 STRUCTURE.add("distillation")
-ADAPTED = {"photometric", "clean_features"}
+ADAPTED = {"photometric", "smoothness", "clean_features"}
 PHOTOMETRIC = ["loss.photometric=1", "pose.method=alignment"]
 SHALLOW = SIZES["small"]._replace(layers=4, taps=(1, 2, 3, 4))
 
