@@ -13,11 +13,11 @@ from jaxtyping import Array, Bool, Float
 
 from jaxdepth.kernels.blocks import recomputing
 from jaxdepth.losses.smoothness import unit_mean
-from jaxdepth.models.decoders.prediction import Features, Prediction
+from jaxdepth.models.decoders.prediction import Features
 from jaxdepth.models.depth import DepthNetwork
 from jaxdepth.objectives.augmentation import Batch, augment, branch
 from jaxdepth.objectives.settings import ObjectiveSettings, Tuning
-from jaxdepth.objectives.term import Inputs, Networks, Term, rematerialised
+from jaxdepth.objectives.term import Inputs, Networks, Term, held_at_first, rematerialised
 from jaxdepth.system.errors import InputError
 
 
@@ -78,7 +78,7 @@ class Objective:
             features = [each.astype(settings.dtype) for each in features]
         else:
             features = encode(networks.depth, seen, branch(_joined(keys), 2))
-        prediction = self._held_at_first(decode(networks.depth.decoder, features, seen), step)
+        prediction = held_at_first(decode(networks.depth.decoder, features, seen), step, settings)
 
         sums: dict[str, Array] = {}
         pictures: dict[str, Array] = {}
@@ -101,14 +101,6 @@ class Objective:
             pictures |= {prefix + name: each for name, each in (shown | inputs.pictures).items()}
         relative = unit_mean(jax.lax.stop_gradient(prediction.inverse_depths[0]))
         return Outcome(sums, jnp.mean(jnp.std(relative, axis=(1, 2))), pictures)
-
-    def _held_at_first(self, prediction: Prediction, step: Array) -> Prediction:
-        """While the motion is random, depth would learn from noise that the automask hides."""
-        if not (steps := self.settings.view_synthesis.pose_only_steps):
-            return prediction
-        return jax.tree.map(
-            lambda x: jnp.where(step > steps, x, jax.lax.stop_gradient(x)), prediction
-        )
 
 
 def _counted(term: Term, part: Batch) -> Bool[Array, " b"]:

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import ArrayLike
@@ -190,11 +191,23 @@ class Inputs:
         frames = self.examples.jittered.astype(self.settings.dtype)
         return rematerialised(estimate_motion, self.settings)(self.networks.pose, frames)
 
+    def decode(self, features: Features, image: Float[Array, "n h w 3"]) -> Prediction:
+        """The student's prediction for further images, which learns when `prediction` does."""
+        prediction = self.networks.depth.decoder(features, image, True)
+        return held_at_first(prediction, self.step, self.settings)
+
     def shared(self, compute: Callable[["Inputs"], T]) -> T:
         """`compute(self)`, once for all the terms that ask for it."""
         if compute not in self._shared:
             self._shared[compute] = compute(self)
         return self._shared[compute]
+
+
+def held_at_first(prediction: Prediction, step: Array, settings: ObjectiveSettings) -> Prediction:
+    """While the motion is random, depth would learn from noise that the automask hides."""
+    if not (steps := settings.view_synthesis.pose_only_steps):
+        return prediction
+    return jax.tree.map(lambda x: jnp.where(step > steps, x, jax.lax.stop_gradient(x)), prediction)
 
 
 def rematerialised(part: Callable[..., T], settings: ObjectiveSettings) -> Callable[..., T]:

@@ -97,7 +97,7 @@ def _known_errors(x: Inputs, log_scale: Float[Array, "2 b"], fit: TrackFit) -> F
     anchored = jax.vmap(lambda key: jax.random.uniform(key) < 0.3)(x.keys(3))
     image = jnp.where(anchored[:, None, None, None], batch["known_image"], batch["frames"][:, 2])
     image, size = (image / 255).astype(x.settings.dtype), image.shape[1:3]
-    prediction = network.decoder(network.encoder(image), image, True)
+    prediction = x.decode(network.encoder(image), image)
     relative = unit_mean(jax.lax.stop_gradient(prediction.inverse_depths[0]))
     other = log_scales(prediction)
     given = jnp.median(jnp.log(known[..., 2] * sample(relative, known[..., :2], size)), axis=1)

@@ -31,20 +31,30 @@ def depth_of(x: Inputs) -> Float[Array, "b h w"]:
     return 1 / resize(x.prediction.inverse_depth, *x.image.shape[1:3])
 
 
+def _motion(x: Inputs) -> Float[Array, "b 4 4 4"]:
+    """SC-Depth's own network sees each pair both ways, so it must learn which way time runs."""
+    if x.settings.pose.network != "sc_depth":
+        return jnp.concatenate([x.motion, geometry.invert_transform(x.motion)], axis=1)
+    seen = x.examples.jittered.astype(x.settings.dtype)
+    first, second = (seen[:, n].reshape(-1, *seen.shape[2:]) for n in (_FROM, _INTO))
+    return x.networks.pose(first, second, train=True).reshape(-1, 4, 4, 4)
+
+
 def pairs_of(x: Inputs) -> Pairs:
     pose, (b, h, w, _) = x.settings.pose, x.image.shape
-    if pose.method != "network" or pose.network == "packnet":
-        raise InputError("SC-Depth's terms need pose.method=network, and pose.network=sc_depth.")
+    if pose.method != "network":
+        raise InputError("SC-Depth's terms need pose.method=network.")
     seen, network = x.examples.jittered.astype(x.settings.dtype), x.networks.depth
     sources = seen[:, ::2].reshape(2 * b, h, w, 3)
     features = network.encode(
         sources, not x.settings.network.encoder.frozen, jnp.repeat(x.keys(5), 2)
     )
-    others = 1 / resize(network.decoder(features, sources, True).inverse_depth, h, w)
+    others = 1 / resize(x.decode(features, sources).inverse_depth, h, w)
     depths = jnp.stack([others[::2], x.shared(depth_of), others[1::2]], axis=1)
-    motion = x.networks.pose(*(seen[:, n].reshape(-1, h, w, 3) for n in (_FROM, _INTO)), train=True)
     images = (x.batch["frames"] / 255 - 0.45) / 0.225
-    pairs = compare(images, depths, x.batch["camera"], motion.reshape(b, 4, 4, 4))
+    synthesis = x.settings.view_synthesis
+    automask = (x.step > synthesis.pose_only_steps) & synthesis.automask
+    pairs = compare(images, depths, x.batch["camera"], _motion(x), automask)
     return (
         pairs._replace(valid=pairs.valid & x.batch["mask"][:, None]) if "mask" in x.batch else pairs
     )
@@ -55,6 +65,7 @@ def compare(
     depths: Float[Array, "b 3 h w"],
     camera: Float[Array, "b 3 3"],
     second_from_first: Float[Array, "b 4 4 4"],
+    automask: Bool[Array, ""] | bool = True,
 ) -> Pairs:
     points = geometry.back_project(depths[:, _FROM], camera[:, None])
     points = geometry.transform_points(points, second_from_first)
@@ -68,9 +79,8 @@ def compare(
     first, warped, there = images[:, _FROM], sampled(images), sampled(depths[..., None])[..., 0]
     inconsistency, differences = jnp.abs(z - there) / (z + there), jnp.abs(first - warped)
     distance, unwarped = differences.mean(-1), jnp.abs(first - images[:, _INTO]).mean(-1)
-    valid = (
-        (distance < unwarped) & (jnp.abs(warped).mean(-1) > 1e-3) & (jnp.abs(first).mean(-1) > 1e-3)
-    )
+    valid = (jnp.abs(warped).mean(-1) > 1e-3) & (jnp.abs(first).mean(-1) > 1e-3)
+    valid &= jnp.where(automask, distance < unwarped, True)
     errors = 0.15 * jnp.minimum(differences, 1) + 0.85 * _dissimilarity(first, warped)
     return Pairs(
         distance, jax.lax.stop_gradient(1 - inconsistency) * errors.mean(-1), inconsistency, valid
