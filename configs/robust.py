@@ -1,4 +1,4 @@
-"""Ours, for bad weather: `fast` with the structure terms, and degraded frames for the student."""
+"""Ours, for bad weather: `fast`, with adapters that find the clean frame in a degraded one."""
 
 from ml_collections import ConfigDict
 
@@ -7,10 +7,9 @@ import jaxdepth
 
 def get_config() -> ConfigDict:
     config = jaxdepth.recipe("fast")
-    config.steps = 400
-    config.loss = jaxdepth.recipe("structure_resnet18").loss
-    config.augment.degrade = 0.75
-    # The structure terms act on the encoder, so it has to learn.
-    config.encoder.frozen = False
-    config.optimizer.encoder_rate = 0.02
+    config.height, config.width = 128, 416
+    config.augment.update(degrade=0.5, distort=0.5, adapters_only=True)
+    config.loss.update(clean_features=1.0, clean_depth=4.0)
+    config.encoder.update(lora=16, frozen=False)
+    config.optimizer.encoder_rate = 0.02  # for another encoder, which takes no adapters
     return config

@@ -91,6 +91,7 @@ def typed(
     )
     _check_size(run, settings.network, [TERMS[key] for key, weight in weights.items() if weight])
     _check_cache(settings)
+    _check_adapters(settings, weights)
     for key, cached in (("encoder", settings.network.encoder), ("teacher", settings.teacher)):
         if cached.cache and groups["data"].workers:
             raise InputError(f"{key}.cache needs the trainer's device. Set data.workers=0.")
@@ -161,6 +162,15 @@ def _check_cache(settings: ObjectiveSettings) -> None:
         raise InputError(
             "encoder.cache needs features that never change. Set encoder.frozen=true, and "
             "encoder.lora and every key under augment but flip to 0."
+        )
+
+
+def _check_adapters(settings: ObjectiveSettings, weights: Mapping[str, Any]) -> None:
+    taught = weights.get("clean_features") or weights.get("clean_depth")
+    if settings.augment.adapters_only and not taught:
+        raise InputError(
+            "Under augment.adapters_only, only loss.clean_features and loss.clean_depth train the "
+            "adapters. Set one of them, or augment.adapters_only=false."
         )
 
 

@@ -61,7 +61,9 @@ class Objective:
         """`keys` has one for each example of each part, and `step` counts from 1."""
         settings, sizes = self.settings, [len(each) for each in keys]
         examples = [augment(*each, settings.augment) for each in zip(parts, keys, strict=True)]
-        seen = _joined([each.seen for each in examples]).astype(settings.dtype)
+        apart = settings.augment.adapters_only
+        seen = _joined([each.jittered_target if apart else each.seen for each in examples])
+        seen = seen.astype(settings.dtype)
         learns = not settings.network.encoder.frozen
 
         def encode(network: DepthNetwork, image: Array, keys: Array) -> Features:
@@ -76,6 +78,8 @@ class Objective:
             levels = range(len(networks.depth.encoder.strides))
             features = [_joined([e.batch[f"features_{n}"][:, 0] for e in examples]) for n in levels]
             features = [each.astype(settings.dtype) for each in features]
+        elif apart:
+            features = networks.depth.encoder(seen, adapted=False)
         else:
             features = encode(networks.depth, seen, branch(_joined(keys), 2))
         prediction = held_at_first(decode(networks.depth.decoder, features, seen), step, settings)

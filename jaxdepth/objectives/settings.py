@@ -21,6 +21,8 @@ class AugmentSettings:
     swap: Share = 0.0  # of red and blue, in images that have no neighbours
     degrade: Share = 0.0
     distort: Share = 0.0
+    # The decoder then learns as on a frozen encoder, and the adapters alone see those two changes.
+    adapters_only: bool = False
     zoom: Share = 0.0  # no chance, but the most that an image is enlarged by before it is cropped
 
 

@@ -1,6 +1,7 @@
 """The networks that a run begins with: new ones, or parts of the model that `start_from` names."""
 
 import dataclasses
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from jaxdepth.config.schema import Settings, network_settings, typed
 from jaxdepth.models.arrays import arrays_of, assign, under
 from jaxdepth.models.depth import NetworkSettings
 from jaxdepth.models.encoders.lora import merged
-from jaxdepth.models.encoders.registry import stored_architecture
+from jaxdepth.models.encoders.registry import encoder_kind, stored_architecture
 from jaxdepth.objectives.term import Networks
 from jaxdepth.storage.models import find_model, model_record, read_all
 from jaxdepth.system.errors import InputError
@@ -43,7 +44,21 @@ def prepared(config: ConfigDict, begun: dict[str, Any] | None = None) -> Setting
     if start:
         start["settings"] = completed(start["settings"]).to_dict()
     teacher = describe_teacher(config.teacher.model) if config.teacher.model else None
-    return typed(adopted(config, start) if start else config, start, teacher)
+    config = adopted(config, start) if start else config
+    _drop_impossible_adapters(config)
+    return typed(config, start, teacher)
+
+
+def _drop_impossible_adapters(config: ConfigDict) -> None:
+    """`robust` takes any encoder, though only DINOv2 has adapters."""
+    encoder = config.encoder
+    has_adapters = encoder.lora and encoder_kind(encoder.name).architecture
+    if config.augment.adapters_only and not has_adapters:
+        warnings.warn(
+            f"{encoder.name} has no adapters here, so the whole network sees the degraded frames.",
+            stacklevel=1,
+        )
+        encoder.lora, config.augment.adapters_only = 0, False
 
 
 def new_networks(

@@ -1,5 +1,7 @@
 """Any network under any terms, by abstract evaluation, and how the terms share a batch."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +13,7 @@ import jaxdepth
 from jaxdepth.config.schema import typed
 from jaxdepth.extend import Term
 from jaxdepth.losses.registry import LOSSES
+from jaxdepth.models.arrays import Skeleton, arrays_of
 from jaxdepth.models.decoders.registry import DECODERS
 from jaxdepth.models.encoders.dinov2_files import SIZES
 from jaxdepth.objectives.registry import TERMS
@@ -72,7 +75,7 @@ def test_every_encoder_family_fits_every_decoder_under_view_synthesis_and_labels
         ("structure_resnet18", ["encoder.name=resnet50", "dtype=bfloat16"], STRUCTURE),
         ("structure_resnet18", ["encoder.name=dinov2_small"], STRUCTURE),
         ("structure_mpvit", ["encoder.name=mpvit_tiny", "dtype=bfloat16", "remat=true"], STRUCTURE),
-        ("robust", ["dtype=bfloat16"], STRUCTURE),
+        ("robust", ["dtype=bfloat16", "remat=true"], ADAPTED | {"clean_depth"}),
         ("regression_robust", ["dtype=bfloat16", "loss.labels=0", *PHOTOMETRIC], ADAPTED),
         ("sc_depth", [], {"two_way_photometric", "depth_consistency", "depth_smoothness"}),
         ("fast", ["dtype=float32", "loss.reconstruction=1", "loss.distillation=1"], STRUCTURE),
@@ -146,3 +149,60 @@ def test_clean_features_are_those_of_the_clean_image_without_the_adapters():
     features, depth = terms(adapters=1.0)
     assert features > 1e-2 and depth < 1e-5
     assert min(terms("augment.distort=1")) > 1e-3
+
+
+def pulled(recipe, overrides, part):
+    """A function of the terms' weights and the step, that gives the gradient of each parameter."""
+    settings = typed(jaxdepth.recipe(recipe, [*RANDOM, "dtype=float32", *overrides]))
+    keys, rng = [jax.random.split(jax.random.key(0), 2)], np.random.default_rng(0)
+    networks = settings.objective.networks(nnx.Rngs(0))
+    skeleton, arrays = Skeleton.of(networks), arrays_of(networks)
+    for name, array in arrays.items():  # a layer of zeros would stop every gradient before it
+        if not np.any(array) and name.endswith(("kernel", "_up")):
+            arrays[name] = rng.normal(0, 0.01, array.shape).astype("f4")
+
+    def loss(arrays, weights, step):
+        found = settings.objective(skeleton.build(arrays), (part,), keys, step, settings.tuning)
+        return sum(weights.get(name, 0.0) * value for name, value in found.sums.items())
+
+    return functools.partial(jax.jit(jax.grad(loss)), arrays)
+
+
+def moved(gradients):
+    return {".".join(name.split(".")[:3]) for name, each in gradients.items() if np.any(each)}
+
+
+def noise(*shape):
+    return jnp.asarray(np.random.default_rng(1).integers(0, 256, shape, np.uint8))
+
+
+def test_with_adapters_only_the_task_trains_the_decoder_and_the_clean_terms_the_adapters():
+    small = ["encoder.architecture=" + str(SHALLOW), "loss.photometric=0", "loss.labels=1"]
+    part = labelled(2, jnp.ones) | {"image": noise(2, 64, 96, 3)}
+    gradients = pulled("robust", [*small, "augment.distort=1", "decoder.width=8"], part)
+
+    def of(term):
+        return gradients({k: float(k == term) for k in ("l1", "clean_features", "clean_depth")}, 1)
+
+    both = {"depth.decoder.fusion", "depth.encoder.lora"}
+    assert moved(of("l1")) & both == {"depth.decoder.fusion"}
+    for term in ("clean_features", "clean_depth"):
+        assert moved(of(term)) & both == {"depth.encoder.lora"}
+
+
+def test_adapters_that_nothing_would_train_are_refused():
+    with pytest.raises(jaxdepth.InputError, match="Set one of them"):
+        typed(jaxdepth.recipe("robust", ["loss.clean_features=0", "loss.clean_depth=0"]))
+
+
+def test_depth_is_held_at_first_for_the_neighbouring_frames_too():
+    """Or they would chase the target's depth, which cannot answer, until all are a constant."""
+    jaxdepth.recipe(TINY)  # for its encoder
+    small = ["encoder.name=tiny", "decoder.name=light", "decoder.width=8", "augment.zoom=0"]
+    pose = ["pose.network=monodepth2", "pose.downscale=2", "view_synthesis.pose_only_steps=1"]
+    camera = jnp.array([[[60, 0, 47.5], [0, 60, 31.5], [0, 0, 1]]] * 2, "f4")
+    part = video(2) | {"frames": noise(2, 3, 64, 96, 3), "camera": camera}
+    gradients = pulled("sc_depth", [*small, *pose], part)
+    for step, expected in [(1, {"pose"}), (2, {"pose", "depth"})]:
+        found = moved(gradients({"depth_consistency": 1.0}, step))
+        assert {name.split(".")[0] for name in found} == expected

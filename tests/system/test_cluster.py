@@ -22,6 +22,8 @@ def get_config():
     config = jaxdepth.recipe("robust", ["height=64", "width=64", "steps=1", "dtype=float32"])
     config.encoder.update(name="tiny", weights="random")
     config.teacher.update(name="tiny", weights="random")
+    config.augment.update(adapters_only=False, distort=0.0)
+    config.encoder.lora, config.loss = 0, jaxdepth.recipe("structure_resnet18").loss
     config.view_synthesis.levels, config.pose.downscale, config.eval_every = 1, 4, 0
     return config
 """

@@ -159,8 +159,7 @@ def test_fast_trains_only_its_decoder_and_survives_flat_still_frames_without_the
 @pytest.mark.slow
 def test_only_the_depth_encoder_sees_degraded_frames(monkeypatch):
     """Degraded frames are NaN here, and the encoder alone is shielded from that."""
-    settings = ("encoder.name=resnet18", "teacher.name=resnet18", "pose.method=network")
-    trainer, batch = start("robust", *settings, "dtype=float32", "view_synthesis.levels=1")
+    trainer, batch = start("structure_resnet18", "teacher.name=resnet18", "augment.degrade=0.75")
     step, shown = trainer.pure_step, []
     monkeypatch.setattr(augmentation, "degrade", lambda images, *_: images * jnp.nan)
 
