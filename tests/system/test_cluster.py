@@ -112,11 +112,11 @@ def test_a_run_moves_from_four_devices_to_two_processes_and_survives_a_dead_one(
     assert subprocess.run(words, env=devices(4)).returncode == 143
     (first,) = saved_steps(workdir)
 
-    printed = launch(*tiny_words(tmp_path, fault="SIGTERM,process=1,after=10"), status=143)
+    printed = launch(*tiny_words(tmp_path, fault="SIGTERM,process=1,after=16"), status=143)
     assert f"Resuming after step {first}" in printed
     assert (second := saved_steps(workdir)[-1]) == logged(workdir)[-1]["step"] > first
 
-    printed = launch(*tiny_words(tmp_path, fault="SIGKILL,process=1,after=10"), status=137)
+    printed = launch(*tiny_words(tmp_path, fault="SIGKILL,process=1,after=16"), status=137)
     assert "another process has died" in printed and saved_steps(workdir)[-1] >= second
 
     for file in tmp_path.glob("reads-*"):

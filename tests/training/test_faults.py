@@ -47,6 +47,14 @@ def test_a_stopped_run_is_saved_where_it_stands(cli, tiny_run, tmp_path, fault, 
     assert_same_run(tmp_path / "run", tiny_run)
 
 
+def test_a_stop_before_the_first_step_leaves_a_resumed_run_as_it_was(cli, tmp_path):
+    cli(*tiny_words(tmp_path, fault="SIGTERM"), status=143)
+    (step,), lines = saved_steps(tmp_path / "run"), logged(tmp_path / "run")
+    printed = cli(*tiny_words(tmp_path, fault="SIGTERM,after=6"), status=143)  # in the first batch
+    assert f"Stopped after step {step}." in printed
+    assert saved_steps(tmp_path / "run") == [step] and logged(tmp_path / "run") == lines
+
+
 def test_a_loader_that_hangs_does_not_hang_the_process(tmp_path):
     words = command(*tiny_words(tmp_path, "data.timeout=3", fault="stall"))
     finished = subprocess.run(words, capture_output=True, text=True, timeout=300)
