@@ -21,6 +21,7 @@ _IDLE = {
     "velocity": "no source has speeds, poses or KITTI's oxts, so depth will not be in metres",
 }
 _ON_THE_GROUND = {"camera_height", "speeds"}  # options for a camera that rides at one height
+_LEAST_ALIGNED = 48  # pixels on the shorter side; at 32, depth got worse as it trained
 
 
 class Validation(NamedTuple):
@@ -73,6 +74,14 @@ class Plan(NamedTuple):
                 name not in _fed(settings, each) for each in self.sources
             ):
                 lines.append(f"loss.{name} is idle: {reason}.")
+        pose, side = settings.objective.settings.pose, min(settings.run.height, settings.run.width)
+        aligns = pose.method == "alignment" and any("frames" in s.fields for s in self.sources)
+        if aligns and side // pose.downscale < _LEAST_ALIGNED:
+            lines.append(
+                f"The motion is solved on frames of only {side // pose.downscale} pixels on their "
+                f"shorter side. Under {_LEAST_ALIGNED}, depth can get worse as it trains: lower "
+                "pose.downscale, or enlarge the input."
+            )
         if len(self.sources) == 1:
             return lines
         validated = {each.number for each in self.validation}
