@@ -76,6 +76,7 @@ def test_every_encoder_family_fits_every_decoder_under_view_synthesis_and_labels
         ("structure_resnet18", ["encoder.name=dinov2_small"], STRUCTURE),
         ("structure_mpvit", ["encoder.name=mpvit_tiny", "dtype=bfloat16", "remat=true"], STRUCTURE),
         ("robust", ["dtype=bfloat16", "remat=true"], ADAPTED | {"clean_depth"}),
+        ("robust_base", ["dtype=float32"], ADAPTED | {"clean_depth"}),
         ("regression_robust", ["dtype=bfloat16", "loss.labels=0", *PHOTOMETRIC], ADAPTED),
         ("sc_depth", [], {"two_way_photometric", "depth_consistency", "depth_smoothness"}),
         ("fast", ["dtype=float32", "loss.reconstruction=1", "loss.distillation=1"], STRUCTURE),
