@@ -126,6 +126,7 @@ def test_the_jobset_warns_of_work_that_a_restart_would_lose(flags, workdir, warn
 def test_a_tpu_job_outlives_its_session_and_is_not_started_twice(launch, tmp_path):
     job = "echo started; until [ -e go ]; do sleep 0.1; done; echo ended"
     words = [sys.executable, LAUNCH / "tpu.py", "s", "--zone=z", "--", "bash", "-c", job]
+    words = ["env", "--default-signal=HUP", *words]  # under nohup, it would ignore the hang-up
     env = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}", "HOME": str(tmp_path)}
     options = {"cwd": tmp_path, "env": env, "stdout": subprocess.PIPE, "start_new_session": True}
     with subprocess.Popen(words, **options) as first:
