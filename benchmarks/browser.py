@@ -21,8 +21,8 @@ import numpy as np
 import onnxruntime
 from PIL import Image
 
-from jaxdepth.data.images import resize_image
 from jaxdepth.data.sources.synthetic import Synthetic
+from jaxdepth.formats.images import resize_image
 
 PAGE = """<script type="importmap">
 {"imports": {"onnxruntime-web": "./ort/ort.wasm.min.mjs"}}</script>

@@ -18,9 +18,9 @@ from hlo_counts import Kernel, kernels
 from jax.experimental import topologies
 
 import jaxdepth
-from jaxdepth.config.schema import typed
 from jaxdepth.models.arrays import Skeleton
 from jaxdepth.training.bundles import Bundles
+from jaxdepth.training.config.schema import typed
 from jaxdepth.training.plan import plan_data
 from jaxdepth.training.state import initial_state, shardings, state_shardings, weight_shardings
 from jaxdepth.training.step import Constants, TrainStep, jit_step

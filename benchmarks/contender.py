@@ -9,7 +9,7 @@ import time
 from multiprocessing.connection import Connection
 from typing import Any
 
-from jaxdepth.system.runtime import keep_freed_memory
+from jaxdepth.runtime.tuning import keep_freed_memory
 
 
 def _serve(pipe: Connection, module: str, reuse_memory: bool, options: dict[str, Any]) -> None:

@@ -14,10 +14,10 @@ from PIL import Image
 
 import jaxdepth
 from jaxdepth.data.samples import Labelled, Scoring
-from jaxdepth.data.sources.video.clips import Clip
 from jaxdepth.evaluation.evaluator import mean_scores, score_frame
-from jaxdepth.prediction.pictures import colour_inverse_depth, contact_sheet
-from jaxdepth.system.runtime import tune_process
+from jaxdepth.formats.clips import Clip
+from jaxdepth.inference.pictures import colour_inverse_depth, contact_sheet
+from jaxdepth.runtime.tuning import tune_process
 
 TRAINED, LINES = 300, 16  # frames of the walk, and scan lines
 WHOLE = Scoring(max_depth=10.0, align="affine")

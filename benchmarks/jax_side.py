@@ -11,13 +11,13 @@ import numpy as np
 import safetensors.numpy
 
 import jaxdepth
-from jaxdepth.config.schema import typed
 from jaxdepth.data.pipeline import batches
 from jaxdepth.data.specs import open_dataset
 from jaxdepth.kernels import dispatch
 from jaxdepth.kernels.convolution import dense
-from jaxdepth.objectives.augmentation import augment
-from jaxdepth.objectives.settings import AugmentSettings
+from jaxdepth.methods.augmentation import augment
+from jaxdepth.methods.settings import AugmentSettings
+from jaxdepth.training.config.schema import typed
 from jaxdepth.training.step import example_keys
 from jaxdepth.training.trainer import Trainer
 

@@ -11,10 +11,10 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from jaxdepth.data.images import resize_image
 from jaxdepth.data.sources.synthetic import Synthetic
 from jaxdepth.data.specs import open_dataset
 from jaxdepth.evaluation.evaluator import score_frame
+from jaxdepth.formats.images import resize_image
 
 
 def depth(session: onnxruntime.InferenceSession, image: np.ndarray) -> np.ndarray:

@@ -17,9 +17,9 @@ import numpy as np
 import jaxdepth
 from jaxdepth.data.packing import pack
 from jaxdepth.data.specs import open_dataset
+from jaxdepth.runtime.locations import location
+from jaxdepth.runtime.tuning import tune_process
 from jaxdepth.storage.models import find_model, read_all
-from jaxdepth.system.locations import location
-from jaxdepth.system.runtime import tune_process
 from jaxdepth.training.loop import _Loop
 
 

@@ -16,7 +16,7 @@ from contender import Contender
 
 import jaxdepth
 from jaxdepth.kernels.native import instructions
-from jaxdepth.system.runtime import tune_process
+from jaxdepth.runtime.tuning import tune_process
 
 
 def seconds(work: Callable[[], object]) -> float:

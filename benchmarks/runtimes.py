@@ -16,9 +16,9 @@ import onnxruntime
 
 import jaxdepth
 from jaxdepth.data.sources.synthetic import Synthetic
-from jaxdepth.export.graph import graph_of
-from jaxdepth.export.onnx_writer import to_onnx
-from jaxdepth.system.runtime import tune_process
+from jaxdepth.inference.export.graph import graph_of
+from jaxdepth.inference.export.onnx_writer import to_onnx
+from jaxdepth.runtime.tuning import tune_process
 
 NETWORKS = (
     *("monodepth2", "monovit encoder.name=mpvit_tiny", "fast", "video", "student"),

@@ -20,11 +20,11 @@ from PIL import Image
 from scipy.spatial import KDTree
 
 import jaxdepth
-from jaxdepth.data.images import resize_map
-from jaxdepth.data.sources.video.clips import Clip
-from jaxdepth.prediction.familiarity import is_strange
-from jaxdepth.prediction.point_cloud import cloud_of
-from jaxdepth.system.runtime import tune_process
+from jaxdepth.formats.clips import Clip
+from jaxdepth.formats.images import resize_map
+from jaxdepth.inference.familiarity import is_strange
+from jaxdepth.inference.point_cloud import cloud_of
+from jaxdepth.runtime.tuning import tune_process
 
 TRAINED = 300  # frames
 FISHEYE = np.array([-0.3, 0.05, 0, 0])  # OpenCV's equidistant model, at the walk's own matrix

@@ -3,14 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from jaxdepth.system.errors import InputError
+from jaxdepth.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from jaxdepth import extend, geometry, losses, metrics
-    from jaxdepth.config.recipes import recipe
     from jaxdepth.evaluation.scoring import evaluate
-    from jaxdepth.prediction.loading import load
-    from jaxdepth.prediction.model import Model
+    from jaxdepth.inference.loading import load
+    from jaxdepth.inference.model import Model
+    from jaxdepth.training.config.recipes import recipe
     from jaxdepth.training.experiment import build, experiment
     from jaxdepth.training.loop import train
 
@@ -31,12 +31,12 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Model": "prediction.model",
+    "Model": "inference.model",
     "build": "training.experiment",
     "evaluate": "evaluation.scoring",
     "experiment": "training.experiment",
-    "load": "prediction.loading",
-    "recipe": "config.recipes",
+    "load": "inference.loading",
+    "recipe": "training.config.recipes",
     "train": "training.loop",
 }
 

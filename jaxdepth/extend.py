@@ -12,13 +12,13 @@ from jaxtyping import Array, Float
 from jaxdepth.data.samples import Dataset, Labelled, Samples, Scoring
 from jaxdepth.data.specs import READERS
 from jaxdepth.losses.registry import LOSSES
+from jaxdepth.methods.registry import TERMS
+from jaxdepth.methods.term import Inputs, Networks, Term
 from jaxdepth.models.decoders.prediction import Decoder, Prediction
 from jaxdepth.models.decoders.registry import DECODERS, DecoderKind
 from jaxdepth.models.encoders.interface import Encoder
 from jaxdepth.models.encoders.registry import ENCODERS, EncoderKind
-from jaxdepth.objectives.registry import TERMS
-from jaxdepth.objectives.term import Inputs, Networks, Term
-from jaxdepth.system.errors import InputError
+from jaxdepth.runtime.errors import InputError
 
 __all__ = [
     "Dataset",

@@ -1,5 +1,6 @@
 """Fixtures. Compiling takes most of the time, so tests share one cache and one small run."""
 
+import contextlib
 import fcntl
 import os
 import shutil
@@ -10,12 +11,20 @@ import pytest
 from commands import run, tiny_words, train_words
 from fake_kitti import write_kitti
 
-from jaxdepth.system.cache import cache_folder
+from jaxdepth.runtime.cache import cache_folder
 
 # Test programs are small and run briefly, so LLVM's optimisations cost far more than they save.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 # The many processes then share even the small programs.
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+
+
+def keep_compiled_code_in(folder):
+    """Lets a developer's test runs share what they compile."""
+    for section in ("xla", "kernels"):
+        (folder / section).mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            (cache_folder("") / section).symlink_to(folder / section)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -32,6 +41,8 @@ def private_cache(tmp_path_factory):
         patch.setenv(
             "XDG_CACHE_HOME", str(base.parent if "PYTEST_XDIST_WORKER" in os.environ else base)
         )
+        if kept := os.environ.get("JAXDEPTH_TEST_CACHE"):
+            keep_compiled_code_in(Path(kept))
         jax.config.update("jax_compilation_cache_dir", str(cache_folder("xla")))
         yield
 
@@ -89,7 +100,7 @@ def cli(capsys, monkeypatch):
     """Runs a command in this process, checks its exit status, and returns what it printed."""
     from jaxdepth.cli.main import main
 
-    monkeypatch.setattr("jaxdepth.system.runtime.keep_freed_memory", lambda: None)
+    monkeypatch.setattr("jaxdepth.runtime.tuning.keep_freed_memory", lambda: None)
 
     def call(*words, status=0):
         found = main([str(word) for word in words])

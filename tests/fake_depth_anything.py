@@ -2,8 +2,8 @@
 
 import pytest
 
-from jaxdepth.data.images import resize_image
 from jaxdepth.data.specs import open_dataset
+from jaxdepth.formats.images import resize_image
 
 # The encoder's width, heads, layers and taps, then the neck's and the fusion's widths.
 SIZES = {

@@ -7,8 +7,8 @@ import av
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from jaxdepth.data.cameras import Camera
 from jaxdepth.data.sources.scene import Scene, render
+from jaxdepth.formats.cameras import Camera
 
 SIZE, FOV, STEP = (128, 192), 65, 0.25
 CAMERA = Camera.of_view(FOV, SIZE, "given").matrix

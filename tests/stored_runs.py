@@ -18,11 +18,11 @@ from commands import RANDOM, ROOT
 from flax import nnx
 
 import jaxdepth
-from jaxdepth.config.schema import typed
 from jaxdepth.models.arrays import arrays_of
 from jaxdepth.models.depth import DepthNetwork
 from jaxdepth.storage.checkpoints import CheckpointWriter
 from jaxdepth.storage.formats import FORMAT_VERSION
+from jaxdepth.training.config.schema import typed
 from jaxdepth.training.logs import Logs
 from jaxdepth.training.plan import plan_data
 from jaxdepth.training.run_record import describe_run, write_record

@@ -4,9 +4,9 @@ import sys
 from argparse import Namespace
 
 import jaxdepth
-from jaxdepth.system import cluster
-from jaxdepth.system.errors import InputError
-from jaxdepth.system.writing import write_json
+from jaxdepth.runtime import cluster
+from jaxdepth.runtime.errors import InputError
+from jaxdepth.runtime.writing import write_json
 from jaxdepth.training.speed import measure
 
 

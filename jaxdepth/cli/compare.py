@@ -5,19 +5,19 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from jaxdepth.comparison.entries import Entry, entries_of
-from jaxdepth.comparison.runs import Training, models_of, scores_of
-from jaxdepth.comparison.table import as_csv, rows_of
 from jaxdepth.data.specs import split_weight
 from jaxdepth.data.survey import checking_share
 from jaxdepth.evaluation.benchmark import Benchmark
-from jaxdepth.report.comparisons import FILE, as_markdown
-from jaxdepth.report.page import render_page
-from jaxdepth.report.sensitivity import plot_sensitivity
+from jaxdepth.evaluation.report.comparisons import FILE, as_markdown
+from jaxdepth.evaluation.report.page import render_page
+from jaxdepth.evaluation.report.sensitivity import plot_sensitivity
+from jaxdepth.runtime import cluster
+from jaxdepth.runtime.errors import InputError
+from jaxdepth.runtime.writing import check_output_folder, protect, whole_file, write_json
 from jaxdepth.storage.formats import FORMAT_VERSION, read_record
-from jaxdepth.system import cluster
-from jaxdepth.system.errors import InputError
-from jaxdepth.system.writing import check_output_folder, protect, whole_file, write_json
+from jaxdepth.sweeps.entries import Entry, entries_of
+from jaxdepth.sweeps.runs import Training, models_of, scores_of
+from jaxdepth.sweeps.table import as_csv, rows_of
 
 _OUTPUTS = (FILE, "table.md", "table.csv", "report.html", "sensitivity.png")
 Results = dict[str, list[list[dict[str, Any]]]]  # entry -> finished seed -> test set

@@ -3,8 +3,8 @@
 from argparse import Namespace
 
 from jaxdepth.cli.output import tracker
-from jaxdepth.data.corruptions.writing import write_frames
 from jaxdepth.evaluation.benchmark import Benchmark
+from jaxdepth.evaluation.corruptions.writing import write_frames
 
 
 def run(arguments: Namespace) -> None:

@@ -9,11 +9,11 @@ import numpy as np
 
 import jaxdepth
 from jaxdepth.cli.output import print_scores
-from jaxdepth.data.marked import is_marked, save_png
 from jaxdepth.data.specs import open_dataset
 from jaxdepth.evaluation.evaluator import evaluate, score_fixed
-from jaxdepth.report.comparison import compare_with_labels
-from jaxdepth.system.writing import protect, write_json
+from jaxdepth.evaluation.report.comparison import compare_with_labels
+from jaxdepth.formats.marked import is_marked, save_png
+from jaxdepth.runtime.writing import protect, write_json
 
 # Small frames and a short schedule. Random weights need no download, and learn everything here.
 _SETTINGS = (

@@ -9,11 +9,11 @@ import jaxdepth
 from jaxdepth.cli.output import print_corruptions, print_scores, tracker
 from jaxdepth.data.survey import checking_share
 from jaxdepth.evaluation.benchmark import Benchmark
+from jaxdepth.runtime import cluster
+from jaxdepth.runtime.errors import InputError
+from jaxdepth.runtime.locations import in_bucket
+from jaxdepth.runtime.writing import write_json
 from jaxdepth.storage.scores import keep_scores
-from jaxdepth.system import cluster
-from jaxdepth.system.errors import InputError
-from jaxdepth.system.locations import in_bucket
-from jaxdepth.system.writing import write_json
 
 _OPTIONS = ("corruptions", "severities", "align", "max_depth")
 

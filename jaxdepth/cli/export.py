@@ -5,12 +5,12 @@ import re
 from argparse import Namespace
 
 from jaxdepth.cli.output import DEPTH_UNITS
-from jaxdepth.data.images import MAX_PIXELS
-from jaxdepth.data.lens import pinhole_of
-from jaxdepth.data.samples import Size
-from jaxdepth.export.exporting import Form, export
-from jaxdepth.export.graph import graph_size
-from jaxdepth.system.errors import InputError
+from jaxdepth.formats.images import MAX_PIXELS
+from jaxdepth.formats.lens import pinhole_of
+from jaxdepth.formats.sizes import Size
+from jaxdepth.inference.export.exporting import Form, export
+from jaxdepth.inference.export.graph import graph_size
+from jaxdepth.runtime.errors import InputError
 
 
 def run(arguments: Namespace) -> None:

@@ -3,9 +3,9 @@
 from argparse import Namespace
 
 from jaxdepth.cli.output import DEPTH_UNITS
-from jaxdepth.export.importers import import_published
+from jaxdepth.runtime.errors import InputError
+from jaxdepth.storage.importers import import_published
 from jaxdepth.storage.model_file import model_file, write_model
-from jaxdepth.system.errors import InputError
 
 
 def run(arguments: Namespace) -> None:

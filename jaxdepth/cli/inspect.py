@@ -2,10 +2,10 @@
 
 from argparse import Namespace
 
-from jaxdepth.data.cameras import Camera
 from jaxdepth.data.specs import open_dataset
-from jaxdepth.system.errors import InputError
-from jaxdepth.system.writing import write_json
+from jaxdepth.formats.cameras import Camera
+from jaxdepth.runtime.errors import InputError
+from jaxdepth.runtime.writing import write_json
 
 _SHOWN = 20
 

@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any
 
 import jaxdepth
-from jaxdepth.system import environment
-from jaxdepth.system.errors import InputError, Stalled, Stopped, Unreachable, describe
-from jaxdepth.system.locations import location
-from jaxdepth.system.peers import RESTART
-from jaxdepth.system.signals import leave_on_second_interrupt
-from jaxdepth.system.writing import check_output_file
+from jaxdepth.runtime import environment
+from jaxdepth.runtime.errors import InputError, Stalled, Stopped, Unreachable, describe
+from jaxdepth.runtime.locations import location
+from jaxdepth.runtime.peers import RESTART
+from jaxdepth.runtime.signals import leave_on_second_interrupt
+from jaxdepth.runtime.writing import check_output_file
 
 _SPEC = (
     "a video, a folder of videos or of frames, synthetic, or KIND:PATH for kitti, kitti_c, dense, "
@@ -301,7 +301,7 @@ def _run(name: str, arguments: argparse.Namespace) -> None:
     if getattr(arguments, "json", None):
         check_output_file(arguments.json)
     if name not in ("inspect", "recipes"):
-        importlib.import_module("jaxdepth.system.runtime").tune_process()
+        importlib.import_module("jaxdepth.runtime.tuning").tune_process()
     if name in (
         "train",
         "evaluate",
@@ -309,12 +309,12 @@ def _run(name: str, arguments: argparse.Namespace) -> None:
         "compare",
         "benchmark",
     ):  # before a recipe file can touch a device
-        importlib.import_module("jaxdepth.system.cluster").join()
+        importlib.import_module("jaxdepth.runtime.cluster").join()
     for file in getattr(arguments, "extend", None) or ():
-        importlib.import_module("jaxdepth.config.recipes").run_extension(file)
+        importlib.import_module("jaxdepth.training.config.recipes").run_extension(file)
     importlib.import_module(f"jaxdepth.cli.{name}").run(arguments)
 
 
 def _has_peers() -> bool:
-    cluster = sys.modules.get("jaxdepth.system.cluster")
+    cluster = sys.modules.get("jaxdepth.runtime.cluster")
     return cluster is not None and cluster.share()[1] > 1

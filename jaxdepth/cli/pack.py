@@ -4,7 +4,6 @@ from argparse import Namespace
 
 import jaxdepth
 from jaxdepth.cli.output import tracker
-from jaxdepth.config.training import RunSettings
 from jaxdepth.data.packing import pack
 from jaxdepth.data.samples import remarks_of
 from jaxdepth.data.sources.packed import Packed
@@ -12,8 +11,9 @@ from jaxdepth.data.sources.rgbd.sequence import RgbdSequence
 from jaxdepth.data.sources.video.options import Preparation
 from jaxdepth.data.sources.video.reader import Video
 from jaxdepth.data.specs import open_dataset
-from jaxdepth.system.errors import InputError, unknown
-from jaxdepth.system.settings import check, read
+from jaxdepth.runtime.errors import InputError, unknown
+from jaxdepth.runtime.settings import check, read
+from jaxdepth.training.config.training import RunSettings
 
 _KEYS = ("height", "width", "keep_shape", "loss.flow", "data.video_examples")
 

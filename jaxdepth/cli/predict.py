@@ -6,16 +6,16 @@ from pathlib import Path
 
 import jaxdepth
 from jaxdepth.cli.output import DEPTH_UNITS, tracker
-from jaxdepth.data.cameras import Camera
-from jaxdepth.data.units import metres_per_step
-from jaxdepth.prediction.cameras import CameraChoice
-from jaxdepth.prediction.features import NAMES, FeaturePainter
-from jaxdepth.prediction.file_names import distinct_stems, existing_outputs, find_inputs
-from jaxdepth.prediction.ownership import Outputs
-from jaxdepth.prediction.writer import CONFIDENCE, PNG16, Writer
+from jaxdepth.formats.cameras import Camera
+from jaxdepth.formats.units import metres_per_step
+from jaxdepth.inference.cameras import CameraChoice
+from jaxdepth.inference.file_names import distinct_stems, existing_outputs, find_inputs
+from jaxdepth.inference.ownership import Outputs
+from jaxdepth.inference.writer import CONFIDENCE, PNG16, Writer
+from jaxdepth.runtime.errors import InputError
+from jaxdepth.runtime.writing import check_output_folder, protect
 from jaxdepth.storage.models import find_model, model_record
-from jaxdepth.system.errors import InputError
-from jaxdepth.system.writing import check_output_folder, protect
+from jaxdepth.training.feature_pictures import NAMES, FeaturePainter
 
 
 def run(arguments: Namespace) -> None:

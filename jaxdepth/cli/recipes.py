@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from jaxdepth.config.recipes import built_in_recipes, flatten, recipe
+from jaxdepth.training.config.recipes import built_in_recipes, flatten, recipe
 
 
 def run(arguments: Namespace) -> None:

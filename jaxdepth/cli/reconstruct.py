@@ -9,19 +9,19 @@ from pathlib import Path
 
 import jaxdepth
 from jaxdepth.cli.output import tracker
-from jaxdepth.data.marked import is_marked
 from jaxdepth.data.sources.rgbd.sequence import RgbdSequence
 from jaxdepth.data.sources.video.options import Preparation
 from jaxdepth.data.sources.video.reader import Video
 from jaxdepth.data.sources.video.recording import Recording
 from jaxdepth.data.specs import open_dataset
-from jaxdepth.prediction.model import Model
-from jaxdepth.reconstruction.fusion import open3d
-from jaxdepth.reconstruction.scene import HEADER, reconstruct
+from jaxdepth.formats.marked import is_marked
+from jaxdepth.inference.model import Model
+from jaxdepth.inference.reconstruction.fusion import open3d
+from jaxdepth.inference.reconstruction.scene import HEADER, reconstruct
+from jaxdepth.runtime.errors import InputError
+from jaxdepth.runtime.locations import in_bucket
+from jaxdepth.runtime.writing import check_output_folder, protect, write_json
 from jaxdepth.storage.scenes import SUMMARY, keep_scene, read_scene
-from jaxdepth.system.errors import InputError
-from jaxdepth.system.locations import in_bucket
-from jaxdepth.system.writing import check_output_folder, protect, write_json
 
 _OUTPUTS = (
     r"trajectory(-\d+)?\.txt|scene(-\d+)?\.ply|top\.png|reconstruction\.json|depth/\d{6,}\.npy"

@@ -5,13 +5,13 @@ from argparse import Namespace
 
 from jaxdepth.cli.output import tracker
 from jaxdepth.evaluation.benchmark import Benchmark
-from jaxdepth.report.comparisons import FILE
-from jaxdepth.report.page import render_page
-from jaxdepth.report.runs import read_runs
+from jaxdepth.evaluation.report.comparisons import FILE
+from jaxdepth.evaluation.report.page import render_page
+from jaxdepth.evaluation.report.runs import read_runs
+from jaxdepth.runtime.errors import InputError
+from jaxdepth.runtime.writing import check_output_file, whole_file
 from jaxdepth.storage.formats import read_record
 from jaxdepth.storage.scenes import SUMMARY, read_scene
-from jaxdepth.system.errors import InputError
-from jaxdepth.system.writing import check_output_file, whole_file
 
 
 def run(arguments: Namespace) -> None:

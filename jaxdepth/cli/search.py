@@ -4,10 +4,10 @@ import math
 from argparse import Namespace
 
 import jaxdepth
-from jaxdepth.search.ranking import ranking_rows
-from jaxdepth.search.worker import PAPER_RATES, search, search_ranges
-from jaxdepth.system import cluster
-from jaxdepth.system.errors import InputError
+from jaxdepth.runtime import cluster
+from jaxdepth.runtime.errors import InputError
+from jaxdepth.sweeps.ranking import ranking_rows
+from jaxdepth.sweeps.worker import PAPER_RATES, search, search_ranges
 
 
 def run(arguments: Namespace) -> None:

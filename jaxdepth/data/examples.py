@@ -6,11 +6,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from jaxdepth.data.cameras import Camera, Capture
 from jaxdepth.data.contents import Contents
-from jaxdepth.data.images import covering, resize_image
-from jaxdepth.data.labels import resize_label
-from jaxdepth.data.samples import Dataset, Labelled, NoVideo, Pair, Samples, Scoring, Size
+from jaxdepth.data.samples import Dataset, Labelled, NoVideo, Pair, Samples, Scoring
 from jaxdepth.data.sources.kitti.reader import Kitti
 from jaxdepth.data.sources.packed import Packed
 from jaxdepth.data.sources.rgbd.sequence import RgbdSequence
@@ -18,8 +15,12 @@ from jaxdepth.data.sources.video.options import Preparation
 from jaxdepth.data.sources.video.reader import Video
 from jaxdepth.data.sources.video.tracked import with_tracks
 from jaxdepth.data.specs import READERS, open_dataset
-from jaxdepth.system.errors import InputError
-from jaxdepth.system.settings import Count
+from jaxdepth.formats.cameras import Camera, Capture
+from jaxdepth.formats.images import covering, resize_image
+from jaxdepth.formats.labels import resize_label
+from jaxdepth.formats.sizes import Size
+from jaxdepth.runtime.errors import InputError
+from jaxdepth.runtime.settings import Count
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from jaxdepth.data.samples import Samples
-from jaxdepth.system.errors import InputError, Unreachable, describe
+from jaxdepth.runtime.errors import InputError, Unreachable, describe
 
 
 def forgiving(examples: Samples[Any], limit: int) -> Samples[Any]:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from jaxdepth.data.pipeline import batches
-from jaxdepth.data.samples import Samples, Size
-from jaxdepth.system.errors import InputError
+from jaxdepth.data.samples import Samples
+from jaxdepth.formats.sizes import Size
+from jaxdepth.runtime.errors import InputError
 
 Parts = tuple[dict[str, np.ndarray], ...]  # a batch: one part for each source
 _SLACK = 0.05  # how far a share may be from its weight, so that it divides among more devices

@@ -16,10 +16,9 @@ import numpy as np
 import safetensors.numpy
 from array_record.python.array_record_module import ArrayRecordWriter
 
-from jaxdepth.data.cameras import Capture
 from jaxdepth.data.contents import combine, digest, fingerprints, probe
 from jaxdepth.data.examples import resized_pairs
-from jaxdepth.data.samples import Dataset, Labelled, NoVideo, Samples, Size, remarks_of
+from jaxdepth.data.samples import Dataset, Labelled, NoVideo, Samples, remarks_of
 from jaxdepth.data.sources.packed import (
     MANIFEST,
     TRIPLETS,
@@ -28,9 +27,11 @@ from jaxdepth.data.sources.packed import (
     shard_name,
 )
 from jaxdepth.data.sources.rgbd.sequence import RgbdSequence
-from jaxdepth.system.errors import InputError, explain
-from jaxdepth.system.locations import in_bucket
-from jaxdepth.system.writing import check_output_folder, whole_file, write_json
+from jaxdepth.formats.cameras import Capture
+from jaxdepth.formats.sizes import Size
+from jaxdepth.runtime.errors import InputError, explain
+from jaxdepth.runtime.locations import in_bucket
+from jaxdepth.runtime.writing import check_output_folder, whole_file, write_json
 
 SHARD_EXAMPLES = 256
 _BEGUN = "unfinished.json"  # says which pack the shards so far belong to

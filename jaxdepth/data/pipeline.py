@@ -9,7 +9,8 @@ from typing import Any
 import grain
 import numpy as np
 
-from jaxdepth.data.samples import Samples, Size
+from jaxdepth.data.samples import Samples
+from jaxdepth.formats.sizes import Size
 
 
 def batches(

@@ -7,10 +7,10 @@ from typing import Any, Generic, Literal, NamedTuple, NotRequired, Protocol, Typ
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
 
-from jaxdepth.system.errors import InputError
+from jaxdepth.formats.sizes import Size
+from jaxdepth.runtime.errors import InputError
 
 T = TypeVar("T")
-Size = tuple[int, int]  # height, width
 Alignment = Literal["none", "median", "affine"]
 
 

@@ -15,12 +15,12 @@ from jaxdepth.data.sources.kitti.reader import Kitti
 from jaxdepth.data.sources.packed import Packed
 from jaxdepth.data.sources.rgbd import dense, diode, folders, ibims, nyu, sunrgbd, tfds, tum
 from jaxdepth.data.sources.synthetic import Synthetic
-from jaxdepth.data.sources.video.clips import is_video
 from jaxdepth.data.sources.video.options import Options
 from jaxdepth.data.sources.video.reader import Video
-from jaxdepth.data.units import positive
-from jaxdepth.system.errors import InputError, unknown
-from jaxdepth.system.locations import location
+from jaxdepth.formats.clips import is_video
+from jaxdepth.formats.units import positive
+from jaxdepth.runtime.errors import InputError, unknown
+from jaxdepth.runtime.locations import location
 
 # Each takes a path, and its options as keywords of text.
 READERS: dict[str, Callable[..., Dataset]] = {

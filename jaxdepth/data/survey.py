@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from jaxdepth.data.samples import Labelled, Remarks, Scoring
-from jaxdepth.system.errors import InputError, Unreachable, describe
+from jaxdepth.runtime.errors import InputError, Unreachable, describe
 
 T = TypeVar("T")
 _MANY = 0.1  # of the labels

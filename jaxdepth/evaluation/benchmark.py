@@ -8,17 +8,17 @@ from typing import Any, get_args
 
 import numpy as np
 
-from jaxdepth.data.corruptions.suite import generated, parse_conditions
-from jaxdepth.data.corruptions.writing import CLEAN
 from jaxdepth.data.samples import Alignment, Scoring, remarks_of
 from jaxdepth.data.sources.kitti.corrupted import KittiC
 from jaxdepth.data.sources.rgbd.collection import Collection as RgbdData
 from jaxdepth.data.specs import open_dataset
+from jaxdepth.evaluation.corruptions.suite import generated, parse_conditions
+from jaxdepth.evaluation.corruptions.writing import CLEAN
 from jaxdepth.evaluation.disparities import looks_like_depth, read_disparities
 from jaxdepth.evaluation.evaluator import Evaluation, PredictVersions, Track, evaluate_versions
 from jaxdepth.evaluation.robustness import dee, summarise
-from jaxdepth.prediction.model import Model
-from jaxdepth.system.errors import InputError, unknown
+from jaxdepth.inference.model import Model
+from jaxdepth.runtime.errors import InputError, unknown
 
 
 class Benchmark:

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from jaxdepth.data.labels import resize_nearest
 from jaxdepth.data.samples import Labelled, Samples
-from jaxdepth.system.errors import InputError, explain
+from jaxdepth.formats.labels import resize_nearest
+from jaxdepth.runtime.errors import InputError, explain
 
 
 def read_disparities(file: Path, count: int) -> Float[np.ndarray, "n h w"]:

@@ -11,11 +11,11 @@ import numpy as np
 from jaxtyping import Array, Float, UInt8
 
 from jaxdepth import metrics
-from jaxdepth.data.images import resize_map
-from jaxdepth.data.labels import DENSE
 from jaxdepth.data.samples import Labelled, Samples, Scoring
-from jaxdepth.system import cluster
-from jaxdepth.system.errors import InputError
+from jaxdepth.formats.images import resize_map
+from jaxdepth.formats.labels import DENSE
+from jaxdepth.runtime import cluster
+from jaxdepth.runtime.errors import InputError
 
 Scores = dict[str, float]
 # From images to their inverse depths, in order.

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxdepth.data.corruptions.suite import SEVERITIES
+from jaxdepth.evaluation.corruptions.suite import SEVERITIES
 
 # Corruption -> severity, as text -> scores.
 Cells = Mapping[str, Mapping[str, Mapping[str, Any]]]

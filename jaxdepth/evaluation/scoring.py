@@ -7,9 +7,9 @@ from typing import Any
 from jaxdepth.data.samples import Alignment
 from jaxdepth.data.survey import checking_share
 from jaxdepth.evaluation.benchmark import Benchmark
-from jaxdepth.prediction.loading import load
-from jaxdepth.prediction.model import Model
-from jaxdepth.system import cluster
+from jaxdepth.inference.loading import load
+from jaxdepth.inference.model import Model
+from jaxdepth.runtime import cluster
 
 
 def evaluate(

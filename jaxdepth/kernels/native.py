@@ -17,8 +17,8 @@ import jax
 import jaxlib
 from jax.typing import ArrayLike
 
-from jaxdepth.system.cache import cache_folder
-from jaxdepth.system.errors import explain
+from jaxdepth.runtime.cache import cache_folder
+from jaxdepth.runtime.errors import explain
 
 _SOURCES = Path(__file__).parent / "src"
 _libraries: list[ctypes.CDLL] = []

@@ -8,7 +8,7 @@ import jax
 from flax import nnx
 from jaxtyping import Array
 
-from jaxdepth.system.errors import InputError
+from jaxdepth.runtime.errors import InputError
 
 Arrays = dict[str, Array]
 M = TypeVar("M", bound=nnx.Module)

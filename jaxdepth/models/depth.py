@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from jaxdepth.models.decoders.prediction import Features
 from jaxdepth.models.decoders.registry import DECODERS
 from jaxdepth.models.encoders.registry import ENCODERS, EncoderSettings, build_encoder, encoder_kind
-from jaxdepth.system.errors import InputError
+from jaxdepth.runtime.errors import InputError
 
 # Metres; depth with an unknown factor for each image; or inverse depth with an unknown shift too.
 DepthKind = Literal["metric", "scale", "affine"]

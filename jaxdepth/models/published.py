@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from jaxdepth.models.arrays import check_shapes
-from jaxdepth.system.errors import InputError
+from jaxdepth.runtime.errors import InputError
 
 # (pattern, replacement), applied in order to one of our names to give its published key. The key
 # of an array that stacks several tensors has a `{}` for each leading axis.

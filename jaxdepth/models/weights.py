@@ -7,9 +7,9 @@ import numpy as np
 import safetensors.numpy
 
 from jaxdepth.models.published import read_pth
-from jaxdepth.system.errors import InputError, explain
-from jaxdepth.system.hub import NotServed, hub_file, read_json
-from jaxdepth.system.locations import in_bucket, location
+from jaxdepth.runtime.errors import InputError, explain
+from jaxdepth.runtime.hub import NotServed, hub_file, read_json
+from jaxdepth.runtime.locations import in_bucket, location
 
 
 def read_weights(source: str) -> dict[str, np.ndarray]:

@@ -15,7 +15,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from jaxdepth.system.errors import InputError, Unreachable
+from jaxdepth.runtime.errors import InputError, Unreachable
 
 _RECORD, _OWNER = "record/metadata", "owner"
 

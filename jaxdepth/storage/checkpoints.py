@@ -19,10 +19,10 @@ import orbax.checkpoint as ocp
 from etils import epath
 
 from jaxdepth.models.arrays import Arrays
+from jaxdepth.runtime import cluster
+from jaxdepth.runtime.errors import InputError, cannot_write
 from jaxdepth.storage.formats import read_record
 from jaxdepth.storage.orbax_noise import silence_repeats
-from jaxdepth.system import cluster
-from jaxdepth.system.errors import InputError, cannot_write
 
 Items = dict[str, dict[str, Any]]  # the trees `model` and `training`
 

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from jaxdepth.config.defaults import completed
-from jaxdepth.system.errors import InputError, explain
+from jaxdepth.runtime.errors import InputError, explain
+from jaxdepth.training.config.defaults import completed
 
 FORMAT_VERSION = 1
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
+from jaxdepth.runtime.errors import InputError
+from jaxdepth.runtime.writing import protect, whole_file
 from jaxdepth.storage.formats import parse_record
-from jaxdepth.system.errors import InputError
-from jaxdepth.system.writing import protect, whole_file
 
 FILE = "model.safetensors"  # the name inside a folder
 _KEY = "jaxdepth"

@@ -10,6 +10,9 @@ from typing import Any
 import safetensors.numpy
 
 from jaxdepth.models.arrays import Arrays, under
+from jaxdepth.runtime.errors import InputError
+from jaxdepth.runtime.hub import NotServed, hub_file
+from jaxdepth.runtime.locations import in_bucket, location
 from jaxdepth.storage import checkpoints
 from jaxdepth.storage.buckets import download, remote_files
 from jaxdepth.storage.model_file import FILE, read_model_record
@@ -19,9 +22,6 @@ from jaxdepth.storage.transformers_folder import (
     read_folder_arrays,
     read_folder_record,
 )
-from jaxdepth.system.errors import InputError
-from jaxdepth.system.hub import NotServed, hub_file
-from jaxdepth.system.locations import in_bucket, location
 
 
 def find_model(model: str | Path) -> Path:

@@ -5,8 +5,8 @@ import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jaxdepth.runtime.writing import whole_file
 from jaxdepth.storage.formats import read_record
-from jaxdepth.system.writing import whole_file
 
 SUMMARY, PICTURE = "reconstruction.json", "top.png"
 

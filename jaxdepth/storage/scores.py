@@ -5,8 +5,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from jaxdepth.runtime.writing import write_json
 from jaxdepth.storage.formats import FORMAT_VERSION, read_record
-from jaxdepth.system.writing import write_json
 
 
 def keep_scores(workdir: Path, step: int, result: dict[str, Any]) -> None:

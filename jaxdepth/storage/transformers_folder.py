@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 from flax import nnx
 
-from jaxdepth.config.defaults import completed
-from jaxdepth.config.schema import network_settings
 from jaxdepth.models import published
 from jaxdepth.models.arrays import arrays_of, under
 from jaxdepth.models.depth import DepthNetwork
 from jaxdepth.models.encoders import dinov2_files
 from jaxdepth.models.encoders.dinov2_files import PATCH, SIZES, Architecture, require
 from jaxdepth.models.weights import read_weights
+from jaxdepth.runtime.errors import InputError
+from jaxdepth.runtime.hub import read_json
 from jaxdepth.storage.formats import FORMAT_VERSION
-from jaxdepth.system.errors import InputError
-from jaxdepth.system.hub import read_json
+from jaxdepth.training.config.defaults import completed
+from jaxdepth.training.config.schema import network_settings
 
 FILES = ("config.json", "preprocessor_config.json", "model.safetensors")
 NOTE, NOTE_VERSION = "jaxdepth", 1  # what config.json cannot otherwise say, such as the cameras

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from jaxdepth.runtime import cluster
+from jaxdepth.runtime.errors import InputError
+from jaxdepth.runtime.locations import in_bucket, location
 from jaxdepth.storage.buckets import Mirror
 from jaxdepth.storage.checkpoints import check_path
-from jaxdepth.system import cluster
-from jaxdepth.system.errors import InputError
-from jaxdepth.system.locations import in_bucket, location
 
 
 class Folder(NamedTuple):

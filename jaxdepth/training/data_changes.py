@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from jaxdepth.data.specs import built_in_options
-from jaxdepth.data.units import metres, metres_per_step, positive
-from jaxdepth.system.errors import InputError
-from jaxdepth.system.locations import location
+from jaxdepth.formats.units import metres, metres_per_step, positive
+from jaxdepth.runtime.errors import InputError
+from jaxdepth.runtime.locations import location
 
 # The options that change an example: the default of each, and what makes its spellings alike.
 _VALUES: dict[str, tuple[str, Callable[[str], Any]]] = {

@@ -9,9 +9,9 @@ import jax
 from ml_collections import ConfigDict
 
 from jaxdepth.data.mixture import Mixture
+from jaxdepth.inference.model import Model
 from jaxdepth.kernels import dispatch
 from jaxdepth.models.arrays import Arrays, Skeleton, arrays_of
-from jaxdepth.prediction.model import Model
 from jaxdepth.training.plan import Specs, input_size, plan_data
 from jaxdepth.training.run_record import describe_model, describe_run
 from jaxdepth.training.starting import new_networks, prepared

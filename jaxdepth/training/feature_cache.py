@@ -16,15 +16,16 @@ import numpy as np
 import safetensors.numpy
 from jaxtyping import Array, Float, UInt8
 
-from jaxdepth.config.schema import Settings
-from jaxdepth.data.samples import Samples, Size
+from jaxdepth.data.samples import Samples
+from jaxdepth.formats.sizes import Size
 from jaxdepth.kernels import dispatch
 from jaxdepth.models.arrays import Arrays, Skeleton
 from jaxdepth.models.depth import NetworkSettings
-from jaxdepth.system import cluster
-from jaxdepth.system.cache import cache_folder, writable
-from jaxdepth.system.errors import InputError
-from jaxdepth.system.writing import whole_file
+from jaxdepth.runtime import cluster
+from jaxdepth.runtime.cache import cache_folder, writable
+from jaxdepth.runtime.errors import InputError
+from jaxdepth.runtime.writing import whole_file
+from jaxdepth.training.config.schema import Settings
 
 _VERSION = 1  # of what is stored
 

@@ -14,9 +14,9 @@ import numpy as np
 from jaxdepth.data.forgiving import forgiving
 from jaxdepth.data.mixture import Mixture, Parts
 from jaxdepth.data.samples import Samples
-from jaxdepth.prediction import familiarity
-from jaxdepth.system import cluster
-from jaxdepth.system.errors import InputError, Stalled, Stopped, Unreachable
+from jaxdepth.inference import familiarity
+from jaxdepth.runtime import cluster
+from jaxdepth.runtime.errors import InputError, Stalled, Stopped, Unreachable
 from jaxdepth.training.plan import Plan
 
 _WINDOW = 8  # steps between two exchanges of news, on many accelerators

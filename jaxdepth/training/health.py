@@ -5,8 +5,8 @@ import math
 import statistics
 from collections.abc import Callable, Mapping
 
-from jaxdepth.config.schema import Settings
-from jaxdepth.system.errors import Diverged
+from jaxdepth.runtime.errors import Diverged
+from jaxdepth.training.config.schema import Settings
 
 ADVICE = "Earlier checkpoints are intact. Try a lower learning_rate, or set optimizer.warmup."
 SKIPS, WINDOW = 5, 20  # so many skipped steps among so many in a row end a run

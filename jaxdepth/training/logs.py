@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from jaxdepth.prediction.pictures import colour_inverse_depth, to_uint8
-from jaxdepth.system.errors import cannot_write
+from jaxdepth.inference.pictures import colour_inverse_depth, to_uint8
+from jaxdepth.runtime.errors import cannot_write
 
 # Where they are installed, tensorboardX loads these, which it does not need here. That is slow.
 _HIDDEN = [name for name in ("torch", "boto3", "google.cloud.storage") if name not in sys.modules]

@@ -12,18 +12,18 @@ import numpy as np
 from ml_collections import ConfigDict
 from rich.console import Console
 
-from jaxdepth.config.schema import Settings
 from jaxdepth.data.contents import digest
 from jaxdepth.data.survey import checking_share
+from jaxdepth.inference import familiarity
+from jaxdepth.inference.loading import load_from_leader
+from jaxdepth.inference.model import Model
 from jaxdepth.kernels import dispatch
-from jaxdepth.prediction import familiarity
-from jaxdepth.prediction.loading import load_from_leader
-from jaxdepth.prediction.model import Model
+from jaxdepth.runtime import cluster
+from jaxdepth.runtime.errors import Diverged, InputError, Stopped, describe
+from jaxdepth.runtime.signals import stop_requests
 from jaxdepth.storage.checkpoints import CheckpointWriter, checkpoint_record, is_intact
 from jaxdepth.storage.workdir import Folder, locked, open_folder
-from jaxdepth.system import cluster
-from jaxdepth.system.errors import Diverged, InputError, Stopped, describe
-from jaxdepth.system.signals import stop_requests
+from jaxdepth.training.config.schema import Settings
 from jaxdepth.training.feed import Feed
 from jaxdepth.training.health import Health
 from jaxdepth.training.logs import Logs

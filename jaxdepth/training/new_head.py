@@ -11,7 +11,7 @@ from jaxdepth.kernels import dispatch
 from jaxdepth.models.arrays import Arrays, Skeleton, arrays_of
 from jaxdepth.models.decoders.dpt import DptSettings
 from jaxdepth.models.depth import DepthNetwork
-from jaxdepth.system.errors import InputError
+from jaxdepth.runtime.errors import InputError
 
 _SPREAD = 0.6  # of log depth across an image: between a room's and a street's
 

@@ -8,8 +8,8 @@ import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int32
 
-from jaxdepth.config.training import OptimizerSettings
 from jaxdepth.models.arrays import AdapterParam, Arrays, ScaleParam, Skeleton
+from jaxdepth.training.config.training import OptimizerSettings
 from jaxdepth.training.state import TrainState
 
 

@@ -5,15 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxdepth.config.schema import Settings
-from jaxdepth.data.cameras import Camera, Capture
 from jaxdepth.data.examples import Request, Source
 from jaxdepth.data.mixture import batch_shares
-from jaxdepth.data.samples import Dataset, Labelled, Remarks, Samples, Scoring, Size, remarks_of
+from jaxdepth.data.samples import Dataset, Labelled, Remarks, Samples, Scoring, remarks_of
 from jaxdepth.data.sources.packed import Packed
 from jaxdepth.data.specs import open_dataset, split_weight
+from jaxdepth.formats.cameras import Camera, Capture
+from jaxdepth.formats.sizes import Size
 from jaxdepth.models.depth import DepthKind
-from jaxdepth.system.errors import InputError
+from jaxdepth.runtime.errors import InputError
+from jaxdepth.training.config.schema import Settings
 
 Specs = str | Sequence[str]
 _IDLE = {

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 import jax
 
-from jaxdepth.config.training import RunSettings
 from jaxdepth.models.arrays import Arrays
+from jaxdepth.training.config.training import RunSettings
 from jaxdepth.training.feed import Feed
 from jaxdepth.training.health import Health
 from jaxdepth.training.logs import Logs

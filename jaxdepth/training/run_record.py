@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 
 import jaxdepth
-from jaxdepth.config.recipes import flatten
-from jaxdepth.config.schema import Settings
-from jaxdepth.data.cameras import Camera
 from jaxdepth.data.contents import combine, digest, fingerprints, probe
 from jaxdepth.data.examples import Source
 from jaxdepth.data.sources.packed import Packed
+from jaxdepth.formats.cameras import Camera
+from jaxdepth.methods.degradation import IMITATED
 from jaxdepth.models.depth import DepthKind
-from jaxdepth.objectives.degradation import IMITATED
+from jaxdepth.runtime import cluster
+from jaxdepth.runtime.errors import InputError
+from jaxdepth.runtime.writing import write_json
 from jaxdepth.storage.checkpoints import saved_steps
 from jaxdepth.storage.formats import FORMAT_VERSION, read_record
-from jaxdepth.system import cluster
-from jaxdepth.system.errors import InputError
-from jaxdepth.system.writing import write_json
+from jaxdepth.training.config.recipes import flatten
+from jaxdepth.training.config.schema import Settings
 from jaxdepth.training.data_changes import source_changes
 from jaxdepth.training.plan import Plan
 

@@ -12,10 +12,10 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from jaxdepth.config.schema import Settings
 from jaxdepth.data.mixture import Mixture
 from jaxdepth.kernels import dispatch
-from jaxdepth.system import cluster
+from jaxdepth.runtime import cluster
+from jaxdepth.training.config.schema import Settings
 from jaxdepth.training.plan import Plan, Specs, check_batch_size, plan_data
 from jaxdepth.training.starting import prepared
 from jaxdepth.training.trainer import Trainer

@@ -9,17 +9,17 @@ from typing import Any
 from flax import nnx
 from ml_collections import ConfigDict
 
-from jaxdepth.config.adoption import adopted
-from jaxdepth.config.defaults import completed
-from jaxdepth.config.revisions import as_begun
-from jaxdepth.config.schema import Settings, network_settings, typed
+from jaxdepth.methods.term import Networks
 from jaxdepth.models.arrays import arrays_of, assign, under
 from jaxdepth.models.depth import NetworkSettings
 from jaxdepth.models.encoders.lora import merged
 from jaxdepth.models.encoders.registry import encoder_kind, stored_architecture
-from jaxdepth.objectives.term import Networks
+from jaxdepth.runtime.errors import InputError
 from jaxdepth.storage.models import find_model, model_record, read_all
-from jaxdepth.system.errors import InputError
+from jaxdepth.training.config.adoption import adopted
+from jaxdepth.training.config.defaults import completed
+from jaxdepth.training.config.revisions import as_begun
+from jaxdepth.training.config.schema import Settings, network_settings, typed
 from jaxdepth.training.new_head import with_new_head
 from jaxdepth.training.teacher import describe_teacher, load_teacher
 

@@ -11,14 +11,14 @@ import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Key, UInt32
 
-from jaxdepth.config.schema import Settings
-from jaxdepth.config.training import OptimizerSettings
 from jaxdepth.kernels import dispatch
 from jaxdepth.kernels.blocks import gathering
+from jaxdepth.methods.objective import Objective
+from jaxdepth.methods.settings import Tuning
 from jaxdepth.models.arrays import Arrays, Skeleton, StackedParam, arrays_of
-from jaxdepth.objectives.objective import Objective
-from jaxdepth.objectives.settings import Tuning
 from jaxdepth.training.bundles import Bundles
+from jaxdepth.training.config.schema import Settings
+from jaxdepth.training.config.training import OptimizerSettings
 from jaxdepth.training.optimizer import optimizer, rate_groups, schedule, update
 from jaxdepth.training.state import TrainState, batch_sharding, shardings, state_shardings
 

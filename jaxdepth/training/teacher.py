@@ -12,18 +12,18 @@ import numpy as np
 import safetensors.numpy
 from jaxtyping import Array, UInt8
 
-from jaxdepth.config.schema import Settings, network_settings
-from jaxdepth.data.images import resize_image
 from jaxdepth.data.samples import Samples
+from jaxdepth.formats.images import resize_image
+from jaxdepth.inference.loading import load
 from jaxdepth.kernels import dispatch
+from jaxdepth.methods.term import Networks
 from jaxdepth.models.arrays import Arrays, Skeleton, arrays_of, assign, under
 from jaxdepth.models.encoders.interface import level_at
 from jaxdepth.models.encoders.lora import merged
-from jaxdepth.objectives.term import Networks
-from jaxdepth.prediction.loading import load
-from jaxdepth.system.cache import cache_folder, writable
-from jaxdepth.system.errors import InputError
-from jaxdepth.system.writing import whole_file
+from jaxdepth.runtime.cache import cache_folder, writable
+from jaxdepth.runtime.errors import InputError
+from jaxdepth.runtime.writing import whole_file
+from jaxdepth.training.config.schema import Settings, network_settings
 from jaxdepth.training.feature_cache import check_room, feature_folder, file_of, pair_of
 
 _VERSION = 1  # of the answers that are kept

@@ -7,15 +7,15 @@ from typing import Any
 
 import jax
 
-from jaxdepth.config.schema import Settings
 from jaxdepth.data.examples import Source
 from jaxdepth.data.samples import Samples
+from jaxdepth.inference.model import Model
 from jaxdepth.kernels import dispatch
 from jaxdepth.models.arrays import Arrays, Skeleton, under
-from jaxdepth.prediction.model import Model
+from jaxdepth.runtime import cluster
 from jaxdepth.storage import checkpoints
-from jaxdepth.system import cluster
 from jaxdepth.training.bundles import Bundles
+from jaxdepth.training.config.schema import Settings
 from jaxdepth.training.feature_cache import with_features
 from jaxdepth.training.starting import new_networks
 from jaxdepth.training.state import (

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from jaxdepth.evaluation.evaluator import evaluate, mean_scores
-from jaxdepth.prediction.model import Model
-from jaxdepth.system.errors import Diverged
+from jaxdepth.inference.model import Model
+from jaxdepth.runtime.errors import Diverged
 from jaxdepth.training.health import ADVICE
 from jaxdepth.training.plan import Plan
 

@@ -40,7 +40,7 @@ def test_an_installed_copy_trains(package, source, tiny_run, tmp_path):
     site = tmp_path / "site"
     subprocess.run([*PIP, "install", *OFFLINE, "--target", site, package(source)], check=True)
     options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}, "check": True}
-    code = "from jaxdepth.config import recipes; print(recipes._BUILT_IN)"
+    code = "from jaxdepth.training.config import recipes; print(recipes._BUILT_IN)"
     found = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, **options)
     assert Path(found.stdout.strip()).is_relative_to(site)
     words = tiny_words(tmp_path, "steps=1", "eval_every=0")

@@ -10,9 +10,9 @@ from fake_rgbd import DEPTHS, IMAGES, save, steps
 from fake_video import shot, walk, write_video
 
 import jaxdepth
-from jaxdepth.config.schema import typed
-from jaxdepth.data.sources.video.discovery import find_clips
 from jaxdepth.data.specs import open_dataset
+from jaxdepth.formats.discovery import find_clips
+from jaxdepth.training.config.schema import typed
 from jaxdepth.training.plan import plan_data
 
 pytestmark = pytest.mark.slow

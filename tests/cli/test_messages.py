@@ -11,8 +11,8 @@ import pytest
 from commands import ROOT
 
 from jaxdepth.kernels import dispatch, native
-from jaxdepth.system.cache import cache_folder
-from jaxdepth.system.signals import stop_requests
+from jaxdepth.runtime.cache import cache_folder
+from jaxdepth.runtime.signals import stop_requests
 
 
 @pytest.mark.parametrize(
@@ -88,8 +88,8 @@ def test_in_python_a_second_ctrl_c_raises_at_once(interruptible):
 # Like a compile, the C call does not return to Python's handlers when a signal comes.
 BUSY = """
 import hashlib, os, signal, threading, time
-from jaxdepth.system.signals import leave_on_second_interrupt
-from jaxdepth.system.signals import stop_requests
+from jaxdepth.runtime.signals import leave_on_second_interrupt
+from jaxdepth.runtime.signals import stop_requests
 def press():
     for _ in range(2):
         time.sleep(0.1)

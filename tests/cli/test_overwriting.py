@@ -13,11 +13,11 @@ from fake_video import shot, walk, write_video
 from PIL import Image
 
 from jaxdepth import InputError
-from jaxdepth.data import marked
-from jaxdepth.prediction.file_names import find_inputs
-from jaxdepth.prediction.ownership import Outputs
+from jaxdepth.formats import marked
+from jaxdepth.inference.file_names import find_inputs
+from jaxdepth.inference.ownership import Outputs
+from jaxdepth.runtime.writing import whole_file
 from jaxdepth.storage.model_file import model_file
-from jaxdepth.system.writing import whole_file
 
 STORED = ROOT / "tests/stored"
 MODEL = (STORED / "model_1.safetensors", "--extend", TINY)

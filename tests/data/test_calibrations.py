@@ -9,9 +9,9 @@ from fake_video import CAMERA, SIZE, shot
 from PIL import Image
 
 from jaxdepth import InputError
-from jaxdepth.data.camera_files import camera_for, exif_camera, read_calibration
-from jaxdepth.data.cameras import Camera
-from jaxdepth.data.lens import Lens
+from jaxdepth.formats.camera_files import camera_for, exif_camera, read_calibration
+from jaxdepth.formats.cameras import Camera
+from jaxdepth.formats.lens import Lens
 
 K, D = [150, 0, 95.5, 0, 151, 63.5, 0, 0, 1], [-0.2, 0.05, 0.001, 0.002]
 MATRIX = f"!!opencv-matrix\n   rows: 3\n   cols: 3\n   dt: d\n   data: {K}"

@@ -15,9 +15,9 @@ from stored_runs import ARCHIVES
 from tiny_recipe import frame
 
 import jaxdepth
-from jaxdepth.config.schema import typed
 from jaxdepth.data import packing
 from jaxdepth.data.specs import open_dataset
+from jaxdepth.training.config.schema import typed
 from jaxdepth.training.plan import plan_data
 from jaxdepth.training.run_record import describe_run
 

@@ -14,11 +14,11 @@ from fake_video import shot, walk, write_video
 from PIL import Image
 
 from jaxdepth import InputError
-from jaxdepth.data.images import read_image
-from jaxdepth.data.labels import resize_label
-from jaxdepth.data.sources.video.clips import Clip
-from jaxdepth.data.sources.video.discovery import find_clips
 from jaxdepth.data.specs import open_dataset
+from jaxdepth.formats.clips import Clip
+from jaxdepth.formats.discovery import find_clips
+from jaxdepth.formats.images import read_image
+from jaxdepth.formats.labels import resize_label
 
 GREY = shot(0)[0][..., 1]
 BARS = np.repeat(np.uint8([[200, 30, 30], [30, 200, 30], [90, 90, 90], [160, 120, 60]]), 16, 0)

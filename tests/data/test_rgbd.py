@@ -12,10 +12,10 @@ from fake_kitti import DRIVE, SIZE
 from fake_rgbd import DEPTHS, IMAGES, save, steps
 
 import jaxdepth
-from jaxdepth.config.schema import typed
-from jaxdepth.data.labels import resize_label
 from jaxdepth.data.specs import open_dataset
 from jaxdepth.evaluation.evaluator import score_fixed
+from jaxdepth.formats.labels import resize_label
+from jaxdepth.training.config.schema import typed
 from jaxdepth.training.plan import plan_data
 
 

@@ -12,11 +12,11 @@ from PIL import Image
 
 import jaxdepth
 from jaxdepth import InputError
-from jaxdepth.config.schema import typed
-from jaxdepth.data.labels import resize_nearest
-from jaxdepth.data.sources.video import footage, stretch
 from jaxdepth.data.sources.video.options import Preparation
 from jaxdepth.data.specs import open_dataset
+from jaxdepth.formats.labels import resize_nearest
+from jaxdepth.sfm import footage, stretch
+from jaxdepth.training.config.schema import typed
 from jaxdepth.training.plan import plan_data
 
 

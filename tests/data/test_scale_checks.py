@@ -6,10 +6,10 @@ from fake_video import CAMERA, FOV, SIZE, STEP, pose, walk, write_video
 from scipy.spatial.transform import Rotation
 
 from jaxdepth import InputError
-from jaxdepth.data.camera_files import read_calibration
-from jaxdepth.data.sources.video.speeds import SpeedLog
 from jaxdepth.data.specs import open_dataset
-from jaxdepth.prediction.cameras import CameraChoice
+from jaxdepth.formats.camera_files import read_calibration
+from jaxdepth.formats.speeds import SpeedLog
+from jaxdepth.inference.cameras import CameraChoice
 
 pytestmark = pytest.mark.slow
 

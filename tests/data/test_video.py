@@ -11,10 +11,10 @@ from fake_video import CAMERA, FOV, SIZE, STEP, pose, shot, walk, write_video
 from PIL import Image
 
 from jaxdepth import InputError, geometry
-from jaxdepth.data.sources.video.clips import Clip, Frame
-from jaxdepth.data.sources.video.discovery import find_clips
-from jaxdepth.data.sources.video.keyframes import choose_keyframes
 from jaxdepth.data.specs import open_dataset
+from jaxdepth.formats.clips import Clip, Frame
+from jaxdepth.formats.discovery import find_clips
+from jaxdepth.sfm.keyframes import choose_keyframes
 
 
 @pytest.fixture(scope="module")

@@ -9,9 +9,9 @@ import pytest
 from fake_kitti import DRIVE
 
 import jaxdepth
-from jaxdepth.data.images import read_image
 from jaxdepth.data.specs import open_dataset
 from jaxdepth.evaluation.robustness import BASELINE_DEE, summarise
+from jaxdepth.formats.images import read_image
 
 SOME = ("--corruptions", "snow,fog", "--severities", "5,1")
 
@@ -95,7 +95,7 @@ def test_a_model_another_tool_and_the_download_score_alike_on_the_same_pixels(
     ],
 )
 def test_a_bad_choice_of_corruptions_is_explained(cli, monkeypatch, flags, message):
-    monkeypatch.setattr("jaxdepth.data.corruptions.weather.find_spec", lambda name: None)
+    monkeypatch.setattr("jaxdepth.evaluation.corruptions.weather.find_spec", lambda name: None)
     words = ("--disparities", "d.npy", "--data", "synthetic", *flags.split())
     assert message in cli("evaluate", *words, status=1)
 

@@ -14,8 +14,8 @@ from PIL import Image
 from test_export import made_up
 
 import jaxdepth
-from jaxdepth.export.graph import graph_of
-from jaxdepth.export.onnx_writer import to_onnx
+from jaxdepth.inference.export.graph import graph_of
+from jaxdepth.inference.export.onnx_writer import to_onnx
 
 pytestmark = pytest.mark.slow
 IMAGE = walk(1)[0]

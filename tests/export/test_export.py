@@ -16,13 +16,13 @@ from flax import nnx
 from stored_runs import pattern
 
 import jaxdepth
-from jaxdepth.config.schema import typed
-from jaxdepth.export import exporting, onnx_rules
-from jaxdepth.export.onnx_writer import to_onnx
+from jaxdepth.inference.export import exporting, onnx_rules
+from jaxdepth.inference.export.onnx_writer import to_onnx
 from jaxdepth.models.arrays import arrays_of
 from jaxdepth.models.depth import DepthNetwork
 from jaxdepth.storage.model_file import write_model
 from jaxdepth.storage.models import find_model, read_all
+from jaxdepth.training.config.schema import typed
 
 pytestmark = pytest.mark.slow
 

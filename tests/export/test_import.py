@@ -11,10 +11,10 @@ from fake_kitti import view
 from flax import nnx
 
 import jaxdepth
-from jaxdepth.config.schema import typed
-from jaxdepth.data.images import resize_image
+from jaxdepth.formats.images import resize_image
 from jaxdepth.models.encoders.registry import build_encoder
 from jaxdepth.models.published import read_pth
+from jaxdepth.training.config.schema import typed
 from jaxdepth.training.starting import new_networks
 
 pytestmark = pytest.mark.slow

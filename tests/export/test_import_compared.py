@@ -9,7 +9,7 @@ from commands import ROOT
 from fake_kitti import view
 
 import jaxdepth
-from jaxdepth.data.images import resize_image
+from jaxdepth.formats.images import resize_image
 from jaxdepth.models.published import read_pth
 
 pytestmark = pytest.mark.slow

@@ -6,9 +6,9 @@ from scipy.ndimage import map_coordinates
 from scipy.spatial.transform import Rotation
 
 from jaxdepth import geometry
-from jaxdepth.data.images import resize_camera
 from jaxdepth.data.sources.scene import random_street, render
 from jaxdepth.data.sources.synthetic import camera_for, drive
+from jaxdepth.formats.images import resize_camera
 from jaxdepth.geometry.alignment import align
 
 CAMERA = jnp.array([[50.0, 0.3, 19.5], [0, 40, 9.0], [0, 0, 1]])

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import jaxdepth
-from jaxdepth.config.losses import SEARCH_RANGES
 from jaxdepth.losses.regression import TWELVE
+from jaxdepth.training.config.losses import SEARCH_RANGES
 
 
 def piecewise(inside, outside):

@@ -18,10 +18,10 @@ from flax import nnx
 from PIL import Image
 
 import jaxdepth
-from jaxdepth.config.schema import typed
-from jaxdepth.export.transformers_writer import _tensors
+from jaxdepth.inference.export.transformers_writer import _tensors
 from jaxdepth.models.depth import DepthNetwork
-from jaxdepth.system.hub import NotServed, hub_file
+from jaxdepth.runtime.hub import NotServed, hub_file
+from jaxdepth.training.config.schema import typed
 
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*non-commercial")]

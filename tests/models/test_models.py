@@ -9,7 +9,6 @@ from commands import RANDOM
 from flax import nnx
 
 import jaxdepth
-from jaxdepth.config.schema import typed
 from jaxdepth.kernels import depthwise
 from jaxdepth.kernels.resampling import double_bilinear
 from jaxdepth.models.arrays import variables
@@ -18,6 +17,7 @@ from jaxdepth.models.depth import DepthNetwork
 from jaxdepth.models.encoders import mpvit
 from jaxdepth.models.encoders.registry import build_encoder
 from jaxdepth.models.layers import BatchNorm
+from jaxdepth.training.config.schema import typed
 
 pytestmark = pytest.mark.slow
 

@@ -8,8 +8,8 @@ import trimesh
 from fake_video import CAMERA, FOV, ROOM, SIZE, pose, shot, walk, write_video
 from scipy.spatial.transform import Rotation
 
-from jaxdepth.prediction.model import Output
-from jaxdepth.prediction.point_cloud import reliable
+from jaxdepth.inference.model import Output
+from jaxdepth.inference.point_cloud import reliable
 
 COUNT = 12
 POSES = np.array([pose(n) for n in range(COUNT)])

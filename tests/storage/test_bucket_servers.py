@@ -16,9 +16,9 @@ from jaxdepth import InputError
 from jaxdepth.data.packing import pack
 from jaxdepth.data.specs import open_dataset
 from jaxdepth.models.weights import read_weights
+from jaxdepth.runtime.errors import Unreachable
+from jaxdepth.runtime.locations import location
 from jaxdepth.storage.workdir import open_folder
-from jaxdepth.system.errors import Unreachable
-from jaxdepth.system.locations import location
 
 sys.path.insert(0, str(ROOT / "benchmarks"))
 import bucket_servers

@@ -11,8 +11,8 @@ from upath import UPath
 
 import jaxdepth
 from jaxdepth.data.specs import open_dataset
+from jaxdepth.runtime.locations import location
 from jaxdepth.storage.buckets import Mirror
-from jaxdepth.system.locations import location
 
 
 @pytest.fixture

@@ -10,11 +10,11 @@ from commands import TINY, logged
 from stored_runs import ARCHIVES, IMAGE, RECIPES, RESUMED, layout_digest, pattern, record, settings
 
 import jaxdepth
-from jaxdepth.config.schema import typed
-from jaxdepth.data.cameras import Camera
-from jaxdepth.data.lens import pinhole_of
+from jaxdepth.formats.cameras import Camera
+from jaxdepth.formats.lens import pinhole_of
 from jaxdepth.storage.formats import FORMAT_VERSION
 from jaxdepth.storage.models import model_record
+from jaxdepth.training.config.schema import typed
 from jaxdepth.training.run_record import resume_step
 from jaxdepth.training.trainer import Trainer
 

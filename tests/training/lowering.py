@@ -9,8 +9,8 @@ from commands import SMALL
 from flax import nnx
 
 import jaxdepth
-from jaxdepth.config.schema import typed
 from jaxdepth.models.arrays import Skeleton
+from jaxdepth.training.config.schema import typed
 from jaxdepth.training.plan import plan_data
 from jaxdepth.training.state import initial_state, shardings, state_shardings
 from jaxdepth.training.step import Constants, TrainStep, jit_step

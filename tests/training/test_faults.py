@@ -13,11 +13,11 @@ import pytest
 from commands import ROOT, TINY, command, logged, tiny_words
 
 import jaxdepth
-from jaxdepth.config.schema import typed
+from jaxdepth.runtime.errors import Diverged
 from jaxdepth.storage.checkpoints import saved_steps
 from jaxdepth.storage.models import find_model, read_all
 from jaxdepth.storage.workdir import locked
-from jaxdepth.system.errors import Diverged
+from jaxdepth.training.config.schema import typed
 from jaxdepth.training.health import Health
 
 pytestmark = pytest.mark.slow

@@ -8,9 +8,9 @@ from commands import TINY, logged
 from fake_video import walk, write_video
 
 import jaxdepth
-from jaxdepth.config.schema import typed
 from jaxdepth.data.mixture import batch_shares
 from jaxdepth.data.specs import split_weight
+from jaxdepth.training.config.schema import typed
 from jaxdepth.training.plan import plan_data
 
 pytestmark = pytest.mark.slow

@@ -10,7 +10,7 @@ from commands import RANDOM
 from stored_runs import ARCHIVES, IMAGE
 
 import jaxdepth
-from jaxdepth.config.revisions import as_begun
+from jaxdepth.training.config.revisions import as_begun
 from jaxdepth.training.starting import prepared
 
 pytestmark = pytest.mark.slow

@@ -9,8 +9,8 @@ from commands import TINY
 from fake_video import pose, walk, write_video
 
 import jaxdepth
-from jaxdepth.config.schema import typed
 from jaxdepth.data import contents
+from jaxdepth.training.config.schema import typed
 from jaxdepth.training.plan import plan_data
 from jaxdepth.training.run_record import describe_run, resume_step, write_record
 

@@ -6,8 +6,8 @@ import pytest
 from commands import TINY
 
 import jaxdepth
-from jaxdepth.config.schema import typed
 from jaxdepth.training import speed
+from jaxdepth.training.config.schema import typed
 from jaxdepth.training.health import Health
 from jaxdepth.training.trainer import Trainer
 

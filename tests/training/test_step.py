@@ -9,14 +9,14 @@ from commands import SMALL, TINY
 from flax import nnx
 
 import jaxdepth
-from jaxdepth.config.schema import typed
-from jaxdepth.config.training import OptimizerSettings
 from jaxdepth.data.pipeline import batches
+from jaxdepth.methods import augmentation
+from jaxdepth.methods.objective import Outcome
 from jaxdepth.models.arrays import Skeleton
 from jaxdepth.models.depth import DepthNetwork
 from jaxdepth.models.layers import Linear
-from jaxdepth.objectives import augmentation
-from jaxdepth.objectives.objective import Outcome
+from jaxdepth.training.config.schema import typed
+from jaxdepth.training.config.training import OptimizerSettings
 from jaxdepth.training.optimizer import optimizer, schedule, update
 from jaxdepth.training.plan import plan_data
 from jaxdepth.training.state import TrainState, initial_state

@@ -16,8 +16,8 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import jaxdepth
-from jaxdepth.config.schema import typed
 from jaxdepth.storage.checkpoints import saved_steps
+from jaxdepth.training.config.schema import typed
 
 pytestmark = pytest.mark.slow
 

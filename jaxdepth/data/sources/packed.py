@@ -13,12 +13,13 @@ from typing import Any
 
 import safetensors.numpy
 
-from jaxdepth.data.cameras import Camera, Capture
-from jaxdepth.data.samples import Labelled, NoVideo, Remarks, Samples, Scoring, Size
-from jaxdepth.system.cache import cache_folder
-from jaxdepth.system.errors import InputError, explain
-from jaxdepth.system.locations import in_bucket
-from jaxdepth.system.writing import whole_file
+from jaxdepth.data.samples import Labelled, NoVideo, Remarks, Samples, Scoring
+from jaxdepth.formats.cameras import Camera, Capture
+from jaxdepth.formats.sizes import Size
+from jaxdepth.runtime.cache import cache_folder
+from jaxdepth.runtime.errors import InputError, explain
+from jaxdepth.runtime.locations import in_bucket
+from jaxdepth.runtime.writing import whole_file
 
 MANIFEST, VERSION = "pack.json", 1
 TRIPLETS = "triplets"  # the other tables are labelled splits

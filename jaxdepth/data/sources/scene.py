@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from jaxtyping import Float, UInt8
 
-from jaxdepth.data.samples import Size
+from jaxdepth.formats.sizes import Size
 
 CAMERA_HEIGHT = 1.5
 _NOISE = np.random.default_rng(0).uniform(-1, 1, (64, 64)).astype(np.float32)

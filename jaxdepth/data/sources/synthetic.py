@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from jaxdepth.data.cameras import Camera, Capture
 from jaxdepth.data.contents import Contents
-from jaxdepth.data.samples import Labelled, Samples, Scoring, Size, Triplet
+from jaxdepth.data.samples import Labelled, Samples, Scoring, Triplet
 from jaxdepth.data.sources.scene import random_street, render
-from jaxdepth.system.errors import unknown
+from jaxdepth.formats.cameras import Camera, Capture
+from jaxdepth.formats.sizes import Size
+from jaxdepth.runtime.errors import unknown
 
 _STREETS = {"train": range(512), "val": range(1000, 1016), "test": range(2000, 2032)}
 _LABELLED_SIZE = (128, 384)

@@ -17,8 +17,8 @@ from jaxdepth.models.decoders.prediction import SKY, Features, Prediction
 from jaxdepth.models.encoders.dinov2_files import PATCH
 from jaxdepth.models.encoders.interface import Encoder
 from jaxdepth.models.layers import Conv, filled, uniform
-from jaxdepth.system.errors import InputError
-from jaxdepth.system.settings import Count, Positive, Rule
+from jaxdepth.runtime.errors import InputError
+from jaxdepth.runtime.settings import Count, Positive, Rule
 
 _STRIDES = (4, 8, 16, 32)
 # The published neck and fusion widths, by the encoder's. Other encoders get the first.

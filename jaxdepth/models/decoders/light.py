@@ -11,13 +11,13 @@ from jaxdepth.models.decoders.fusion import Fusion
 from jaxdepth.models.decoders.prediction import Features, Prediction
 from jaxdepth.models.encoders.interface import Encoder
 from jaxdepth.models.layers import filled
-from jaxdepth.system.settings import Count, Share
+from jaxdepth.runtime.settings import Count, Fraction
 
 
 @dataclasses.dataclass(frozen=True)
 class LightSettings:
     width: Count = 96
-    horizon: Share = 0.4
+    horizon: Fraction = 0.4
     bound: float = 1.5
 
 

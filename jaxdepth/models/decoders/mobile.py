@@ -13,7 +13,7 @@ from jaxdepth.models.decoders.prediction import Features, Prediction
 from jaxdepth.models.encoders.interface import Encoder, level_at
 from jaxdepth.models.encoders.resnet import ConvNorm
 from jaxdepth.models.layers import Conv, filled
-from jaxdepth.system.settings import Count, Positive
+from jaxdepth.runtime.settings import Count, Positive
 
 _STRIDES = (32, 16, 8, 4)
 

@@ -14,8 +14,8 @@ from jaxdepth.models.decoders.prediction import Features, Prediction
 from jaxdepth.models.decoders.pyramid import STRIDES, Pyramid
 from jaxdepth.models.encoders.interface import Encoder
 from jaxdepth.models.layers import Conv, ConvElu
-from jaxdepth.system.errors import InputError
-from jaxdepth.system.settings import Positive
+from jaxdepth.runtime.errors import InputError
+from jaxdepth.runtime.settings import Positive
 
 
 @dataclasses.dataclass(frozen=True)

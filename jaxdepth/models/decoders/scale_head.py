@@ -14,7 +14,7 @@ from jaxdepth.models.decoders.fusion import Fusion
 from jaxdepth.models.decoders.prediction import Features, Prediction
 from jaxdepth.models.encoders.interface import Encoder, Shapes
 from jaxdepth.models.layers import ConvElu, Linear, filled, standardise_image
-from jaxdepth.system.settings import Count, Share
+from jaxdepth.runtime.settings import Count, Fraction
 
 _STEM = (16, 32, 32)  # channels at strides 2, 4 and 8
 GROUND_ROWS = 0.3  # the share of the visible rows, from the bottom, where the ground is sought
@@ -24,7 +24,7 @@ GROUND_ROWS = 0.3  # the share of the visible rows, from the bottom, where the g
 class ScaledSettings:
     width: Count = 96
     bound: float = 3.0
-    ground: Share = 0.0
+    ground: Fraction = 0.0
     dense_scale: bool = False  # whether the map's own mean adds to the correction
 
 

@@ -12,7 +12,7 @@ from jaxdepth.kernels.resampling import double_bilinear
 from jaxdepth.models.decoders.prediction import Features, Prediction
 from jaxdepth.models.encoders.interface import Encoder
 from jaxdepth.models.layers import BatchNorm, Conv, Linear
-from jaxdepth.system.settings import Positive
+from jaxdepth.runtime.settings import Positive
 
 _WIDTHS = {32: 672, 16: 240, 8: 144, 4: 32, 2: 32}  # by the stride of a stage's input
 _NEAREST, _FARTHEST = 1e-3, 1e4  # metres

@@ -12,7 +12,7 @@ from jaxdepth.models.arrays import StackedParam
 from jaxdepth.models.encoders.dinov2_files import PATCH, Architecture
 from jaxdepth.models.encoders.lora import adapters
 from jaxdepth.models.layers import filled, standardise_image, uniform
-from jaxdepth.system.errors import InputError
+from jaxdepth.runtime.errors import InputError
 
 CELL = 16
 

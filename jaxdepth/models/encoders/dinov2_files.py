@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxdepth.models.arrays import check_shapes
-from jaxdepth.system.errors import InputError
+from jaxdepth.runtime.errors import InputError
 
 Tensors = dict[str, np.ndarray]
 PATCH = 14

@@ -18,7 +18,7 @@ from jaxdepth.models.encoders.mpvit import SIZES, MPViT
 from jaxdepth.models.encoders.resnet import ResNet
 from jaxdepth.models.packnet import PackNetEncoder
 from jaxdepth.models.weights import read_config, read_weights
-from jaxdepth.system.errors import InputError, unknown
+from jaxdepth.runtime.errors import InputError, unknown
 
 Tensors = dict[str, np.ndarray]
 

@@ -10,15 +10,15 @@ import numpy as np
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from jaxdepth.data.listing import visible
-from jaxdepth.data.sources.bags import messages
-from jaxdepth.data.sources.bags.topics import TRANSFORMS, Topics, choose_topics
-from jaxdepth.data.sources.bags.transforms import Tree, seconds
-from jaxdepth.data.sources.video.poses import Poses
-from jaxdepth.system.cache import cache_folder
-from jaxdepth.system.errors import InputError, explain
-from jaxdepth.system.progress import Countdown
-from jaxdepth.system.writing import whole_file, write_json
+from jaxdepth.formats.bags import messages
+from jaxdepth.formats.bags.topics import TRANSFORMS, Topics, choose_topics
+from jaxdepth.formats.bags.transforms import Tree, seconds
+from jaxdepth.formats.listing import visible
+from jaxdepth.formats.poses import Poses
+from jaxdepth.runtime.cache import cache_folder
+from jaxdepth.runtime.errors import InputError, explain
+from jaxdepth.runtime.progress import Countdown
+from jaxdepth.runtime.writing import whole_file, write_json
 
 _VERSION = 1
 _BODY = "the body"  # the frame of a pose that names none

@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Literal
 
-from jaxdepth.data.label_files import read_stored
 from jaxdepth.data.sources.bags.extraction import extracted
-from jaxdepth.data.sources.bags.topics import Topics
 from jaxdepth.data.sources.rgbd.folders import scoring
 from jaxdepth.data.sources.rgbd.layouts import tum_layout
 from jaxdepth.data.sources.rgbd.sequence import RgbdSequence
-from jaxdepth.system.errors import InputError
-from jaxdepth.system.locations import in_bucket
+from jaxdepth.formats.bags.topics import Topics
+from jaxdepth.formats.label_files import read_stored
+from jaxdepth.runtime.errors import InputError
+from jaxdepth.runtime.locations import in_bucket
 
 
 def open_bag(

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from jaxdepth.data.cameras import Camera
-from jaxdepth.data.samples import Size
-from jaxdepth.data.text import read_lines
-from jaxdepth.system.errors import InputError
+from jaxdepth.formats.cameras import Camera
+from jaxdepth.formats.sizes import Size
+from jaxdepth.formats.text import read_lines
+from jaxdepth.runtime.errors import InputError
 
 
 def _read(file: Path, key: str, shape: tuple[int, ...]) -> Float[np.ndarray, "..."]:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxdepth.data.corruptions.suite import CORRUPTIONS, SEVERITIES, Condition, Corrupter
-from jaxdepth.data.images import check_image, read_image
 from jaxdepth.data.sources.kitti.reader import Kitti
 from jaxdepth.data.survey import find_problems
-from jaxdepth.system.errors import InputError
-from jaxdepth.system.locations import location
+from jaxdepth.evaluation.corruptions.suite import CORRUPTIONS, SEVERITIES, Condition, Corrupter
+from jaxdepth.formats.images import check_image, read_image
+from jaxdepth.runtime.errors import InputError
+from jaxdepth.runtime.locations import location
 
 _LAYOUT = "CORRUPTION/SEVERITY/kitti_data/DAY/DRIVE/image_02/data"
 

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from jaxdepth.data.label_files import read_16_bit
 from jaxdepth.data.sources.kitti.splits import Frame
-from jaxdepth.system.errors import InputError
+from jaxdepth.formats.label_files import read_16_bit
+from jaxdepth.runtime.errors import InputError
 
 
 class ImprovedLabels:

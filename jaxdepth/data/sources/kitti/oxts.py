@@ -6,8 +6,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
-from jaxdepth.data.text import read_rows
-from jaxdepth.system.errors import InputError
+from jaxdepth.formats.text import read_rows
+from jaxdepth.runtime.errors import InputError
 
 _RADIUS = 6_378_137  # of the Earth, in metres
 _FIELDS = "latitude, longitude, altitude, roll, pitch, yaw and more"

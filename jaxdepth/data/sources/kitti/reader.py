@@ -8,10 +8,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from jaxdepth.data.cameras import Camera, Capture
 from jaxdepth.data.contents import Contents
-from jaxdepth.data.images import check_image, read_image, resize_image
-from jaxdepth.data.samples import Labelled, Remarks, Samples, Scoring, Size, Triplet
+from jaxdepth.data.samples import Labelled, Remarks, Samples, Scoring, Triplet
 from jaxdepth.data.sources.kitti.calibration import (
     LidarProjection,
     camera_in_imu,
@@ -23,9 +21,12 @@ from jaxdepth.data.sources.kitti.improved import ImprovedLabels
 from jaxdepth.data.sources.kitti.oxts import oxts_file, travel
 from jaxdepth.data.sources.kitti.splits import Frame, read_split, split_file
 from jaxdepth.data.survey import find_problems, summarise_labels
-from jaxdepth.data.units import doubt_length, metres
-from jaxdepth.system.errors import InputError
-from jaxdepth.system.locations import location
+from jaxdepth.formats.cameras import Camera, Capture
+from jaxdepth.formats.images import check_image, read_image, resize_image
+from jaxdepth.formats.sizes import Size
+from jaxdepth.formats.units import doubt_length, metres
+from jaxdepth.runtime.errors import InputError
+from jaxdepth.runtime.locations import location
 
 _SUFFIXES = (".png", ".jpg", ".jpeg")
 _GARG_CROP = (0.40810811, 0.99189189, 0.03594771, 0.96405229)

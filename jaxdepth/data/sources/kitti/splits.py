@@ -5,9 +5,9 @@ import shlex
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxdepth.data.text import read_lines
-from jaxdepth.system.errors import InputError
-from jaxdepth.system.locations import location
+from jaxdepth.formats.text import read_lines
+from jaxdepth.runtime.errors import InputError
+from jaxdepth.runtime.locations import location
 
 _LINE = re.compile(r"(?P<drive>[^/\s]+/[^/\s]+)/?\s+(?P<number>[0-9]+)\s+(?P<side>[lr23])")
 _PUBLISHED = "https://raw.githubusercontent.com/nianticlabs/monodepth2/master/splits"

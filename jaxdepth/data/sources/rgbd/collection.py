@@ -8,13 +8,14 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxdepth.data.contents import Contents
-from jaxdepth.data.images import check_image, read_image
-from jaxdepth.data.label_files import header
-from jaxdepth.data.labels import checked
-from jaxdepth.data.samples import Labelled, NoVideo, Remarks, Samples, Scoring, Size, Triplet
+from jaxdepth.data.samples import Labelled, NoVideo, Remarks, Samples, Scoring, Triplet
 from jaxdepth.data.survey import beyond_cap, cap_remarks, find_problems, summarise_labels
-from jaxdepth.system.errors import InputError, explain
-from jaxdepth.system.locations import location
+from jaxdepth.formats.images import check_image, read_image
+from jaxdepth.formats.label_files import header
+from jaxdepth.formats.labels import checked
+from jaxdepth.formats.sizes import Size
+from jaxdepth.runtime.errors import InputError, explain
+from jaxdepth.runtime.locations import location
 
 ALL = "all"  # the only split of a data set that has none
 INDOORS = Scoring(max_depth=10.0, align="none", interpolate="depth")

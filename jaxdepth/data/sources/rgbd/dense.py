@@ -9,8 +9,8 @@ from jaxtyping import Float
 
 from jaxdepth.data.samples import Scoring
 from jaxdepth.data.sources.rgbd.collection import Collection, Entry, pair
-from jaxdepth.data.text import read_lines
-from jaxdepth.system.errors import InputError
+from jaxdepth.formats.text import read_lines
+from jaxdepth.runtime.errors import InputError
 
 _LISTS = {
     "clear": ("test_clear_day",),

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxdepth.data.images import read_image
-from jaxdepth.data.label_files import read_stored
-from jaxdepth.data.listing import visible
 from jaxdepth.data.samples import Labelled
 from jaxdepth.data.sources.rgbd.collection import INDOORS, Collection, Entry
+from jaxdepth.formats.images import read_image
+from jaxdepth.formats.label_files import read_stored
+from jaxdepth.formats.listing import visible
 
 _SCORING = dataclasses.replace(INDOORS, max_depth=80.0, indoor_max_depth=10.0)
 _ENDINGS = (".png", "_depth.npy", "_depth_mask.npy")

@@ -10,18 +10,18 @@ from typing import Any, Literal
 import numpy as np
 from jaxtyping import Float
 
-from jaxdepth.data import label_files
-from jaxdepth.data.images import SUFFIXES
-from jaxdepth.data.label_files import read_stored, refuse_8_bit
-from jaxdepth.data.listing import left_out, visible
 from jaxdepth.data.samples import Scoring
 from jaxdepth.data.sources.rgbd.collection import ALL, INDOORS, Collection, Entry, pair
 from jaxdepth.data.sources.rgbd.layouts import Layout, find_layout, paired_layout
 from jaxdepth.data.sources.rgbd.pair_lists import read_pairs
 from jaxdepth.data.sources.rgbd.sequence import RgbdSequence
-from jaxdepth.data.text import read_lines
-from jaxdepth.data.units import metres_per_step
-from jaxdepth.system.errors import InputError
+from jaxdepth.formats import label_files
+from jaxdepth.formats.images import SUFFIXES
+from jaxdepth.formats.label_files import read_stored, refuse_8_bit
+from jaxdepth.formats.listing import left_out, visible
+from jaxdepth.formats.text import read_lines
+from jaxdepth.formats.units import metres_per_step
+from jaxdepth.runtime.errors import InputError
 
 _IMAGES, _DEPTHS = ("images", "image", "rgb", "color"), ("depth", "depths")
 SPLITS = {

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxdepth.data.images import read_image
-from jaxdepth.data.label_files import read_16_bit, read_stored
-from jaxdepth.data.listing import visible
 from jaxdepth.data.samples import Labelled
 from jaxdepth.data.sources.rgbd.collection import ALL, INDOORS, Collection, Entry
+from jaxdepth.formats.images import read_image
+from jaxdepth.formats.label_files import read_16_bit, read_stored
+from jaxdepth.formats.listing import visible
 
 _PARTS = ("rgb", "depth", "mask_invalid", "mask_transp")
 

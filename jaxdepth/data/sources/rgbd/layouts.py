@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxdepth.data import images, label_files
-from jaxdepth.data.camera_files import IN_A_FOLDER
-from jaxdepth.data.listing import visible
-from jaxdepth.data.sources.video.discovery import in_order
-from jaxdepth.data.text import read_lines
-from jaxdepth.system.errors import InputError
+from jaxdepth.formats import images, label_files
+from jaxdepth.formats.camera_files import IN_A_FOLDER
+from jaxdepth.formats.discovery import in_order
+from jaxdepth.formats.listing import visible
+from jaxdepth.formats.text import read_lines
+from jaxdepth.runtime.errors import InputError
 
 GAP = 0.02  # seconds; an image has no depth that is further from it
 

@@ -12,14 +12,14 @@ from typing import Literal
 import numpy as np
 from jaxtyping import Float
 
-from jaxdepth.data.label_files import read_16_bit, read_stored
-from jaxdepth.data.listing import left_out, visible
 from jaxdepth.data.samples import Labelled
 from jaxdepth.data.sources.rgbd.collection import ALL, INDOORS, Collection, Entry, pair
 from jaxdepth.data.sources.rgbd.folders import SPLITS
 from jaxdepth.data.sources.rgbd.pair_lists import read_pairs
-from jaxdepth.system.errors import InputError, explain
-from jaxdepth.system.locations import in_bucket
+from jaxdepth.formats.label_files import read_16_bit, read_stored
+from jaxdepth.formats.listing import left_out, visible
+from jaxdepth.runtime.errors import InputError, explain
+from jaxdepth.runtime.locations import in_bucket
 
 SCORING = dataclasses.replace(INDOORS, crop=(45 / 480, 471 / 480, 41 / 640, 601 / 640))  # Eigen's
 _LAYOUT = "data/nyu2_train.csv, nyu_depth_v2_labeled.mat, rgb_N.jpg with sync_depth_N.png, or *.h5"

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxdepth.data.text import find_delimiter, is_comment, read_lines, split_cells
-from jaxdepth.system.errors import InputError
+from jaxdepth.formats.text import find_delimiter, is_comment, read_lines, split_cells
+from jaxdepth.runtime.errors import InputError
 
 _HEADINGS = (("image", "images", "rgb", "color"), ("depth", "depths", "label", "gt"))
 

@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from jaxdepth.data.camera_files import check_camera
-from jaxdepth.data.cameras import Camera, Capture
 from jaxdepth.data.contents import Contents
-from jaxdepth.data.lens import Lens, lens_of
-from jaxdepth.data.samples import Labelled, NoVideo, Remarks, Samples, Scoring, Size, Triplet
+from jaxdepth.data.samples import Labelled, NoVideo, Remarks, Samples, Scoring, Triplet
 from jaxdepth.data.sources.rgbd.collection import ALL, Collection, Entry, entry_name, pair
 from jaxdepth.data.sources.rgbd.layouts import Layout
-from jaxdepth.data.sources.video.clips import Clip
 from jaxdepth.data.sources.video.given_camera import given_camera
 from jaxdepth.data.sources.video.options import Options, Preparation
 from jaxdepth.data.sources.video.reader import NoMotion, Video
-from jaxdepth.system.errors import InputError
+from jaxdepth.formats.camera_files import check_camera
+from jaxdepth.formats.cameras import Camera, Capture
+from jaxdepth.formats.clips import Clip
+from jaxdepth.formats.lens import Lens, lens_of
+from jaxdepth.formats.sizes import Size
+from jaxdepth.runtime.errors import InputError
 
 
 class RgbdSequence(Collection):

@@ -7,10 +7,10 @@ from typing import Literal
 import numpy as np
 from jaxtyping import Float
 
-from jaxdepth.data.label_files import read_16_bit
-from jaxdepth.data.listing import visible
 from jaxdepth.data.sources.rgbd.collection import ALL, INDOORS, Collection, Entry, pair
-from jaxdepth.system.errors import InputError, explain
+from jaxdepth.formats.label_files import read_16_bit
+from jaxdepth.formats.listing import visible
+from jaxdepth.runtime.errors import InputError, explain
 
 _LSUN_TEST = "SUNRGBDv2Test"
 _LEFT_OUT = "2016-02-15T13.43.10.008-0000053860"  # of the test set, by the paper's authors

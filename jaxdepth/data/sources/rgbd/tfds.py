@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxdepth.data.label_files import refuse_8_bit
-from jaxdepth.data.listing import visible
 from jaxdepth.data.samples import Labelled
 from jaxdepth.data.sources.rgbd import folders, nyu
 from jaxdepth.data.sources.rgbd.collection import ALL, Collection, Entry
-from jaxdepth.data.units import metres_per_step
-from jaxdepth.system.errors import InputError
+from jaxdepth.formats.label_files import refuse_8_bit
+from jaxdepth.formats.listing import visible
+from jaxdepth.formats.units import metres_per_step
+from jaxdepth.runtime.errors import InputError
 
 
 def open_tfds(root: Path, *, unit: str = "", max_depth: str = "") -> Collection:

@@ -6,12 +6,12 @@ from typing import Literal
 import numpy as np
 from jaxtyping import Float
 
-from jaxdepth.data.label_files import read_16_bit
-from jaxdepth.data.listing import visible
 from jaxdepth.data.sources.rgbd.collection import ALL, INDOORS, Collection, pair
 from jaxdepth.data.sources.rgbd.layouts import GAP, tum_layout
 from jaxdepth.data.sources.rgbd.sequence import RgbdSequence
-from jaxdepth.system.errors import InputError
+from jaxdepth.formats.label_files import read_16_bit
+from jaxdepth.formats.listing import visible
+from jaxdepth.runtime.errors import InputError
 
 
 def open_tum(

@@ -1,10 +1,10 @@
 """The camera that a clip's options name."""
 
-from jaxdepth.data.calibrations import Calibration
-from jaxdepth.data.camera_files import camera_for, read_calibration, rectified
-from jaxdepth.data.cameras import Camera
-from jaxdepth.data.sources.video.clips import Clip
 from jaxdepth.data.sources.video.options import Options
+from jaxdepth.formats.calibrations import Calibration
+from jaxdepth.formats.camera_files import camera_for, read_calibration, rectified
+from jaxdepth.formats.cameras import Camera
+from jaxdepth.formats.clips import Clip
 
 
 def given_camera(clip: Clip, options: Options) -> tuple[Camera | None, Calibration | None]:

@@ -5,11 +5,11 @@ import re
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from jaxdepth.data.cameras import Camera, field_of_view
-from jaxdepth.data.sources.video.clips import Clip
-from jaxdepth.data.units import metres, metres_per_step, positive
-from jaxdepth.system.errors import InputError
-from jaxdepth.system.locations import location
+from jaxdepth.formats.cameras import Camera, field_of_view
+from jaxdepth.formats.clips import Clip
+from jaxdepth.formats.units import metres, metres_per_step, positive
+from jaxdepth.runtime.errors import InputError
+from jaxdepth.runtime.locations import location
 
 
 class Preparation(NamedTuple):

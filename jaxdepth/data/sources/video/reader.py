@@ -8,19 +8,20 @@ from typing import Any
 import numpy as np
 from jaxtyping import UInt8
 
-from jaxdepth.data.cameras import ASSUMED_FOV, Camera, Capture
 from jaxdepth.data.contents import Contents
-from jaxdepth.data.images import read_image
-from jaxdepth.data.lens import lens_of
-from jaxdepth.data.samples import Labelled, Remarks, Samples, Scoring, Size, Triplet
-from jaxdepth.data.sources.video.clips import Clip
-from jaxdepth.data.sources.video.discovery import find_clips
+from jaxdepth.data.samples import Labelled, Remarks, Samples, Scoring, Triplet
 from jaxdepth.data.sources.video.given_camera import given_camera
-from jaxdepth.data.sources.video.keyframes import PARALLAX
 from jaxdepth.data.sources.video.options import METRES, Options, Preparation
 from jaxdepth.data.sources.video.recording import Recording
 from jaxdepth.data.sources.video.stills import stills_of
-from jaxdepth.system.errors import InputError
+from jaxdepth.formats.cameras import ASSUMED_FOV, Camera, Capture
+from jaxdepth.formats.clips import Clip
+from jaxdepth.formats.discovery import find_clips
+from jaxdepth.formats.images import read_image
+from jaxdepth.formats.lens import lens_of
+from jaxdepth.formats.sizes import Size
+from jaxdepth.runtime.errors import InputError
+from jaxdepth.sfm.keyframes import PARALLAX
 
 _STORED = 640  # pixels along a cached frame's longer side, unless the network wants more
 

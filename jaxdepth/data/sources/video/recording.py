@@ -6,30 +6,31 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxdepth.data.calibrations import Calibration
-from jaxdepth.data.camera_files import check_camera
-from jaxdepth.data.cameras import ASSUMED_FOV, Camera
 from jaxdepth.data.contents import Contents
-from jaxdepth.data.images import read_image, resize_image, resize_points
-from jaxdepth.data.labels import resize_nearest
-from jaxdepth.data.lens import lens_of
-from jaxdepth.data.samples import Size, Triplet
-from jaxdepth.data.sources.video import travel
-from jaxdepth.data.sources.video.clips import Clip, shrunk
-from jaxdepth.data.sources.video.discovery import find_clips
-from jaxdepth.data.sources.video.flow_cache import cached_flow_label
-from jaxdepth.data.sources.video.footage import Footage
+from jaxdepth.data.samples import Triplet
 from jaxdepth.data.sources.video.given_camera import given_camera
 from jaxdepth.data.sources.video.options import Options, Preparation
-from jaxdepth.data.sources.video.pose_files import PoseLog, read_poses
-from jaxdepth.data.sources.video.pose_matching import poses_of_frames
-from jaxdepth.data.sources.video.poses import Poses, inverted
-from jaxdepth.data.sources.video.speeds import SpeedLog
-from jaxdepth.data.sources.video.stretch import Request
-from jaxdepth.data.sources.video.tracking import exists, view_size
-from jaxdepth.data.text import Column, read_table
-from jaxdepth.data.units import UNITS, doubt_length, metres, metres_per_step
-from jaxdepth.system.errors import InputError
+from jaxdepth.formats.calibrations import Calibration
+from jaxdepth.formats.camera_files import check_camera
+from jaxdepth.formats.cameras import ASSUMED_FOV, Camera
+from jaxdepth.formats.clips import Clip, shrunk
+from jaxdepth.formats.discovery import find_clips
+from jaxdepth.formats.images import read_image, resize_image, resize_points
+from jaxdepth.formats.labels import resize_nearest
+from jaxdepth.formats.lens import lens_of
+from jaxdepth.formats.pose_files import PoseLog, read_poses
+from jaxdepth.formats.pose_matching import poses_of_frames
+from jaxdepth.formats.poses import Poses, inverted
+from jaxdepth.formats.sizes import Size
+from jaxdepth.formats.speeds import SpeedLog
+from jaxdepth.formats.text import Column, read_table
+from jaxdepth.formats.units import UNITS, doubt_length, metres, metres_per_step
+from jaxdepth.runtime.errors import InputError
+from jaxdepth.sfm import travel
+from jaxdepth.sfm.flow_cache import cached_flow_label
+from jaxdepth.sfm.footage import Footage
+from jaxdepth.sfm.stretch import Request
+from jaxdepth.sfm.tracking import exists, view_size
 
 KNOWN_POINTS = 32  # of one frame, in one example
 _KNOWN_COLUMNS: dict[str, Column] = {

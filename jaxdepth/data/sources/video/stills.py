@@ -9,10 +9,10 @@ from pathlib import Path
 
 from PIL import Image
 
-from jaxdepth.data.sources.video.clips import Clip
-from jaxdepth.system.cache import cache_folder
-from jaxdepth.system.progress import Countdown
-from jaxdepth.system.writing import write_json
+from jaxdepth.formats.clips import Clip
+from jaxdepth.runtime.cache import cache_folder
+from jaxdepth.runtime.progress import Countdown
+from jaxdepth.runtime.writing import write_json
 
 _INTERVAL = 0.2  # seconds; frames that are nearer in time say little more
 

@@ -5,9 +5,9 @@ import functools
 import numpy as np
 from jaxtyping import Float
 
-from jaxdepth.data.images import resize_points
 from jaxdepth.data.samples import Samples, Triplet
-from jaxdepth.data.sources.video.trackers import TRACKERS
+from jaxdepth.formats.images import resize_points
+from jaxdepth.sfm.trackers import TRACKERS
 
 _REMEMBERED = 50_000  # examples, at 6 kB each
 

@@ -1,0 +1,1 @@
+"""The topics, messages and coordinate frames of ROS bags."""

@@ -1,0 +1,3 @@
+"""The size of an image or a map."""
+
+Size = tuple[int, int]  # height, width

@@ -1,0 +1,19 @@
+"""Limits that a job's environment may set (docs/clusters.md)."""
+
+import os
+
+from jaxdepth.runtime.errors import InputError
+
+_DEFAULTS = {
+    "JAXDEPTH_BUCKET_TIMEOUT": 300,
+    "JAXDEPTH_JOIN_TIMEOUT": 1800,
+    "JAXDEPTH_SILENCE_TIMEOUT": 90,
+    "JAXDEPTH_RESTART_STATUS": 1,
+}
+
+
+def number(name: str) -> int:
+    text = os.environ.get(name) or str(_DEFAULTS[name])
+    if not text.isdecimal() or not int(text):
+        raise InputError(f"{name} must be a whole number above 0, not '{text}'.")
+    return int(text)

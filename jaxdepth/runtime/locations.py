@@ -1,0 +1,24 @@
+"""Paths on a disk or in a bucket."""
+
+from pathlib import Path
+from typing import cast
+
+from jaxdepth.runtime.errors import InputError
+
+
+def in_bucket(path: str | Path) -> bool:
+    return "://" in str(path)
+
+
+def location(path: str | Path) -> Path:
+    """A path, or for `gs://...` and its like, an object with the same methods."""
+    if not in_bucket(path):
+        return Path(path).expanduser()  # a shell does not expand the ~ in kitti:~/data
+    from jaxdepth.runtime.bucket_path import BucketPath  # slow to import
+
+    try:
+        remote = BucketPath(str(path))
+        remote.fs.invalidate_cache()
+    except (ImportError, ValueError) as error:
+        raise InputError(f"Cannot open {path}: {error}") from error
+    return cast(Path, remote)

@@ -1,1 +1,0 @@
-"""Searching the learning rate and the constants of a loss."""

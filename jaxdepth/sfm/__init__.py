@@ -1,0 +1,1 @@
+"""Structure from motion: tracks, keyframes, self-calibration, flow labels and odometry."""

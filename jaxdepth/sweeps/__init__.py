@@ -1,0 +1,1 @@
+"""Searches and comparisons, which each train many runs."""
