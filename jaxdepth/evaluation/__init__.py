@@ -1,1 +1,1 @@
-"""Scoring."""
+"""Scoring models: the data sets' protocols, users' metrics, corruptions and the report."""

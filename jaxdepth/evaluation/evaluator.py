@@ -1,170 +1,200 @@
-"""The one evaluator: inverse depth and labels in, the mean of each image's scores out."""
+"""Score the frames of a split, and average their scores.
+
+With several processes, each scores a part of the frames, and all get the whole result.
+"""
 
 import dataclasses
-import functools
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Float
 
-from jaxdepth import metrics
-from jaxdepth.data.samples import Labelled, Samples, Scoring
+from jaxdepth.data.example import Example
+from jaxdepth.data.scoring import Scoring
+from jaxdepth.data.source import Source
+from jaxdepth.evaluation.custom_metrics import METRICS
+from jaxdepth.evaluation.frame_scores import (
+    Outputs,
+    Scores,
+    score_frame,
+    score_outputs,
+    to_interpolated,
+)
 from jaxdepth.formats.images import resize_map
-from jaxdepth.formats.labels import DENSE
+from jaxdepth.inference.model import Model
 from jaxdepth.runtime import cluster
 from jaxdepth.runtime.errors import InputError
+from jaxdepth.runtime.progress import track
 
-Scores = dict[str, float]
-# From images to their inverse depths, in order.
-Predict = Callable[[Iterable[UInt8[np.ndarray, "_ _ 3"]]], Iterable[Float[np.ndarray, "h w"]]]
-# The same, for the frames at these places in the split, with several maps in a row for each.
-PredictVersions = Callable[
-    [Sequence[int], Iterable[UInt8[np.ndarray, "_ _ 3"]]], Iterable[Float[np.ndarray, "h w"]]
-]
-# Goes through the frames, and may show progress.
-Track = Callable[[Samples[Labelled]], Iterable[Labelled]]
+# It takes examples, each with its index in the split, and yields the outputs for each version of
+# each example, in order.
+Predict = Callable[[Iterable[tuple[int, Example]]], Iterable[Outputs]]
+# The scores of each version of one frame, or Nones if it has no label to score.
+_Row = list[Scores | None]
+
+
+class NotFinite(InputError):
+    """A prediction holds NaN or infinity."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
+    """The scores of a split.
+
+    Attributes:
+        scores: the mean of each score over the frames, users' metrics included.
+        blind: the built-in scores of the mean prediction, used for every frame. This control shows
+            what is possible without reading the image.
+        count: the number of scored frames.
+        skipped: the names of the frames with no label inside the crop and the depth range.
+        frames: the scores of each of the other frames, by its index in the split.
+    """
+
     scores: Scores
-    blind: Scores  # of the mean prediction, used for every frame: what is left without the image
+    blind: Scores
     count: int
-    skipped: list[str]  # frames with no label inside the crop and the depth range
-    frames: dict[int, Scores]  # of each of the others, by its place in the split
+    skipped: list[str]
+    frames: dict[int, Scores]
+
+    @property
+    def custom_metrics(self) -> list[str]:
+        """The names of the users' metrics among `scores`."""
+        return [name for name in METRICS if name in self.scores]
 
 
-def evaluate(
-    predict: Predict, frames: Samples[Labelled], scoring: Scoring, track: Track = iter
+def evaluate_model(
+    model: Model, frames: Source, scoring: Scoring, progress_title: str = ""
 ) -> Evaluation:
-    """Scores every frame once, each process its share. Only a few are in memory at a time."""
-    return evaluate_versions(lambda _, images: predict(images), frames, scoring, 1, track)[0]
+    """Score a model on labelled frames. Only a few of them are in memory at a time.
+
+    `scoring` is used as it is, so choose its alignment with `for_kind` first. Progress is shown if
+    it has a title. A prediction that is not finite raises `NotFinite`.
+    """
+
+    def predict(examples: Iterable[tuple[int, Example]]) -> Iterator[Outputs]:
+        return model.run(example for _, example in examples)
+
+    return evaluate_versions(predict, frames, scoring, 1, progress_title)[0]
 
 
 def evaluate_versions(
-    predict: PredictVersions,
-    frames: Samples[Labelled],
-    scoring: Scoring,
-    count: int,
-    track: Track = iter,
+    predict: Predict, frames: Source, scoring: Scoring, versions: int, progress_title: str = ""
 ) -> list[Evaluation]:
-    """`evaluate`, for `count` versions of each image, such as its corruptions."""
-    part, parts = cluster.share()
-    places = range(part, len(frames), parts)
-    totals = [np.zeros(())] * count
+    """Score several versions of each frame, such as its corruptions. Return a result for each."""
+    names = frames.names
+    # The sum of each version's predictions, for the blind control.
+    totals = [np.zeros(())] * versions
 
-    def score_share() -> list[list[Scores | None]]:
-        for_model, for_labels = itertools.tee(track(frames.take(places)))
-        predictions, rows = iter(predict(places, (frame.image for frame in for_model))), []
-        for place, frame in zip(places, for_labels, strict=True):
-            maps = [_checked(next(predictions), frames.names[place]) for _ in range(count)]
-            totals[:] = [
-                _added(t, _interpolated(x, scoring)) for t, x in zip(totals, maps, strict=True)
-            ]
-            rows.append([score_frame(x, frame.depth, scoring.of(frame)) for x in maps])
+    def score_own_frames() -> list[_Row]:
+        indices = _own_indices(frames)
+        tracked = track(indices, progress_title) if progress_title else indices
+        for_model, for_scoring = itertools.tee((index, frames[index]) for index in tracked)
+        predictions = iter(predict(for_model))
+        rows = []
+        for index, example in for_scoring:
+            row = []
+            for version in range(versions):
+                outputs = next(predictions)
+                inverse_depth = outputs["inverse_depth"]
+                _check_prediction(inverse_depth, names[index])
+                totals[version] = _add(totals[version], to_interpolated(inverse_depth, scoring))
+                row.append(score_outputs(outputs, example, scoring))
+            rows.append(row)
         return rows
 
-    rows = _scored(score_share)
+    rows = _gather_rows(_together(score_own_frames))
     if not rows:
         raise InputError(
             f"No frame has a label between {scoring.min_depth} and {scoring.max_depth} m: there is "
-            f"no valid pixel to score in {frames.names[0]}, or in any other."
+            f"no valid pixel to score in {names[0]}, or in any other."
         )
-    shapes = cluster.gather([total.shape for total in totals])[0]  # a process may have no frame
-    sums = [cluster.total(_added(np.zeros(s), t)) for t, s in zip(totals, shapes, strict=True)]
-    means = [_interpolated(np.asarray(total) / len(frames), scoring) for total in sums]
-    skipped = [name for place, name in enumerate(frames.names) if place not in rows]
-    versions = ({place: row[version] for place, row in rows.items()} for version in range(count))
-    return [
-        Evaluation(mean_scores(list(each.values())), blind, len(each), skipped, each)
-        for each, blind in zip(versions, score_fixed(means, frames, scoring), strict=True)
-    ]
+    skipped = [name for index, name in enumerate(names) if index not in rows]
+    means = [to_interpolated(total / len(frames), scoring) for total in _sum_over_processes(totals)]
+    results = []
+    for version, blind in enumerate(score_fixed(means, frames, scoring)):
+        by_frame = {index: row[version] for index, row in rows.items()}
+        scores = mean_scores(list(by_frame.values()))
+        results.append(Evaluation(scores, blind, len(by_frame), skipped, by_frame))
+    return results
 
 
-def _added(
+def score_fixed(
+    inverse_depths: Sequence[Float[np.ndarray, "_ _"]], frames: Source, scoring: Scoring
+) -> list[Scores]:
+    """Return, for each map, the mean scores of using it as the prediction for every frame."""
+
+    def score_own_frames() -> list[_Row]:
+        rows = []
+        for index in _own_indices(frames):
+            example = frames[index]
+            label = example["depth"]
+            rows.append([score_frame(x, label, scoring.of(example)) for x in inverse_depths])
+        return rows
+
+    rows = _gather_rows(cluster.together(score_own_frames))
+    return [mean_scores(column) for column in zip(*rows.values(), strict=True)]
+
+
+def mean_scores(rows: Sequence[Scores]) -> Scores:
+    """Return the mean of each score over the rows that have it."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: float(np.mean([row[name] for row in rows if name in row])) for name in names}
+
+
+def _own_indices(frames: Source) -> range:
+    """Return the indices of the frames that this process scores."""
+    process, processes = cluster.process()
+    return range(process, len(frames), processes)
+
+
+def _together(score_own_frames: Callable[[], list[_Row]]) -> list[_Row]:
+    """Score in every process. If one meets a prediction that is not finite, all raise that."""
+
+    def rows_or_failure() -> tuple[list[_Row], str | None]:
+        try:
+            return score_own_frames(), None
+        except NotFinite as error:
+            return [], str(error)
+
+    rows, failure = cluster.together(rows_or_failure)
+    for message in cluster.gather(failure):
+        if message:
+            raise NotFinite(message)
+    return rows
+
+
+def _gather_rows(own_rows: list[_Row]) -> dict[int, list[Scores]]:
+    """Return every process's rows by their index in the split, less the frames with no label."""
+    rows_by_process = cluster.gather(own_rows)
+    interleaved = itertools.chain.from_iterable(itertools.zip_longest(*rows_by_process))
+    return {index: row for index, row in enumerate(interleaved) if row and row[0]}
+
+
+def _sum_over_processes(totals: list[np.ndarray]) -> list[np.ndarray]:
+    """Add up each total over the processes, at the size that it has in the first of them."""
+    shapes = cluster.gather([total.shape for total in totals])[0]  # the others may have no frame
+    sums = []
+    for total, shape in zip(totals, shapes, strict=True):
+        sums.append(cluster.total(_add(np.zeros(shape), total)))
+    return [np.asarray(total) for total in sums]
+
+
+def _add(
     total: Float[np.ndarray, "..."], more: Float[np.ndarray, "..."]
 ) -> Float[np.ndarray, "..."]:
-    """At the size of the first. Either may be a plain 0."""
+    """Add two maps at the size of the first. Either may be a plain 0."""
     if total.ndim and more.ndim and total.shape != more.shape:
         more = resize_map(more, (total.shape[0], total.shape[1]))
     return total + more
 
 
-def _checked(prediction: Float[np.ndarray, "h w"], name: str) -> Float[np.ndarray, "h w"]:
-    if not np.isfinite(prediction).all() or prediction.min() < 0 or prediction.max() == 0:
-        raise InputError(
-            f"The prediction for {name} is not inverse depth: it must be finite, not negative, "
-            "and not zero everywhere."
-        )
-    return prediction
-
-
-def _scored(score_share: Callable[[], list[list[Scores | None]]]) -> dict[int, list[Scores]]:
-    """Every process's rows by their place in the split, less those of frames with no label."""
-    shares = cluster.gather(cluster.together(score_share))
-    rows = itertools.chain.from_iterable(itertools.zip_longest(*shares))
-    return {place: row for place, row in enumerate(rows) if row and row[0]}
-
-
-def _interpolated(values: Float[np.ndarray, "h w"], scoring: Scoring) -> Float[np.ndarray, "h w"]:
-    """Between inverse depth and what the protocol resizes, in either direction."""
-    return 1 / np.maximum(values, 1e-20) if scoring.interpolate == "depth" else values
-
-
-def score_fixed(
-    inverse_depths: list[Float[np.ndarray, "_ _"]], frames: Samples[Labelled], scoring: Scoring
-) -> list[Scores]:
-    """For each map, the scores of giving it as the answer for every frame."""
-    part, parts = cluster.share()
-    share = frames.take(range(part, len(frames), parts))
-    rows = _scored(
-        lambda: [[score_frame(x, f.depth, scoring.of(f)) for x in inverse_depths] for f in share]
+def _check_prediction(prediction: Float[np.ndarray, "h w"], name: str) -> None:
+    message = (
+        f"The prediction for {name} is not inverse depth: it must be finite, not negative, and not "
+        "zero everywhere."
     )
-    return [mean_scores(list(column)) for column in zip(*rows.values(), strict=True)]
-
-
-def score_frame(
-    inverse_depth: Float[np.ndarray, "h w"], label: Float[np.ndarray, "H W"], scoring: Scoring
-) -> Scores | None:
-    """Resizes to the label, inverts, aligns, clips and scores. None if nothing is labelled."""
-    height, width = label.shape
-    valid = scoring.valid(label)
-    if not (count := int(valid.sum())):
-        return None
-    resized = resize_map(_interpolated(inverse_depth.astype(np.float32), scoring), (height, width))
-    resized = _interpolated(resized, scoring)
-    # Only labelled pixels are scored, padded to a power of two so that few shapes compile.
-    pixels = np.zeros((2, 1, 1 << (count - 1).bit_length()), np.float32)
-    pixels[0] = 1
-    pixels[:, 0, :count] = 1 / np.maximum(resized[valid], 1e-20), label[valid]
-    scores, aligned = jax.device_get(_score_pixels(*pixels, scoring))
-    if np.count_nonzero(label) >= DENSE * label.size:
-        depth = np.ones(label.shape, np.float32)
-        depth[valid] = aligned[0, :count]
-        scores["boundary_f1"] = _boundary_f1(depth, label, valid)
-    return {name: float(value) for name, value in scores.items()}
-
-
-_boundary_f1 = jax.jit(metrics.boundary_f1)
-
-
-@functools.partial(jax.jit, static_argnums=2)
-def _score_pixels(
-    depth: Float[Array, "1 n"], label: Float[Array, "1 n"], scoring: Scoring
-) -> tuple[dict[str, Float[Array, ""]], Float[Array, "1 n"]]:
-    mask = label > 0
-    if scoring.align == "median":
-        depth = depth * metrics.median_scale(depth, label, mask)
-    if scoring.align == "affine":
-        depth = 1 / jnp.maximum(metrics.align_affine(1 / depth, label, mask), 1 / scoring.max_depth)
-    depth = jnp.clip(depth, scoring.min_depth, scoring.max_depth)
-    return metrics.depth_metrics(depth, label, mask), depth
-
-
-def mean_scores(rows: list[Scores]) -> Scores:
-    """Each score over the rows that have it: a sparse label has no edges to score."""
-    names = dict.fromkeys(name for row in rows for name in row)
-    return {name: float(np.mean([row[name] for row in rows if name in row])) for name in names}
+    if not np.isfinite(prediction).all():
+        raise NotFinite(message)
+    if prediction.min() < 0 or prediction.max() == 0:
+        raise InputError(message)
