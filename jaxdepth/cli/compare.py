@@ -1,88 +1,101 @@
 """`jaxdepth compare`."""
 
-import re
-from argparse import Namespace
-from pathlib import Path
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jaxdepth.data.specs import split_weight
-from jaxdepth.data.survey import checking_share
-from jaxdepth.evaluation.benchmark import Benchmark
-from jaxdepth.evaluation.report.comparisons import FILE, as_markdown
-from jaxdepth.evaluation.report.page import render_page
-from jaxdepth.evaluation.report.sensitivity import plot_sensitivity
-from jaxdepth.runtime import cluster
-from jaxdepth.runtime.errors import InputError
-from jaxdepth.runtime.writing import check_output_folder, protect, whole_file, write_json
-from jaxdepth.storage.formats import FORMAT_VERSION, read_record
-from jaxdepth.sweeps.entries import Entry, entries_of
-from jaxdepth.sweeps.runs import Training, models_of, scores_of
-from jaxdepth.sweeps.table import as_csv, rows_of
-
-_OUTPUTS = (FILE, "table.md", "table.csv", "report.html", "sensitivity.png")
-Results = dict[str, list[list[dict[str, Any]]]]  # entry -> finished seed -> test set
+from jaxdepth.cli.command import (
+    Command,
+    add_align,
+    add_corruptions,
+    add_json,
+    add_overwrite,
+    add_split,
+    add_training_data,
+)
+from jaxdepth.cli.output import print_table
+from jaxdepth.runtime.writing import write_json
 
 
-def run(arguments: Namespace) -> None:
-    workdir = arguments.workdir
-    if arguments.seeds < 1 or arguments.trials < 0:
-        raise InputError("--seeds must be at least 1, and --trials at least 0.")
-    check_output_folder(workdir)
-    if not arguments.overwrite:
-        protect(
-            [workdir / name for name in _OUTPUTS], lambda _: "rows" in read_record(workdir / FILE)
-        )
-    entries = cluster.together(lambda: entries_of(arguments.entries, arguments.vary or ()))
-    with checking_share(*cluster.share()):  # first, so that a bad test set stops nothing long
-        tests = arguments.test or [split_weight(arguments.data[0])[0]]
-        benchmarks = cluster.together(lambda: [_benchmark(spec, arguments) for spec in tests])
-    training = Training(arguments.data, arguments.val_data, arguments.seeds, arguments.trials)
-    results: Results = {}
-    for entry in entries:
-        models = filter(None, models_of(entry, training, workdir))
-        results[entry.label] = [scores_of(model, benchmarks, workdir) for model in models]
+def _add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "entries",
+        nargs="+",
+        metavar="RECIPE[,key=value]|MODEL|key=value",
+        help="the rows, of which the first is the baseline, and settings for every recipe",
+    )
+    add_training_data(parser)
+    parser.add_argument(
+        "--seeds", type=int, default=3, metavar="N", help="the runs of each recipe (3)"
+    )
+    parser.add_argument("--vary", action="append", metavar="key=a,b", help="a row for each value")
+    parser.add_argument(
+        "--trials",
+        type=int,
+        default=0,
+        metavar="N",
+        help="run a search for each seed, and score its winner",
+    )
+    parser.add_argument(
+        "--test",
+        action="append",
+        metavar="SPEC[,split=NAME]",
+        help="the data to score on; by default, the first --data",
+    )
+    add_split(parser)
+    add_corruptions(parser)
+    add_align(parser)
+    add_json(parser, "the rows")
+    add_overwrite(parser)
+
+
+def _run(arguments: Namespace) -> None:
+    from jaxdepth.runtime import cluster
+    from jaxdepth.sweeps.compare import compare
+
+    comparison = compare(
+        arguments.entries,
+        arguments.data,
+        arguments.workdir,
+        val_data=arguments.val_data,
+        seeds=arguments.seeds,
+        vary=arguments.vary or (),
+        trials=arguments.trials,
+        test=arguments.test or (),
+        split=arguments.split,
+        corruptions=arguments.corruptions,
+        severities=arguments.severities,
+        align=arguments.align,
+        overwrite=arguments.overwrite,
+    )
     if not cluster.leads():
         return
-    seeds, rows = {e.label: 1 if e.settings is None else arguments.seeds for e in entries}, []
-    for n, each in enumerate(benchmarks):
-        own = {label: [seed[n] for seed in found] for label, found in results.items()}
-        rows += [{"data": each.data, "split": each.split} | row for row in rows_of(own, seeds)]
-    for file in filter(None, (workdir / FILE, arguments.json)):
-        write_json(file, {"format_version": FORMAT_VERSION, "rows": rows})
-    texts = {"table.md": as_markdown(rows), "table.csv": as_csv(rows)}
-    for name, text in (texts | {"report.html": render_page([], None, comparisons=[rows])}).items():
-        with whole_file(workdir / name) as draft:
-            draft.write_bytes(text.encode(errors="replace"))
-    _plot(entries, results, workdir / "sensitivity.png")
-    notes = (
-        note
-        for found in results.values()
-        for seed in found
-        for each in seed
-        for note in each["notes"]
-    )
-    print(*dict.fromkeys(notes), texts["table.md"], sep="\n")
-    print(f"Wrote table.md, table.csv, {FILE} and report.html in {workdir}")
+    if arguments.json:
+        write_json(arguments.json, comparison.to_json())
+    for note in comparison.notes:
+        print(note)
+    _print_tables(comparison.rows)
+    print(f"Wrote table.md, table.csv, compare.json and report.html in {arguments.workdir}")
 
 
-def _benchmark(spec: str, arguments: Namespace) -> Benchmark:
-    """`SPEC,split=NAME` has a split of its own."""
-    own = re.fullmatch(r"(.*),split=([^,]*)", spec)
-    options = {name: getattr(arguments, name) for name in ("corruptions", "severities", "align")}
-    benchmark = Benchmark(*(own.groups() if own else (spec, arguments.split)), **options)
-    benchmark.remember_corruptions()
-    return benchmark
+def _print_tables(rows: Sequence[Mapping[str, Any]]) -> None:
+    """Print aligned tables in a terminal, and Markdown into a file or a pipe."""
+    from jaxdepth.evaluation.report import comparison_table
+
+    if not sys.stdout.isatty():
+        print(comparison_table.as_markdown(rows))
+        return
+    for table in comparison_table.text_tables(rows):
+        print(f"\n{table.title}")
+        print_table(table.headings, table.rows, text_columns=2)
+    print(f"\n{comparison_table.NOTE}")
 
 
-def _plot(entries: list[Entry], results: Results, file: Path) -> None:
-    """The first test set's scores against each varied setting that is a number."""
-    panels: dict[str, dict[str, list[Any]]] = {}
-    for entry in entries:
-        for choice in entry.varied:
-            key, _, value = choice.partition("=")
-            if re.fullmatch(r"\d*\.?\d+(e-?\d+)?", value):
-                group = entry.label.replace(f" {choice}", "").replace("$", r"\$")
-                points = panels.setdefault(key, {}).setdefault(group, [])
-                points += [(float(value), seed[0]) for seed in results[entry.label] or [[{}]]]
-    if panels:
-        plot_sensitivity(panels, file)
+COMMAND = Command(
+    "compare",
+    "Train and score recipes over seeds, into one table, or resume.",
+    _add_arguments,
+    _run,
+    joins_cluster=True,
+)

@@ -1,73 +1,118 @@
 """`jaxdepth evaluate`."""
 
-import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import jaxdepth
-from jaxdepth.cli.output import print_corruptions, print_scores, tracker
-from jaxdepth.data.survey import checking_share
-from jaxdepth.evaluation.benchmark import Benchmark
-from jaxdepth.runtime import cluster
-from jaxdepth.runtime.errors import InputError
-from jaxdepth.runtime.locations import in_bucket
+from jaxdepth.cli.command import (
+    MODEL_HELP,
+    SPEC_HELP,
+    Command,
+    Once,
+    add_align,
+    add_corruptions,
+    add_dtype,
+    add_json,
+    add_split,
+)
+from jaxdepth.cli.output import print_scores, print_table
+from jaxdepth.runtime.locations import location
 from jaxdepth.runtime.writing import write_json
-from jaxdepth.storage.scores import keep_scores
-
-_OPTIONS = ("corruptions", "severities", "align", "max_depth")
 
 
-def run(arguments: Namespace) -> None:
-    if (arguments.model is None) == (arguments.disparities is None):
-        raise InputError("Give one thing to score: a MODEL, or --disparities FILE.npy.")
-    options = {name: getattr(arguments, name) for name in _OPTIONS}
-    with checking_share(*cluster.share()):
-        benchmark = cluster.together(lambda: Benchmark(arguments.data, arguments.split, **options))
-    track = tracker("Scoring") if cluster.leads() else iter
-    if source := arguments.disparities:
-        result = benchmark.score_disparities(source, track)
-    else:
-        from jaxdepth.storage.models import find_model  # Orbax is slow to import
+def _add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("model", nargs="?", type=location, metavar="MODEL", help=MODEL_HELP)
+    parser.add_argument(
+        "--disparities",
+        action=Once,
+        type=Path,
+        metavar="FILE.npy",
+        help="score this inverse depth, of shape N x h x w, in place of a model",
+    )
+    parser.add_argument("--data", action=Once, required=True, metavar="SPEC", help=SPEC_HELP)
+    add_split(parser)
+    add_corruptions(parser)
+    add_align(parser)
+    parser.add_argument("--max-depth", type=float, metavar="M", help="the depth cap, in metres")
+    add_dtype(parser)
+    add_json(parser, "the scores")
 
-        model = cluster.together(lambda: find_model(arguments.model))
-        result = benchmark.score_model(
-            cluster.together(lambda: jaxdepth.load(model, dtype=arguments.dtype)), track
-        )
-        source = (
-            model
-            if arguments.model.exists() and not in_bucket(arguments.model)
-            else arguments.model
-        )
-    result["model"] = str(source)
+
+def _run(arguments: Namespace) -> None:
+    from jaxdepth.evaluation.scoring import evaluate_saved
+    from jaxdepth.runtime import cluster
+
+    result = evaluate_saved(
+        arguments.data,
+        arguments.split,
+        model=arguments.model,
+        disparities=arguments.disparities,
+        dtype=arguments.dtype,
+        corruptions=arguments.corruptions,
+        severities=arguments.severities,
+        align=arguments.align,
+        max_depth=arguments.max_depth,
+    )
     if not cluster.leads():
         return
+    _print_protocol(result)
+    rows = {"model": result, "blind control": result["blind"]}
+    print_scores(rows, result.get("custom_metrics", ()))
+    if "corruptions" in result:
+        _print_corruptions(result)
+        _print_robustness(result)
+    if arguments.json:
+        write_json(arguments.json, result)
 
+
+def _print_protocol(result: Mapping[str, Any]) -> None:
+    """Print what was scored and how, with every caveat."""
     protocol = result["protocol"]
-    print(f"{source} on {result['count']} frames of {arguments.data} ({arguments.split})")
+    where = f"{protocol['data']} ({protocol['split']})"
+    print(f"{result['model']} on {result['count']} frames of {where}")
     cap = f"{protocol['max_depth']:g} m"
     if protocol["indoor_max_depth"]:
         cap += f", and {protocol['indoor_max_depth']:g} m indoors"
     print(f"Alignment: {protocol['align']}. Depth cap: {cap}. {protocol['note']}".strip())
-    if benchmark.unsplit:
+    if result.get("unsplit"):
         print("This data has no split, so a model that trained on it has seen these frames.")
     if result["skipped"]:
         print(f"Left out, with no label in range: {', '.join(result['skipped'])}")
     for note in result["notes"]:
         print(note)
-    print_scores({"model": result, "blind control": result["blind"]})
-    if benchmark.conditions:
-        print_corruptions(result)
-    if arguments.json:
-        write_json(arguments.json, result)
-    if arguments.model:
-        _keep(model.resolve(), arguments.model, result)
 
 
-def _keep(checkpoint: Path, given: Path, result: dict[str, Any]) -> None:
-    workdir = checkpoint.parent.parent
-    if checkpoint.name.isdecimal() and (workdir / "config.json").is_file():
-        try:
-            keep_scores(given if in_bucket(given) else workdir, int(checkpoint.name), result)
-        except InputError as error:  # someone else's run is still worth scoring
-            print(f"The scores are not kept for `jaxdepth report`: {error}", file=sys.stderr)
+def _print_corruptions(result: Mapping[str, Any]) -> None:
+    """Print AbsRel by corruption and severity."""
+    corruptions = result["corruptions"]
+    seen = result.get("seen", {}).get("corruptions", ())
+    severities = sorted({severity for scores in corruptions.values() for severity in scores})
+    rows = []
+    for name, scores in corruptions.items():
+        cells = [f"{scores[s]['abs_rel']:.4f}" if s in scores else "" for s in severities]
+        rows.append([name, *cells, "seen in training" if name in seen else ""])
+    print()
+    print_table(["abs_rel at severity", *severities, ""], rows)
+
+
+def _print_robustness(result: Mapping[str, Any]) -> None:
+    """Print the summary scores of all corruptions, and of the seen and the unseen ones."""
+    summaries = {"All": {**result, "abs_rel": result["corrupted_abs_rel"]}}
+    for group in ("seen", "unseen"):
+        if group in result:
+            summaries[f"{group.title()} in training"] = result[group]
+    for title, summary in summaries.items():
+        mrr = "undefined" if summary["mrr"] is None else f"{summary['mrr']:.1f}"
+        print(f"{title}: abs_rel {summary['abs_rel']:.4f}, mCE {summary['mce']:.1f}, mRR {mrr}")
+    if not result["full_suite"]:
+        print("Published mCE and mRR cover all 18 corruptions at 5 severities. These do not.")
+
+
+COMMAND = Command(
+    "evaluate",
+    "Score a model, or another tool's predictions.",
+    _add_arguments,
+    _run,
+    joins_cluster=True,
+)

@@ -1,45 +1,60 @@
 """`jaxdepth export`."""
 
-import math
-import re
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 
+from jaxdepth.cli.command import Command, Once, add_model, add_out, add_overwrite
 from jaxdepth.cli.output import DEPTH_UNITS
-from jaxdepth.formats.images import MAX_PIXELS
-from jaxdepth.formats.lens import pinhole_of
-from jaxdepth.formats.sizes import Size
-from jaxdepth.inference.export.exporting import Form, export
-from jaxdepth.inference.export.graph import graph_size
-from jaxdepth.runtime.errors import InputError
 
 
-def run(arguments: Namespace) -> None:
-    if not 0 <= arguments.tolerance < math.inf:
-        raise InputError("--tolerance is a share of the depth, such as 0.1.")
-    size = _size(arguments.size) if arguments.size else None
-    form = Form(
-        size, arguments.precision, arguments.data or "", arguments.confidence, arguments.tolerance
+def _add_arguments(parser: ArgumentParser) -> None:
+    add_model(parser)
+    parser.add_argument(
+        "--format", required=True, choices=["safetensors", "onnx", "stablehlo", "transformers"]
     )
-    file, found, model = export(
-        arguments.model, arguments.format, arguments.out, arguments.overwrite, form
+    add_out(parser, "PATH")
+    parser.add_argument("--size", metavar="HxW", help="fix the graph to one image of this size")
+    parser.add_argument("--precision", choices=["float32", "float16", "int8"], default="float32")
+    parser.add_argument(
+        "--data", action=Once, metavar="SPEC", help="images to calibrate and check the export on"
     )
+    parser.add_argument(
+        "--confidence", action="store_true", help="add the confidence as another output"
+    )
+    parser.add_argument(
+        "--tolerance",
+        type=float,
+        default=0.0,
+        metavar="FRACTION",
+        help="the error to accept, as a fraction of the depth",
+    )
+    add_overwrite(parser)
+
+
+def _run(arguments: Namespace) -> None:
+    from jaxdepth.inference.export.exporting import export
+
+    exported = export(
+        arguments.model,
+        arguments.format,
+        arguments.out,
+        size=arguments.size,
+        precision=arguments.precision,
+        data=arguments.data,
+        confidence=arguments.confidence,
+        tolerance=arguments.tolerance,
+        overwrite=arguments.overwrite,
+    )
+    measures = exported.measures
+    megabytes = exported.file.stat().st_size / 1e6
+    height, width = measures.size
     print(
-        f"Wrote {file} ({file.stat().st_size / 1e6:.1f} MB). Run from that file, its depth is "
-        f"within {found.worst:.1e} of the model's, and {found.mean:.1e} on average. An image of "
-        f"{found.size[0]} x {found.size[1]} takes {1000 * found.seconds:.1f} ms here. Depth is "
-        f"{DEPTH_UNITS[model.kind]}."
+        f"Wrote {exported.file} ({megabytes:.1f} MB). Run from that file, its depth is within "
+        f"{measures.worst:.1e} of the model's, and {measures.mean:.1e} on average. An image of "
+        f"{height} x {width} takes {1000 * measures.seconds:.1f} ms here. Depth is "
+        f"{DEPTH_UNITS[exported.kind]}."
     )
-    if model.keep_shape and arguments.format in ("onnx", "stablehlo") and not size:
-        height, width = graph_size(model)
-        print(f"Unlike `predict`, the graph stretches an image of any shape to {width} x {height}.")
-    for name, camera in model.cameras.items():
-        if camera.distorts and arguments.format != "safetensors":
-            matrix = pinhole_of(camera).to_json()["matrix"]
-            print(f"It takes undistorted images. For {name}, their camera matrix is {matrix}.")
 
 
-def _size(text: str) -> Size:
-    match = re.fullmatch(r"([1-9]\d{0,5})[xX]([1-9]\d{0,5})", text)
-    if not match or int(match[1]) * int(match[2]) > MAX_PIXELS:
-        raise InputError(f"--size is HEIGHTxWIDTH, such as 480x640, not '{text}'.")
-    return int(match[1]), int(match[2])
+COMMAND = Command(
+    "export", "Write a model for use elsewhere, and check that it runs.", _add_arguments, _run
+)

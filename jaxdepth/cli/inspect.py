@@ -1,47 +1,72 @@
 """`jaxdepth inspect`."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from jaxdepth.data.specs import open_dataset
-from jaxdepth.formats.cameras import Camera
+from jaxdepth.cli.command import SPEC_HELP, Command, add_json
 from jaxdepth.runtime.errors import InputError
 from jaxdepth.runtime.writing import write_json
 
-_SHOWN = 20
+_SHOWN_PROBLEMS = 20
 
 
-def run(arguments: Namespace) -> None:
-    findings = (dataset := open_dataset(arguments.data)).inspect()
-    if "cameras" not in findings:
-        known = hasattr(dataset, "capture") and not findings["problems"]
-        cameras = dataset.capture((1, 1)).cameras if known else {}  # type: ignore[attr-defined]
-        findings["cameras"] = [camera.numbers() for camera in cameras.values()]
+def _add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("data", metavar="SPEC", help=SPEC_HELP)
+    add_json(parser, "the findings")
+    parser.add_argument("--strict", action="store_true", help="exit with 1 if there is a problem")
+
+
+def _run(arguments: Namespace) -> None:
+    from jaxdepth.data.specs import open_reader
+
+    findings = open_reader(arguments.data).inspect()
     if arguments.json:
         write_json(arguments.json, {"data": arguments.data, **findings})
     print(f"{findings['frames']} frames found, {findings['examples']} training examples usable")
-    for split, counts in findings["splits"].items():
-        line = f"  {split}: {counts['usable']} of {counts['listed']} usable"
-        if "depth" in counts:
-            line += ", depth {min:.2f} to {max:.2f} m (median {median:.2f})".format(
-                **counts["depth"]
-            )
-            line += f", {counts['holes']:.1%} holes"
-        print(line)
+    for name, split in findings["splits"].items():
+        _print_split(name, split)
     for name, clip in findings.get("clips", {}).items():
-        print("  {}: {frames} frames, {examples} examples, {shots} shots".format(name, **clip))
-        print(f"    {Camera.from_json(clip['camera'])}")
-        if "path_length" in clip:
-            speed = (
-                f", median speed {clip['median_speed']:.3g} m/s" if "median_speed" in clip else ""
-            )
-            print(f"    path length {clip['path_length']:.2f} m{speed}")
+        _print_clip(name, clip)
     for note in findings.get("notes", ()):
         print(note)
-    problems = findings["problems"]
-    print(f"Problems: {len(problems) or 'none'}")
-    for problem in problems[:_SHOWN]:
-        print(f"- {problem}")
-    if len(problems) > _SHOWN:
-        print(f"... and {len(problems) - _SHOWN} more, which --json FILE lists.")
-    if problems and arguments.strict:
+    _print_problems(findings["problems"])
+    if findings["problems"] and arguments.strict:
         raise InputError(f"{arguments.data} has problems, and --strict allows none.")
+
+
+def _print_split(name: str, split: Mapping[str, Any]) -> None:
+    line = f"  {name}: {split['usable']} of {split['listed']} usable"
+    if "depth" in split:
+        line += ", depth {min:.2f} to {max:.2f} m (median {median:.2f})".format(**split["depth"])
+        line += f", {split['holes']:.1%} holes"
+    print(line)
+
+
+def _print_clip(name: str, clip: Mapping[str, Any]) -> None:
+    from jaxdepth.formats.cameras import Camera
+
+    print(f"  {name}: {clip['frames']} frames, {clip['examples']} examples, {clip['shots']} shots")
+    print(f"    {Camera.from_json(clip['camera'])}")
+    if "path_length" in clip:
+        line = f"    path length {clip['path_length']:.2f} m"
+        if "median_speed" in clip:
+            line += f", median speed {clip['median_speed']:.3g} m/s"
+        print(line)
+
+
+def _print_problems(problems: Sequence[str]) -> None:
+    print(f"Problems: {len(problems) or 'none'}")
+    for problem in problems[:_SHOWN_PROBLEMS]:
+        print(f"- {problem}")
+    if len(problems) > _SHOWN_PROBLEMS:
+        print(f"... and {len(problems) - _SHOWN_PROBLEMS} more, which --json FILE lists.")
+
+
+COMMAND = Command(
+    "inspect",
+    "Show what a data set holds and what is wrong with it.",
+    _add_arguments,
+    _run,
+    tunes_process=False,
+)

@@ -1,49 +1,60 @@
 """`jaxdepth pack`."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from typing import Any
 
 import jaxdepth
-from jaxdepth.cli.output import tracker
-from jaxdepth.data.packing import pack
-from jaxdepth.data.samples import remarks_of
-from jaxdepth.data.sources.packed import Packed
-from jaxdepth.data.sources.rgbd.sequence import RgbdSequence
-from jaxdepth.data.sources.video.options import Preparation
-from jaxdepth.data.sources.video.reader import Video
-from jaxdepth.data.specs import open_dataset
-from jaxdepth.runtime.errors import InputError, unknown
-from jaxdepth.runtime.settings import check, read
-from jaxdepth.training.config.training import RunSettings
+from jaxdepth.cli.command import SPEC_HELP, Command, add_overwrite
+from jaxdepth.runtime.errors import unknown
+from jaxdepth.runtime.locations import location
 
+# The settings that shape a pack.
 _KEYS = ("height", "width", "keep_shape", "loss.flow", "data.video_examples")
 
 
-def run(arguments: Namespace) -> None:
-    for override in arguments.overrides:
-        if (key := override.partition("=")[0]) not in _KEYS:
-            raise unknown("key", key, _KEYS)
-    # That recipe's sides are 0.
-    config = jaxdepth.recipe("video", ["data.video_examples=0", *arguments.overrides])
-    wanted = read(RunSettings, {key: config[key] for key in _KEYS[:3]})
-    if not (wanted.height and wanted.width):
-        raise InputError("Give the size to train at, such as height=192 width=640.")
-    if isinstance(dataset := open_dataset(arguments.data), Packed):
-        raise InputError(f"{arguments.data} is a pack already. Pack its source, {dataset.source}.")
-    if isinstance(dataset, Video | RgbdSequence):
-        examples = config.data.video_examples
-        check("data.video_examples", examples)
-        dataset.prepare(Preparation(examples=examples, flow=bool(config.loss.flow)))
-    manifest = pack(
-        dataset,
-        arguments.data,
-        arguments.out,
-        (wanted.height, wanted.width),
-        keep_shape=wanted.keep_shape,
-        overwrite=arguments.overwrite,
-        track=tracker("Packing"),
+def _add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("data", metavar="SPEC", help=SPEC_HELP)
+    parser.add_argument("--out", required=True, type=location, metavar="DIR", help="where to write")
+    parser.add_argument(
+        "overrides",
+        nargs="*",
+        default=[],
+        metavar="height=H width=W",
+        help=f"the size to train at, and optionally {', '.join(_KEYS[2:])}",
     )
-    for line in remarks_of(dataset).lines():
-        print(line)
+    add_overwrite(parser)
+
+
+def _run(arguments: Namespace) -> None:
+    from jaxdepth.data.packing import pack
+
+    options = _parse_settings(arguments.overrides)
+    manifest = pack(arguments.data, arguments.out, overwrite=arguments.overwrite, **options)
     for name, table in manifest["tables"].items():
         print(f"{name}: {table['examples']} examples, {sum(table['bytes']) / 1e6:.1f} MB")
     print(f"Train with --data packed:{arguments.out}")
+
+
+def _parse_settings(overrides: Sequence[str]) -> dict[str, Any]:
+    """Return the keywords of `pack`. The words are read as settings of the recipe `video`.
+
+    That recipe learns from flow, and its height and width are 0, which `pack` refuses.
+    """
+    for override in overrides:
+        key = override.partition("=")[0]
+        if key not in _KEYS:
+            raise unknown("key", key, _KEYS)
+    config = jaxdepth.recipe("video", ["data.video_examples=0", *overrides])
+    return {
+        "height": config.height,
+        "width": config.width,
+        "keep_shape": config.keep_shape,
+        "flow": bool(config.loss.flow),
+        "video_examples": config.data.video_examples,
+    }
+
+
+COMMAND = Command(
+    "pack", "Resize a data set once, into shards that load fast.", _add_arguments, _run
+)

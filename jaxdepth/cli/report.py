@@ -1,38 +1,31 @@
 """`jaxdepth report`."""
 
-import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 
-from jaxdepth.cli.output import tracker
-from jaxdepth.evaluation.benchmark import Benchmark
-from jaxdepth.evaluation.report.comparisons import FILE
-from jaxdepth.evaluation.report.page import render_page
-from jaxdepth.evaluation.report.runs import read_runs
-from jaxdepth.runtime.errors import InputError
-from jaxdepth.runtime.writing import check_output_file, whole_file
-from jaxdepth.storage.formats import read_record
-from jaxdepth.storage.scenes import SUMMARY, read_scene
+from jaxdepth.cli.command import Command, Once, add_out, add_split
+from jaxdepth.runtime.locations import location
 
 
-def run(arguments: Namespace) -> None:
-    check_output_file(arguments.out)
-    scenes = [path for path in arguments.runs if (path / SUMMARY).is_file()]
-    tables = [path for path in arguments.runs if (path / FILE).is_file()]
-    others = (*scenes, *tables)
-    runs = read_runs([p for p in arguments.runs if p not in others or (p / "config.json").exists()])
-    comparisons = [read_record(path / FILE)["rows"] for path in tables]
-    trained_on = [each.record["data"]["train"] for each in runs if "data" in each.record]
-    benchmark = None
-    if arguments.data:
-        benchmark = Benchmark(arguments.data, arguments.split)
-    elif trained_on:
-        try:
-            benchmark = Benchmark(trained_on[0], arguments.split)
-        except InputError as error:  # the data has moved, or has no labels
-            print(f"The report shows no frames. Give --data for them. {error}", file=sys.stderr)
-    page = render_page(
-        runs, benchmark, tracker("Scoring"), list(map(read_scene, scenes)), comparisons
+def _add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "runs",
+        nargs="+",
+        type=location,
+        metavar="DIR",
+        help="work folders, models, or the folders of compare and reconstruct",
     )
-    with whole_file(arguments.out) as draft:
-        draft.write_text(page, encoding="utf-8", errors="replace")
+    add_out(parser, "FILE.html")
+    parser.add_argument(
+        "--data", action=Once, metavar="SPEC", help="the frames to show; by default the first run's"
+    )
+    add_split(parser)
+
+
+def _run(arguments: Namespace) -> None:
+    from jaxdepth.evaluation.report.writing import write_report
+
+    write_report(arguments.runs, arguments.out, data=arguments.data, split=arguments.split)
     print(f"Wrote {arguments.out}")
+
+
+COMMAND = Command("report", "Compare runs on one HTML page.", _add_arguments, _run)

@@ -1,4 +1,4 @@
-"""One split of a data set, clean and under corruptions, scored into a JSON-ready result."""
+"""One split of a data set with its protocol and corruptions, on which any model can be scored."""
 
 import dataclasses
 import math
@@ -8,25 +8,49 @@ from typing import Any, get_args
 
 import numpy as np
 
-from jaxdepth.data.samples import Alignment, Scoring, remarks_of
-from jaxdepth.data.sources.kitti.corrupted import KittiC
-from jaxdepth.data.sources.rgbd.collection import Collection as RgbdData
-from jaxdepth.data.specs import open_dataset
-from jaxdepth.evaluation.corruptions.suite import generated, parse_conditions
-from jaxdepth.evaluation.corruptions.writing import CLEAN
+from jaxdepth.data.example import Example, Kind
+from jaxdepth.data.reader import ALL
+from jaxdepth.data.resizing import image_size, resize_field
+from jaxdepth.data.scoring import Alignment, Scoring
+from jaxdepth.data.specs import open_input
+from jaxdepth.data.survey import checking_share
+from jaxdepth.evaluation.corruptions.suite import Condition, make_corrupter, parse_conditions
 from jaxdepth.evaluation.disparities import looks_like_depth, read_disparities
-from jaxdepth.evaluation.evaluator import Evaluation, PredictVersions, Track, evaluate_versions
+from jaxdepth.evaluation.evaluator import Evaluation, evaluate_versions
+from jaxdepth.evaluation.frame_scores import Outputs
 from jaxdepth.evaluation.robustness import dee, summarise
 from jaxdepth.inference.model import Model
+from jaxdepth.runtime import cluster
 from jaxdepth.runtime.errors import InputError, unknown
+
+# The built-in scores that tables show. The last needs dense labels.
+SHOWN_SCORES = (
+    "abs_rel",
+    "sq_rel",
+    "rmse",
+    "rmse_log",
+    "delta1",
+    "delta2",
+    "delta3",
+    "boundary_f1",
+)
+CLEAN = "clean"  # stands beside the corruptions' names, for the frames as they are
+_MEMORY_FOR_CORRUPTIONS = 2e9  # in bytes
 
 
 class Benchmark:
-    """The arguments are `evaluate`'s flags. Opening it checks them, and the files."""
+    """A split to score on. Opening it checks the arguments, which are `evaluate`'s, and the files.
+
+    Attributes:
+        data: the data's spec, or a short label for a Python object.
+        frames: the labelled frames.
+        conditions: the corruptions and severities under which each frame is also scored.
+        corrupter: gives a frame's image under each of those.
+    """
 
     def __init__(
         self,
-        data: str,
+        data: str | object,
         split: str = "test",
         *,
         corruptions: str | None = None,
@@ -34,128 +58,190 @@ class Benchmark:
         align: Alignment | None = None,
         max_depth: float | None = None,
     ) -> None:
-        self.data, self.split, self._align = data, split, align
         if align not in (None, *get_args(Alignment)):
             raise unknown("alignment", str(align), get_args(Alignment))
-        dataset = open_dataset(data)
-        stored = dataset if isinstance(dataset, KittiC) else None
-        if severities and not (corruptions or stored):
-            raise InputError("--severities needs --corruptions: all, or names such as snow,fog.")
-        self.conditions = []
-        if corruptions or stored:
-            self.conditions = parse_conditions(corruptions or "all", severities)
-        if stored and not corruptions:
-            self.conditions = [each for each in self.conditions if each in stored.conditions]
-        self._scoring = dataset.scoring
+        opened = open_input(data)
+        reader = opened.reader
+        self.data = opened.name
+        self.split = split
+        self._align = align
+
+        stored = reader.stored_corruptions()
+        self.conditions = _choose_conditions(corruptions, severities, stored)
+        self._scoring = reader.scoring
         if max_depth is not None:
-            if not self._scoring.min_depth < max_depth < math.inf:
-                raise InputError(
-                    f"--max-depth must be a distance above {self._scoring.min_depth} m."
-                )
-            self._scoring = dataclasses.replace(
-                self._scoring, max_depth=max_depth, indoor_max_depth=None
-            )
-            if isinstance(dataset, RgbdData):  # whose checks of the labels yield to the cap
-                dataset.state_cap(self._scoring)
-        self.frames = dataset.labelled(split)
-        self._notes = remarks_of(dataset).lines()
-        self.unsplit = not dataset.has_labels(split) and dataset.has_labels("all")
-        self.corrupter = (
-            stored.stored(self.frames.names, self.conditions)
-            if stored
-            else generated(self.conditions)
-        )
+            self._scoring = _with_cap(self._scoring, max_depth)
+            reader = reader.with_scoring(self._scoring)
+        self.frames = reader.labelled(split)
+        self._unsplit = not reader.has_labels(split) and reader.has_labels(ALL)
+        if stored:
+            self.corrupter = reader.corrupter(self.frames.names, self.conditions)
+        else:
+            self.corrupter = make_corrupter(self.conditions)
 
     def scoring(self, kind: str) -> Scoring:
-        """The protocol for a model of this kind of depth."""
+        """Return the protocol for a model of this kind of depth."""
         if self._align:
             return dataclasses.replace(self._scoring, align=self._align)
         return self._scoring.for_kind(kind)
 
     def remember_corruptions(self) -> None:
-        """For scoring many models. As many corrupted frames stay in memory as fit in 2 GB."""
-        corrupter, kept, room = self.corrupter, dict[str, list[np.ndarray]](), 2e9
+        """Keep corrupted images in memory from now on, up to 2 GB, to score many models faster."""
+        corrupter = self.corrupter
+        remembered: dict[str, list[np.ndarray]] = {}
+        room = _MEMORY_FOR_CORRUPTIONS
 
         def remembering(name: str, image: np.ndarray) -> list[np.ndarray]:
             nonlocal room
-            if name in kept:
-                return kept[name]
-            versions = list(corrupter(name, image))
-            if (room := room - sum(each.nbytes for each in versions)) > 0:
-                kept[name] = versions
-            return versions
+            if name in remembered:
+                return remembered[name]
+            images = list(corrupter(name, image))
+            room -= sum(corrupted.nbytes for corrupted in images)
+            if room > 0:
+                remembered[name] = images
+            return images
 
         self.corrupter = remembering
 
     def score_model(
-        self, model: Model, track: Track = iter, by_frame: bool = False
+        self, model: Model, progress_title: str = "", by_frame: bool = False
     ) -> dict[str, Any]:
-        """`by_frame` adds the names of the scored `frames`, and in each condition, their AbsRel."""
+        """Score a model, and return the result as `evaluate --json` writes it.
 
-        def predict(places: Sequence[int], images: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-            return model.inverse_depths(
-                version
-                for place, image in zip(places, images, strict=True)
-                for version in (image, *self.corrupter(self.frames.names[place], image))
-            )
+        `by_frame` adds the names of the scored `frames`, and their AbsRel in each condition.
+        """
 
-        result = self._score(predict, self.scoring(model.kind), model.seen, track, by_frame)
-        if any(each.distorts for each in model.cameras.values()) and "camera=" not in self.data:
+        def predict(examples: Iterable[tuple[int, Example]]) -> Iterator[Outputs]:
+            return model.run(self._versions(examples))
+
+        scoring = self.scoring(model.kind)
+        versions = 1 + len(self.conditions)
+        evaluations = evaluate_versions(predict, self.frames, scoring, versions, progress_title)
+        result = self.describe(evaluations, scoring, model.seen, by_frame)
+        has_lens = any(camera.distorts for camera in model.cameras.values())
+        if has_lens and "camera=" not in self.data:
             result["notes"].append(
                 "This model learned from undistorted frames. If these are its camera's own, and "
                 "bring no calibration, add camera=FILE to the data."
             )
         return result
 
-    def score_disparities(self, path: Path, track: Track = iter) -> dict[str, Any]:
-        """`path` is a file, or a folder of `clean.npy` and `CORRUPTION/SEVERITY.npy`."""
-        files = [path]
-        if path.is_dir():
-            folders = (CLEAN, *(condition.folder for condition in self.conditions))
-            files = [path / f"{folder}.npy" for folder in folders]
-        elif self.conditions:
-            raise InputError(
-                "With corruptions, --disparities takes a folder of clean.npy and "
-                "CORRUPTION/SEVERITY.npy, made from the frames that `jaxdepth corrupt` writes. "
-                "One file of any condition is scored on the clean data, without --corruptions."
-            )
-        maps = [read_disparities(file, len(self.frames)) for file in files]
+    def score_disparities(self, path: Path, progress_title: str = "") -> dict[str, Any]:
+        """Score saved inverse depth, and return the result as `evaluate --json` writes it.
 
-        def predict(places: Sequence[int], images: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-            return (each[place] for place, _ in zip(places, images, strict=True) for each in maps)
+        `path` is a file, or a folder of `clean.npy` and `CORRUPTION/SEVERITY.npy`.
+        """
+        files = self._disparity_files(path)
+        maps_by_version = [read_disparities(file, len(self.frames)) for file in files]
 
-        result = self._score(predict, self.scoring("metric"), (), track)
-        if looks_like_depth(maps[0], self.frames):
+        def predict(examples: Iterable[tuple[int, Example]]) -> Iterator[Outputs]:
+            for index, _ in examples:
+                for maps in maps_by_version:
+                    yield {"inverse_depth": maps[index]}
+
+        scoring = self.scoring("metric")
+        evaluations = evaluate_versions(predict, self.frames, scoring, len(files), progress_title)
+        result = self.describe(evaluations, scoring)
+        if looks_like_depth(maps_by_version[0], self.frames):
             result["notes"].append(
                 f"Warning: {files[0]} grows with the labels' distance, so it looks like depth. "
                 "--disparities takes inverse depth: save 1 / depth."
             )
         return result
 
-    def _score(
+    def describe(
         self,
-        predict: PredictVersions,
+        evaluations: Sequence[Evaluation],
         scoring: Scoring,
-        seen: Collection[str],
-        track: Track,
+        seen: Collection[str] = (),
         by_frame: bool = False,
     ) -> dict[str, Any]:
-        def cell(result: Evaluation) -> dict[str, Any]:
-            extras = {"dee": dee(result.scores), "count": result.count, "blind": result.blind}
-            if by_frame:
-                extras["by_frame"] = [each["abs_rel"] for each in result.frames.values()]
-            return result.scores | extras
+        """Return the evaluations of the clean frames and of each condition as one result.
 
-        versions = 1 + len(self.conditions)
-        clean, *corrupted = evaluate_versions(predict, self.frames, scoring, versions, track)
-        protocol = {"data": self.data, "split": self.split, **dataclasses.asdict(scoring)}
-        result = cell(clean) | {"protocol": protocol, "skipped": clean.skipped}
-        result["notes"] = list(self._notes)
+        `seen` names the corruptions that the model's training imitated.
+        """
+        clean, *corrupted = evaluations
+        result = _scores_of(clean, by_frame)
+        result["protocol"] = {"data": self.data, "split": self.split, **dataclasses.asdict(scoring)}
+        result["skipped"] = clean.skipped
+        result["notes"] = self.frames.remarks.lines()
+        if self._unsplit:
+            result["unsplit"] = True
+        if clean.custom_metrics:
+            result["custom_metrics"] = clean.custom_metrics
         if by_frame:
-            result["frames"] = [self.frames.names[place] for place in clean.frames]
-        cells: dict[str, dict[str, dict[str, Any]]] = {}
-        for (name, severity), each in zip(self.conditions, corrupted, strict=True):
-            cells.setdefault(name, {})[str(severity)] = cell(each)
-        if cells:
-            result |= {**summarise(clean.scores, cells, seen), "corruptions": cells}
+            result["frames"] = [self.frames.names[index] for index in clean.frames]
+        if corrupted:
+            by_corruption: dict[str, dict[str, dict[str, Any]]] = {}
+            for condition, evaluation in zip(self.conditions, corrupted, strict=True):
+                by_severity = by_corruption.setdefault(condition.corruption, {})
+                by_severity[str(condition.severity)] = _scores_of(evaluation, by_frame)
+            result |= summarise(clean.scores, by_corruption, seen)
+            result["corruptions"] = by_corruption
         return result
+
+    def _versions(self, examples: Iterable[tuple[int, Example]]) -> Iterator[Example]:
+        """Yield each example as it is, and then under each condition."""
+        for index, example in examples:
+            yield example
+            for image in self.corrupter(self.frames.names[index], example.image):
+                yield _with_image(example, image)
+
+    def _disparity_files(self, path: Path) -> list[Path]:
+        if path.is_dir():
+            stems = [CLEAN, *(condition.folder for condition in self.conditions)]
+            return [path / f"{stem}.npy" for stem in stems]
+        if self.conditions:
+            raise InputError(
+                "With corruptions, --disparities takes a folder of clean.npy and "
+                "CORRUPTION/SEVERITY.npy, made from the frames that `jaxdepth corrupt` writes. "
+                "One file of any condition is scored on the clean data, without --corruptions."
+            )
+        return [path]
+
+
+def open_benchmark(data: str | object, split: str, **options: Any) -> Benchmark:
+    """Open a `Benchmark` in every process. Each checks a part of the files."""
+    with checking_share(*cluster.process()):
+        return cluster.together(lambda: Benchmark(data, split, **options))
+
+
+def _choose_conditions(
+    corruptions: str | None, severities: str | None, stored: Sequence[tuple[str, int]]
+) -> list[Condition]:
+    """Return the conditions that the flags name. By default, they are those that the data stores."""
+    if corruptions:
+        return parse_conditions(corruptions, severities)
+    if stored:
+        candidates = parse_conditions("all", severities)
+        return [condition for condition in candidates if condition in stored]
+    if severities:
+        raise InputError("--severities needs --corruptions: all, or names such as snow,fog.")
+    return []
+
+
+def _with_cap(scoring: Scoring, max_depth: float) -> Scoring:
+    if not scoring.min_depth < max_depth < math.inf:
+        raise InputError(f"--max-depth must be a distance above {scoring.min_depth} m.")
+    return dataclasses.replace(scoring, max_depth=max_depth, indoor_max_depth=None)
+
+
+def _with_image(example: Example, image: np.ndarray) -> Example:
+    """Return the example with another image of the same view, which may have another size."""
+    size = (image.shape[0], image.shape[1])
+    fields = {"image": image}
+    for name, kind in example.kinds.items():
+        if kind in (Kind.CAMERA, Kind.POINTS):  # only these are measured in the image's pixels
+            fields[name] = resize_field(example[name], kind, image_size(example), size)
+    return example.with_fields(fields)
+
+
+def _scores_of(evaluation: Evaluation, by_frame: bool) -> dict[str, Any]:
+    """Return the part of a result that each condition has for itself."""
+    result: dict[str, Any] = dict(evaluation.scores)
+    result["dee"] = dee(evaluation.scores)
+    result["count"] = evaluation.count
+    result["blind"] = evaluation.blind
+    if by_frame:
+        result["by_frame"] = [scores["abs_rel"] for scores in evaluation.frames.values()]
+    return result

@@ -1,17 +1,22 @@
-"""Predictions that another tool saved."""
+"""Read predictions that another tool saved as inverse depth."""
 
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
 
-from jaxdepth.data.samples import Labelled, Samples
+from jaxdepth.data.source import Source
 from jaxdepth.formats.labels import resize_nearest
 from jaxdepth.runtime.errors import InputError, explain
 
+_CHECKED_FRAMES = 8
+
 
 def read_disparities(file: Path, count: int) -> Float[np.ndarray, "n h w"]:
-    """Maps an .npy file of inverse depth for `count` frames. A channel axis of one is dropped."""
+    """Map an .npy file of inverse depth for `count` frames into memory.
+
+    A channel axis of size one, first or last, is dropped.
+    """
     try:
         maps: np.ndarray = np.lib.format.open_memmap(file, mode="r")
     except (OSError, ValueError) as error:
@@ -27,12 +32,14 @@ def read_disparities(file: Path, count: int) -> Float[np.ndarray, "n h w"]:
     return maps
 
 
-def looks_like_depth(maps: Float[np.ndarray, "n h w"], frames: Samples[Labelled]) -> bool:
-    """Whether, in a few frames, the maps are higher where the labels are farther."""
+def looks_like_depth(maps: Float[np.ndarray, "n h w"], frames: Source) -> bool:
+    """Return whether the maps are higher where the labels are farther, judged by a few frames."""
     agreements = []
-    for place in range(0, len(frames), len(frames) // 8 + 1):
-        label = frames[place].depth
-        values, depths = resize_nearest(maps[place], label.shape)[label > 0], label[label > 0]
-        if depths.size:
+    for index in range(0, len(frames), len(frames) // _CHECKED_FRAMES + 1):
+        label = frames[index]["depth"]
+        labelled = label > 0
+        if labelled.any():
+            values = resize_nearest(maps[index], label.shape)[labelled]
+            depths = label[labelled]
             agreements.append(np.sign((values - np.median(values)) * (depths - np.median(depths))))
-    return bool(agreements) and np.mean(np.concatenate(agreements)) > 0.3
+    return bool(agreements) and bool(np.mean(np.concatenate(agreements)) > 0.3)

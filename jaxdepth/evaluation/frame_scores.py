@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxdepth import metrics
-from jaxdepth.data.example import Example
+from jaxdepth.data.example import Example, Kind
+from jaxdepth.data.resizing import resize_field
 from jaxdepth.data.scoring import Scoring
 from jaxdepth.evaluation.custom_metrics import METRICS, custom_scores
 from jaxdepth.formats.images import resize_map
@@ -29,7 +30,7 @@ def score_outputs(outputs: Outputs, example: Example, scoring: Scoring) -> Score
     scores = score_frame(outputs["inverse_depth"], label, scoring)
     if scores is None or not METRICS:
         return scores
-    resized = {name: _resize_output(value, label.shape) for name, value in outputs.items()}
+    resized = {name: _resize_output(value, label) for name, value in outputs.items()}
     resized["depth"] = aligned_depth(outputs["inverse_depth"], label, scoring)
     resized["inverse_depth"] = 1 / resized["depth"]
     scored_label = np.where(scoring.valid(label), label, 0)
@@ -89,15 +90,13 @@ def _depth_at(
     return 1 / np.maximum(resized, _TINY)
 
 
-def _resize_output(value: Any, size: tuple[int, ...]) -> np.ndarray:
-    """Resize a map, channel by channel. A number or a vector stays as it is."""
+def _resize_output(value: Any, label: np.ndarray) -> np.ndarray:
+    """Resize a map to the label's size. A number or a vector stays as it is."""
     array = np.asarray(value)
     if array.ndim < 2:
         return array
-    height, width = size
-    channels = np.moveaxis(array.reshape(*array.shape[:2], -1), -1, 0).astype(np.float32)
-    resized = [resize_map(channel, (height, width)) for channel in channels]
-    return np.stack(resized, axis=-1).reshape(height, width, *array.shape[2:])
+    old_size = (array.shape[0], array.shape[1])
+    return resize_field(array, Kind.DENSE_MAP, old_size, (label.shape[0], label.shape[1]))
 
 
 def _align(

@@ -1,20 +1,26 @@
-"""`jaxdepth.evaluate`."""
+"""The functions behind `jaxdepth.evaluate` and the command `jaxdepth evaluate`."""
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from jaxdepth.data.samples import Alignment
-from jaxdepth.data.survey import checking_share
-from jaxdepth.evaluation.benchmark import Benchmark
+from jaxdepth.data.scoring import Alignment
+from jaxdepth.evaluation.benchmark import open_benchmark
 from jaxdepth.inference.loading import load
 from jaxdepth.inference.model import Model
 from jaxdepth.runtime import cluster
+from jaxdepth.runtime.errors import InputError
+from jaxdepth.runtime.locations import in_bucket
+from jaxdepth.runtime.logs import get_logger
+from jaxdepth.storage.models import find_model
+from jaxdepth.storage.scores import keep_scores
+
+log = get_logger(__name__)
 
 
 def evaluate(
     model: Model | str | Path,
-    data: str,
+    data: str | object,
     split: str = "test",
     *,
     corruptions: str | None = None,
@@ -22,10 +28,78 @@ def evaluate(
     align: Alignment | None = None,
     max_depth: float | None = None,
 ) -> dict[str, Any]:
-    """What `jaxdepth evaluate --json` writes. The keywords are that command's flags."""
-    flags: dict[str, Any] = {"corruptions": corruptions, "severities": severities}
-    flags |= {"align": align, "max_depth": max_depth}
-    with checking_share(*cluster.share()):
-        benchmark = cluster.together(lambda: Benchmark(data, split, **flags))
+    """Score a model on labelled frames, by the data set's protocol. It writes nothing.
+
+    Args:
+        model: a `Model`, or anything that `load` opens.
+        data: a data spec, or a source of your own, which is then the split.
+        split: a split's name, or the path of a list of frames.
+        corruptions: "all", or names such as "snow,fog", to score under KITTI-C's corruptions too.
+        severities: such as "1,5". By default, all five.
+        align: how each prediction is fitted to its label. By default, the model's kind of depth
+            and the data set decide.
+        max_depth: a depth cap in metres, in place of the data set's.
+
+    Returns:
+        The dictionary that `jaxdepth evaluate --json` writes. The mean scores, those of
+        `add_metric` included, are at its top level.
+
+    Example:
+        >>> jaxdepth.evaluate("runs/kitti", "kitti:/data/kitti")["abs_rel"]
+    """
+    benchmark = open_benchmark(
+        data,
+        split,
+        corruptions=corruptions,
+        severities=severities,
+        align=align,
+        max_depth=max_depth,
+    )
     opened = model if isinstance(model, Model) else cluster.together(lambda: load(model))
-    return json.loads(json.dumps(benchmark.score_model(opened) | {"model": str(model)}))
+    result = benchmark.score_model(opened) | {"model": str(model)}
+    return json.loads(json.dumps(result))  # tuples become lists, as in the file
+
+
+def evaluate_saved(
+    data: str,
+    split: str = "test",
+    *,
+    model: Path | None = None,
+    disparities: Path | None = None,
+    dtype: Literal["float32", "bfloat16", "auto"] = "float32",
+    **options: Any,
+) -> dict[str, Any]:
+    """Score a saved model, or the inverse depth that another tool saved, and show the progress.
+
+    The scores of a run's checkpoint are also kept in its work folder, for `jaxdepth report`.
+    `options` are the keywords of `evaluate`, and the result is the same.
+    """
+    if model and disparities:
+        raise InputError("Give one thing to score: a MODEL or --disparities FILE.npy, not both.")
+    if disparities:
+        benchmark = open_benchmark(data, split, **options)
+        return benchmark.score_disparities(disparities, "Scoring") | {"model": str(disparities)}
+    if not model:
+        raise InputError("Give one thing to score: a MODEL, or --disparities FILE.npy.")
+
+    benchmark = open_benchmark(data, split, **options)
+    local = cluster.together(lambda: find_model(model))
+    opened = cluster.together(lambda: load(local, dtype=dtype))
+    result = benchmark.score_model(opened, "Scoring")
+    # The path of a temporary copy or of the hub's cache would mean nothing to the user.
+    is_local = model.exists() and not in_bucket(model)
+    result["model"] = str(local if is_local else model)
+    if cluster.leads():
+        _keep_for_report(local.resolve(), model, result)
+    return result
+
+
+def _keep_for_report(checkpoint: Path, given: Path, result: dict[str, Any]) -> None:
+    """Store a result in its checkpoint's work folder, if it has one."""
+    workdir = checkpoint.parent.parent
+    if not (checkpoint.name.isdecimal() and (workdir / "config.json").is_file()):
+        return
+    try:
+        keep_scores(given if in_bucket(given) else workdir, int(checkpoint.name), result)
+    except InputError as error:  # someone else's run is still worth scoring
+        log.warning(f"The scores are not kept for `jaxdepth report`: {error}")

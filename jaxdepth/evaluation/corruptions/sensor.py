@@ -1,4 +1,4 @@
-"""Corruptions from the sensor and from storage. Each takes a level from 0 to 4."""
+"""Corruptions that come from the sensor and from storage."""
 
 import io
 
@@ -8,44 +8,54 @@ from PIL import Image
 
 from jaxdepth.evaluation.corruptions.blur import Picture
 
-_DEVIATIONS = (0.08, 0.12, 0.18, 0.26, 0.38)
+_NOISE_SIGMAS = (0.08, 0.12, 0.18, 0.26, 0.38)
 
 
-def gaussian_noise(x: Picture, level: int, rng: Generator) -> Picture:
-    return rng.normal(x, _DEVIATIONS[level])
+def gaussian_noise(image: Picture, level: int, rng: Generator) -> Picture:
+    """Add Gaussian noise."""
+    return rng.normal(image, _NOISE_SIGMAS[level])
 
 
-def impulse_noise(x: Picture, level: int, rng: Generator) -> Picture:
-    share, draw = (0.03, 0.06, 0.09, 0.17, 0.27)[level], rng.random(x.shape)
-    return np.where(draw < share, draw < share / 2, x)
+def impulse_noise(image: Picture, level: int, rng: Generator) -> Picture:
+    """Set a fraction of the values to 0 or 1, with equal chances."""
+    fraction = (0.03, 0.06, 0.09, 0.17, 0.27)[level]
+    draw = rng.random(image.shape)
+    return np.where(draw < fraction, draw < fraction / 2, image)
 
 
-def shot_noise(x: Picture, level: int, rng: Generator) -> Picture:
+def shot_noise(image: Picture, level: int, rng: Generator) -> Picture:
+    """Add the Poisson noise of counting few photons."""
     photons = (60, 25, 12, 5, 3)[level]
-    return rng.poisson(x * photons) / photons
+    return rng.poisson(image * photons) / photons
 
 
-def iso_noise(x: Picture, level: int, rng: Generator) -> Picture:
-    return rng.normal(np.minimum(rng.poisson(25 * x) / 25, 1), 0.7 * _DEVIATIONS[level])
+def iso_noise(image: Picture, level: int, rng: Generator) -> Picture:
+    """Add a fixed shot noise, and then Gaussian noise."""
+    counted = np.minimum(rng.poisson(25 * image) / 25, 1)
+    return rng.normal(counted, 0.7 * _NOISE_SIGMAS[level])
 
 
-def color_quant(x: Picture, level: int, rng: Generator) -> Picture:
-    dropped = 3 + level  # bits
-    return (np.asarray(_image(x)) >> dropped << dropped) / 255
+def color_quant(image: Picture, level: int, rng: Generator) -> Picture:
+    """Drop the lowest bits of each value."""
+    bits = 3 + level
+    return (np.asarray(_to_pillow(image)) >> bits << bits) / 255
 
 
-def pixelate(x: Picture, level: int, rng: Generator) -> Picture:
-    image, share = _image(x), (0.6, 0.5, 0.4, 0.3, 0.25)[level]
-    small = image.resize(
-        (int(share * image.width), int(share * image.height)), Image.Resampling.BOX
-    )
-    return np.asarray(small.resize(image.size, Image.Resampling.NEAREST)) / 255
+def pixelate(image: Picture, level: int, rng: Generator) -> Picture:
+    """Shrink the image, and enlarge it again in blocks."""
+    scale = (0.6, 0.5, 0.4, 0.3, 0.25)[level]
+    large = _to_pillow(image)
+    small_size = (int(scale * large.width), int(scale * large.height))
+    small = large.resize(small_size, Image.Resampling.BOX)
+    return np.asarray(small.resize(large.size, Image.Resampling.NEAREST)) / 255
 
 
-def jpeg_compression(x: Picture, level: int, rng: Generator) -> Picture:
-    _image(x).save(file := io.BytesIO(), "JPEG", quality=(25, 18, 15, 10, 7)[level])
+def jpeg_compression(image: Picture, level: int, rng: Generator) -> Picture:
+    """Store the image as a JPEG of low quality, and read it back."""
+    file = io.BytesIO()
+    _to_pillow(image).save(file, "JPEG", quality=(25, 18, 15, 10, 7)[level])
     return np.asarray(Image.open(file)) / 255
 
 
-def _image(x: Picture) -> Image.Image:
-    return Image.fromarray(np.round(255 * x).astype(np.uint8))
+def _to_pillow(image: Picture) -> Image.Image:
+    return Image.fromarray(np.round(255 * image).astype(np.uint8))

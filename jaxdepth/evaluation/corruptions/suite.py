@@ -1,4 +1,4 @@
-"""The corruptions by name, and how a frame is put under them."""
+"""The corruptions by name, and how to apply them to a frame."""
 
 import hashlib
 import os
@@ -13,74 +13,95 @@ from jaxdepth.evaluation.corruptions import blur, sensor, weather
 from jaxdepth.formats.images import resize_image
 from jaxdepth.runtime.errors import InputError, unknown
 
-_ALL = (
-    *(weather.brightness, weather.dark, weather.fog, weather.frost, weather.snow, weather.contrast),
-    *(blur.defocus_blur, blur.glass_blur, blur.motion_blur, blur.zoom_blur, blur.elastic_transform),
-    *(sensor.color_quant, sensor.gaussian_noise, sensor.impulse_noise, sensor.shot_noise),
-    *(sensor.iso_noise, sensor.pixelate, sensor.jpeg_compression),
-)
-CORRUPTIONS = {function.__name__: function for function in _ALL}
+CORRUPTIONS = {
+    "brightness": weather.brightness,
+    "dark": weather.dark,
+    "fog": weather.fog,
+    "frost": weather.frost,
+    "snow": weather.snow,
+    "contrast": weather.contrast,
+    "defocus_blur": blur.defocus_blur,
+    "glass_blur": blur.glass_blur,
+    "motion_blur": blur.motion_blur,
+    "zoom_blur": blur.zoom_blur,
+    "elastic_transform": blur.elastic_transform,
+    "color_quant": sensor.color_quant,
+    "gaussian_noise": sensor.gaussian_noise,
+    "impulse_noise": sensor.impulse_noise,
+    "shot_noise": sensor.shot_noise,
+    "iso_noise": sensor.iso_noise,
+    "pixelate": sensor.pixelate,
+    "jpeg_compression": sensor.jpeg_compression,
+}
 SEVERITIES = (1, 2, 3, 4, 5)
-_SIDE = 640
+_LONGER_SIDE = 640  # of the benchmark's images, in pixels
+
+Pixels = UInt8[np.ndarray, "_ _ 3"]
+# It takes a frame's name and its clean image, and gives the image under each condition.
+Corrupter = Callable[[str, Pixels], Iterable[Pixels]]
 
 
 class Condition(NamedTuple):
+    """A corruption at one severity."""
+
     corruption: str
     severity: int
 
     @property
     def folder(self) -> str:
+        """The relative path of this condition's files, as in the benchmark's download."""
         return f"{self.corruption}/{self.severity}"
 
 
-Frame = UInt8[np.ndarray, "_ _ 3"]
-# From a frame's name and its clean image, to that frame under each condition.
-Corrupter = Callable[[str, Frame], Iterable[Frame]]
-
-
 def parse_conditions(corruptions: str, severities: str | None) -> list[Condition]:
-    """From the flags' text: `all` or `snow,fog`, and `1,5`."""
+    """Return the conditions that two flags name, such as `all` or `snow,fog`, and `1,5`."""
     names = list(CORRUPTIONS) if corruptions == "all" else corruptions.replace(" ", "").split(",")
     for name in names:
         if name not in CORRUPTIONS:
             raise unknown("corruption", name, CORRUPTIONS)
-    levels: Sequence[int] = SEVERITIES
-    if severities not in (None, "all"):
-        words = {word.strip() for word in str(severities).split(",")}
-        if not words <= set(map(str, SEVERITIES)):
-            raise InputError(
-                f"--severities takes numbers from 1 to 5, as in 1,5, not '{severities}'."
-            )
-        levels = sorted(map(int, words))
-    return [Condition(name, level) for name in dict.fromkeys(names) for level in levels]
+    chosen = _parse_severities(severities)
+    return [Condition(name, severity) for name in dict.fromkeys(names) for severity in chosen]
 
 
-def at_benchmark_size(image: Frame) -> Frame:
-    """Blur and snow are sized in pixels, for a longer side of 640. KITTI becomes 192 x 640."""
-    scale = _SIDE / max(image.shape[:2])
+def at_benchmark_size(image: Pixels) -> Pixels:
+    """Resize an image to a longer side of 640 and multiples of 32. KITTI becomes 192 x 640.
+
+    Blur and snow are sized in pixels, so their strength depends on this.
+    """
+    scale = _LONGER_SIDE / max(image.shape[:2])
     height, width = (32 * max(round(scale * side / 32), 1) for side in image.shape[:2])
     return resize_image(image, (height, width))
 
 
-def corrupt(image: Frame, name: str, condition: Condition) -> Frame:
-    """The image under one condition. The randomness depends on `name` and the condition alone."""
+def corrupt(image: Pixels, name: str, condition: Condition) -> Pixels:
+    """Return the image under one condition. The frame's name and the condition seed it."""
     seed = hashlib.sha256(os.fsencode(f"{name}\n{condition.folder}")).digest()
     rng = np.random.default_rng(int.from_bytes(seed[:16]))
-    x = CORRUPTIONS[condition.corruption](image / np.float32(255), condition.severity - 1, rng)
+    corruption = CORRUPTIONS[condition.corruption]
+    corrupted = corruption(image / np.float32(255), condition.severity - 1, rng)
     # The benchmark truncates. The margin keeps rounding errors from lowering an exact value.
-    return (255 * np.clip(x, 0, 1) + 1e-3).astype(np.uint8)
+    return (255 * np.clip(corrupted, 0, 1) + 1e-3).astype(np.uint8)
 
 
-def generated(conditions: Sequence[Condition]) -> Corrupter:
-    """Makes the corrupted frames from the clean ones."""
+def make_corrupter(conditions: Sequence[Condition]) -> Corrupter:
+    """Return a function that computes a frame's corrupted images from its clean one."""
     if any(condition.corruption == "frost" for condition in conditions):
-        weather.frost_folder()
+        weather.frost_folder()  # raises now, before any work, if the photographs are missing
 
-    def corrupter(name: str, image: Frame) -> list[Frame]:
+    def corrupter(name: str, image: Pixels) -> list[Pixels]:
         if not conditions:
             return []
-        sized = at_benchmark_size(image)
+        resized = at_benchmark_size(image)
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-            return list(pool.map(lambda condition: corrupt(sized, name, condition), conditions))
+            return list(pool.map(lambda condition: corrupt(resized, name, condition), conditions))
 
     return corrupter
+
+
+def _parse_severities(severities: str | None) -> Sequence[int]:
+    if severities in (None, "all"):
+        return SEVERITIES
+    words = {word.strip() for word in str(severities).split(",")}
+    if not words <= set(map(str, SEVERITIES)):
+        raise InputError(f"--severities takes numbers from 1 to 5, as in 1,5, not '{severities}'.")
+    return sorted(map(int, words))

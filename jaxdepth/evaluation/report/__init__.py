@@ -1,1 +1,1 @@
-"""The HTML report, and plots."""
+"""The HTML report, which compares runs on one page."""

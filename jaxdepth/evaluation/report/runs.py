@@ -1,4 +1,4 @@
-"""What a report reads from each run."""
+"""Read what the report shows of each run."""
 
 import collections
 import json
@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxdepth.runtime.errors import InputError
+from jaxdepth.runtime.settings import flatten
 from jaxdepth.storage.checkpoints import saved_steps
 from jaxdepth.storage.formats import read_record
 from jaxdepth.storage.models import find_model, local_copy, model_record
@@ -16,43 +17,61 @@ from jaxdepth.storage.transformers_folder import is_transformers
 
 
 class Run(NamedTuple):
+    """A work folder, a checkpoint or a model file."""
+
     name: str
     model: Path | None  # None before the first checkpoint
     record: dict[str, Any]
-    log: list[dict[str, float]]
-    kept: list[dict[str, Any]]  # `evaluate`'s results for the model, one for each protocol
-    scenes: Sequence[Scene] = ()
+    log: Sequence[dict[str, float]] = ()
+    results: Sequence[dict[str, Any]] = ()  # what `evaluate` kept, one for each protocol
+    scenes: Sequence[Scene] = ()  # what `reconstruct` kept
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Its settings by dotted key. A model file knows only those of its network."""
+        if "settings" in self.record:
+            return flatten(self.record["settings"])
+        network = self.record["network"]
+        names = {"encoder.name": network["encoder"], "decoder.name": network["decoder"]}
+        return names | {key: self.record[key] for key in ("height", "width", "keep_shape")}
 
 
 def read_runs(paths: Sequence[Path]) -> list[Run]:
-    """A run is known by its folder's name, or by its whole path if two share one."""
-    unique = {path.resolve(): path for path in paths}
-    counts = collections.Counter(path.name for path in unique)
-    return [
-        _read_run(
-            local_copy(path if path.exists() else given),
-            path.name if counts[path.name] == 1 else str(given),
-        )
-        for path, given in unique.items()
-    ]
+    """Read each run once. It takes its folder's name, or its whole path if two have one name."""
+    given_by_resolved = {path.resolve(): path for path in paths}
+    name_counts = collections.Counter(path.name for path in given_by_resolved)
+    runs = []
+    for resolved, given in given_by_resolved.items():
+        name = resolved.name if name_counts[resolved.name] == 1 else str(given)
+        path = resolved if resolved.exists() else given  # a hub name is no path
+        runs.append(_read_run(local_copy(path), name))
+    return runs
 
 
 def _read_run(path: Path, name: str) -> Run:
     if (path / "config.json").is_file() and not (saved_steps(path) or is_transformers(path)):
-        return Run(name, None, read_record(path / "config.json"), _read_log(path), [])
+        return Run(name, None, read_record(path / "config.json"), _read_log(path))
     model = find_model(path)
-    record, workdir = model_record(model), model.parent.parent
+    record = model_record(model)
+    workdir = model.parent.parent
     if model.is_file() or is_transformers(model) or not (workdir / "config.json").is_file():
-        return Run(name, model, record, [], [])
-    merged: dict[str, dict[str, Any]] = {}
-    for result in kept_scores(workdir, record["step"]):
-        key = json.dumps(result["protocol"])
-        cells = merged.get(key, {}).get("corruptions", {})
-        for corruption, row in result.get("corruptions", {}).items():
-            cells[corruption] = cells.get(corruption, {}) | row
-        merged[key] = result | {"corruptions": cells}
-    name = f"{workdir.name} at step {name}" if path == model and name.isdecimal() else name
-    return Run(name, model, record, _read_log(workdir), list(merged.values()), kept_scenes(workdir))
+        return Run(name, model, record)
+    if path == model and name.isdecimal():
+        name = f"{workdir.name} at step {name}"
+    results = _merge_results(kept_scores(workdir, record["step"]))
+    return Run(name, model, record, _read_log(workdir), results, kept_scenes(workdir))
+
+
+def _merge_results(results: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Join the results of each protocol into one, with all their corruptions. The last one wins."""
+    by_protocol: dict[str, dict[str, Any]] = {}
+    for result in results:
+        protocol = json.dumps(result["protocol"])
+        corrupted = by_protocol.get(protocol, {}).get("corruptions", {})
+        for corruption, by_severity in result.get("corruptions", {}).items():
+            corrupted[corruption] = corrupted.get(corruption, {}) | by_severity
+        by_protocol[protocol] = result | {"corruptions": corrupted}
+    return list(by_protocol.values())
 
 
 def _read_log(workdir: Path) -> list[dict[str, float]]:

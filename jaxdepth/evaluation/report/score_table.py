@@ -1,0 +1,58 @@
+"""The report's table of the runs' scores under one protocol, and its heat maps of corruptions."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import matplotlib
+
+from jaxdepth.evaluation.benchmark import SHOWN_SCORES
+from jaxdepth.evaluation.corruptions.suite import CORRUPTIONS
+from jaxdepth.evaluation.report.gallery import ERROR_COLOURS
+
+_HIGHER_IS_BETTER = ("delta1", "delta2", "delta3", "boundary_f1")
+
+
+class ScoreTable:
+    """What the page's template needs for one protocol. Its heat maps have one layout and scale.
+
+    Attributes:
+        rows: each run's result, by the run's name.
+        best: the best value in each column of built-in scores.
+        custom_metrics: further columns. Nothing says whether higher or lower is better in them.
+        corrupted: the rows that have scores under corruptions.
+        corruptions, severities: the rows and the columns of the heat maps.
+    """
+
+    def __init__(self, rows: Mapping[str, Mapping[str, Any]]) -> None:
+        results = list(rows.values())
+        self.rows = rows
+        self.protocol = results[0]["protocol"]
+        self.best = {}
+        for score in SHOWN_SCORES:
+            if all(score in result for result in results):
+                choose = max if score in _HIGHER_IS_BETTER else min
+                self.best[score] = choose(result[score] for result in results)
+        custom = (name for result in results for name in result.get("custom_metrics", ()))
+        self.custom_metrics = list(dict.fromkeys(custom))
+
+        self.corrupted = {
+            name: result for name, result in rows.items() if result.get("corruptions")
+        }
+        corruptions = set()
+        severities = set()
+        self._abs_rels = []
+        for result in self.corrupted.values():
+            self._abs_rels.append(result["abs_rel"])
+            for corruption, by_severity in result["corruptions"].items():
+                corruptions.add(corruption)
+                severities.update(by_severity)
+                self._abs_rels += [scores["abs_rel"] for scores in by_severity.values()]
+        self.corruptions = [name for name in CORRUPTIONS if name in corruptions]
+        self.severities = sorted(severities)
+
+    def shade(self, abs_rel: float) -> str:
+        """Return the CSS colours of a cell in a heat map."""
+        lowest = min(self._abs_rels)
+        fraction = (abs_rel - lowest) / (max(self._abs_rels) - lowest or 1)
+        background = matplotlib.colors.to_hex(ERROR_COLOURS(float(fraction)))
+        return f"background: {background}; color: {'white' if fraction > 0.65 else 'black'}"
