@@ -1,1 +1,1 @@
-"""The model object, and the files that go in and out of it."""
+"""Running a trained model: the `Model` object, prediction on files, and export."""

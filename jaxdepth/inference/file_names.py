@@ -1,82 +1,104 @@
-"""The inputs of `predict`, and the names of their outputs."""
+"""Finding the input files of `predict`, and naming their outputs."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from jaxdepth.formats import clips, images
 from jaxdepth.formats.listing import left_out, visible
 from jaxdepth.runtime.errors import InputError
 
+PREVIEW = ".png"  # the ending of a photo's preview. A video's frames get none.
 _SUFFIXES = images.SUFFIXES | clips.SUFFIXES
 
 
 def find_inputs(
     inputs: Sequence[Path], out: Path, recursive: bool = False
 ) -> tuple[dict[Path, str], list[str]]:
-    """Each image and video, with the name that it asks for in `out`, and what was left out."""
-    wanted: dict[Path, tuple[Path, str]] = {}
-    others: dict[Path, list[Path]] = {}
+    """Find the images and videos among files and folders.
+
+    Returns:
+        The stem that each file wants for its outputs in `out`, and notes on what was left out.
+    """
+    wanted: dict[Path, tuple[Path, str]] = {}  # by the resolved path, so that a file counts once
+    contents: dict[Path, list[Path]] = {}
     for path in inputs:
         if not path.exists():
             raise InputError(f"The input {path} does not exist.")
         if not path.is_dir():
             wanted[path.resolve()] = (path, path.stem)
             continue
-        files = [file for file in visible(path, "**/*") if not file.is_dir()]
-        if path.resolve() in out.resolve().parents:  # an earlier run's outputs are no inputs
-            files = [file for file in files if out.resolve() not in file.resolve().parents]
-        readable = [file for file in files if file.suffix.lower() in _SUFFIXES]
-        if not (found := [file for file in readable if recursive or file.parent == path]):
-            hint = (
-                f"Add --recursive for the {len(readable)} in its sub-folders." if readable else ""
-            )
-            known = ", ".join(sorted(images.SUFFIXES))
-            raise InputError(f"{path} holds no videos or images ({known}). {hint}".strip())
-        for file in found:
+        contents[path] = _files_in(path, out)
+        for file in _readable(path, contents[path], recursive):
             wanted[file.resolve()] = (file, file.relative_to(path).with_suffix("").as_posix())
-        others[path] = files
     notes = []
-    for path, files in others.items():
+    for folder, files in contents.items():
         unread = [file for file in files if file.resolve() not in wanted]
-        deeper = [file for file in unread if file.suffix.lower() in _SUFFIXES]
-        notes += left_out(path, deeper, "they are in sub-folders, which --recursive reads")
-        unknown = [file for file in unread if file.suffix.lower() not in _SUFFIXES]
-        notes += left_out(path, unknown, "their suffix is not that of an image or a video")
+        deeper = [file for file in unread if _has_known_suffix(file)]
+        notes += left_out(folder, deeper, "they are in sub-folders, which --recursive reads")
+        unknown = [file for file in unread if not _has_known_suffix(file)]
+        notes += left_out(folder, unknown, "their suffix is not that of an image or a video")
     return dict(wanted.values()), notes
 
 
-def distinct_stems(wanted: dict[Path, str], endings: Sequence[str]) -> dict[Path, str]:
-    """Numbers the inputs whose outputs, `STEM` and each of `endings`, would share a name."""
+def _has_known_suffix(file: Path) -> bool:
+    return file.suffix.lower() in _SUFFIXES
 
-    def written(stem: str) -> set[str]:
+
+def _files_in(folder: Path, out: Path) -> list[Path]:
+    """List the files at any depth, except an earlier command's outputs in a sub-folder `out`."""
+    files = [file for file in visible(folder, "**/*") if not file.is_dir()]
+    if folder.resolve() in out.resolve().parents:
+        return [file for file in files if out.resolve() not in file.resolve().parents]
+    return files
+
+
+def _readable(folder: Path, files: Sequence[Path], recursive: bool) -> list[Path]:
+    """Return the images and videos to read from a folder. To have none is an error."""
+    at_any_depth = [file for file in files if _has_known_suffix(file)]
+    chosen = [file for file in at_any_depth if recursive or file.parent == folder]
+    if not chosen:
+        message = f"{folder} holds no videos or images ({', '.join(sorted(images.SUFFIXES))})."
+        if at_any_depth:
+            message += f" Add --recursive for the {len(at_any_depth)} in its sub-folders."
+        raise InputError(message)
+    return chosen
+
+
+def distinct_stems(wanted: Mapping[Path, str], endings: Sequence[str]) -> dict[Path, str]:
+    """Give each input a stem, with a number where its outputs would collide with another's.
+
+    An input's outputs are its stem followed by each of `endings`. Case is ignored, as some file
+    systems ignore it.
+    """
+
+    def names_of(stem: str) -> set[str]:
         return {(stem + ending).casefold() for ending in endings}
 
     stems: dict[Path, str] = {}
     taken: set[str] = set()
-    reserved = {name for stem in wanted.values() for name in written(stem)}
+    reserved = {name for stem in wanted.values() for name in names_of(stem)}
     for file, stem in wanted.items():
-        if written(stem) & taken:
-            numbered = (f"{wanted[file]}_{n}" for n in itertools.count(2))
-            stem = next(n for n in numbered if not (written(n) & taken or written(n) & reserved))
-        taken |= written(stem)
+        if names_of(stem) & taken:
+            for number in itertools.count(2):
+                stem = f"{wanted[file]}_{number}"
+                if names_of(stem).isdisjoint(taken) and names_of(stem).isdisjoint(reserved):
+                    break
+        taken |= names_of(stem)
         stems[file] = stem
     return stems
 
 
 def existing_outputs(
-    stems: dict[Path, str], out: Path, endings: Sequence[str], every: int
+    stems: Mapping[Path, str], out: Path, endings: Sequence[str], every: int
 ) -> Iterator[Path]:
-    """The files that writing would replace. An input among them is an error."""
+    """Yield the files that writing the outputs would replace. An input among them is an error."""
     inputs = {_identity(file) for file in stems if file.exists()}
     for file, stem in stems.items():
-        outputs = [out / f"{stem}{ending}" for ending in endings]
         if clips.is_video(file):
-            outputs = [out / f"{stem}.mp4"]
-            for frame in visible(out / stem, "[0-9]*") if every else ():
-                number, ending = frame.name[:6], frame.name[6:]
-                if number.isdecimal() and int(number) % every == 0 and ending in endings:
-                    outputs += [] if ending == ".png" else [frame]  # frames get no preview
+            outputs = [out / f"{stem}.mp4", *_frame_files(out / stem, endings, every)]
+        else:
+            outputs = [out / f"{stem}{ending}" for ending in endings]
         for output in filter(Path.exists, outputs):
             if _identity(output) in inputs:
                 raise InputError(
@@ -85,6 +107,19 @@ def existing_outputs(
             yield output
 
 
+def _frame_files(folder: Path, endings: Sequence[str], every: int) -> Iterator[Path]:
+    """Yield the files in a folder that have the name of an output for a video's frame."""
+    if not every:
+        return
+    for file in visible(folder, "[0-9]*"):
+        number = file.name[:6]
+        ending = file.name[6:]
+        is_written = number.isdecimal() and int(number) % every == 0
+        if is_written and ending in endings and ending != PREVIEW:
+            yield file
+
+
 def _identity(file: Path) -> tuple[int, int]:
-    """Not the name, since on most laptops clip.mp4 and clip.MP4 are one file."""
-    return file.stat().st_dev, file.stat().st_ino
+    """Identify a file by its inode, since on most laptops clip.mp4 and clip.MP4 are one file."""
+    status = file.stat()
+    return status.st_dev, status.st_ino

@@ -1,45 +1,58 @@
 """Opening a stored model."""
 
 from pathlib import Path
-from typing import Any, Literal, get_type_hints
+from typing import Literal
 
 import jax
 import numpy as np
-from flax import nnx
 
 from jaxdepth.inference.model import Model
 from jaxdepth.models.arrays import Arrays, Skeleton, arrays_of, check_shapes
-from jaxdepth.models.depth import DepthNetwork
+from jaxdepth.models.network import abstract_network
+from jaxdepth.models.spec import ModelSpec
 from jaxdepth.runtime import cluster
 from jaxdepth.runtime.settings import check
-from jaxdepth.storage.models import find_model, model_record, read_depth
-from jaxdepth.training.config.schema import network_settings
+from jaxdepth.storage.models import find_model, model_record, model_spec, read_depth
+
+Precision = Literal["float32", "bfloat16", "auto"]
 
 
-def load(model: str | Path, *, dtype: Literal["float32", "bfloat16", "auto"] = "float32") -> Model:
-    """Opens a work folder, a checkpoint, a file, or Depth Anything by its folder or its hub name.
+def load(model: str | Path, *, dtype: Precision = "float32") -> Model:
+    """Open a stored model.
 
-    `dtype` is the precision of `predict` and of scoring.
+    Args:
+        model: a work folder, a checkpoint, a model file, or a published model such as Depth
+            Anything, by its folder or its name on the hub.
+        dtype: the network's precision in `predict` and in scoring. "auto" takes bfloat16 where that
+            is faster.
+
+    Returns:
+        The model. For a work folder, it has the weights of the newest checkpoint.
+
+    Example:
+        >>> depth = jaxdepth.load("runs/nyu").predict("photo.jpg")
     """
-    check("dtype", dtype, get_type_hints(load)["dtype"])
+    check("dtype", dtype, Precision)
     path = find_model(model)
-    return assemble(model_record(path), read_depth(path), str(path), dtype)
+    return assemble(model_spec(path), read_depth(path), str(path), dtype)
 
 
-def assemble(record: dict[str, Any], arrays: Arrays, source: str, dtype: str = "float32") -> Model:
-    network = _abstract_network(record)
+def assemble(spec: ModelSpec, arrays: Arrays, source: str, dtype: str = "float32") -> Model:
+    """Make a model from its spec and its arrays. `source` names them if they do not fit."""
+    network = abstract_network(spec.network)
     check_shapes(arrays, arrays_of(network), source)
-    return Model(Skeleton.of(network), arrays, record, dtype)
+    return Model(Skeleton.of(network), arrays, spec, dtype)
 
 
-def load_from_leader(checkpoint: Path, record: dict[str, Any]) -> Model:
-    """`load`, in every process, of a checkpoint that only the leading one may have."""
-    network = _abstract_network(record)
-    blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), arrays_of(network))
-    arrays = cluster.together(lambda: read_depth(checkpoint) if cluster.leads() else blank)
-    return Model(Skeleton.of(network), cluster.from_leader(arrays), record)
+def load_from_leader(checkpoint: Path) -> Model:
+    """Open a checkpoint in every process of a cluster. Only the leader needs to have its files."""
+    record = cluster.on_leader(lambda: model_record(checkpoint))
+    spec = ModelSpec.from_json(record)
+    network = abstract_network(spec.network)
 
+    def read_arrays() -> Arrays:
+        if cluster.leads():
+            return read_depth(checkpoint)
+        return jax.tree.map(lambda array: np.zeros(array.shape, array.dtype), arrays_of(network))
 
-def _abstract_network(record: dict[str, Any]) -> DepthNetwork:
-    settings = network_settings(record["settings"]).without_download()
-    return nnx.eval_shape(lambda: DepthNetwork(settings, nnx.Rngs(0)))
+    return Model(Skeleton.of(network), cluster.from_leader(cluster.together(read_arrays)), spec)

@@ -1,271 +1,395 @@
 """A depth network with its weights, ready for images of any size."""
 
+import dataclasses
 import functools
-import itertools
+import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float, UInt8
 
 from jaxdepth.formats.cameras import Camera
-from jaxdepth.formats.images import covering, read_image, resize_image, resize_map
+from jaxdepth.formats.images import read_image, resize_image, resize_map
 from jaxdepth.formats.lens import Lens, lens_of, pinhole_of
 from jaxdepth.formats.sizes import Size
-from jaxdepth.inference.confidence import confidence
-from jaxdepth.inference.familiarity import KEY
-from jaxdepth.inference.resizing import resize_images, resize_maps, resize_maps_bicubic
-from jaxdepth.kernels import dispatch
+from jaxdepth.inference import further_inputs
+from jaxdepth.inference.forward import DESCRIPTOR, run_in_batches
+from jaxdepth.inference.resizing import by_channel, resize_depth, resize_images
 from jaxdepth.models.arrays import Arrays, Skeleton, check_shapes, under
-from jaxdepth.models.decoders.prediction import SKY
-from jaxdepth.models.depth import DepthKind, DepthNetwork
-from jaxdepth.models.encoders.dinov2_files import PATCH
-from jaxdepth.runtime.errors import InputError, unknown
+from jaxdepth.models.network import DepthNetwork
+from jaxdepth.models.spec import DepthKind, ModelSpec
+from jaxdepth.runtime.errors import InputError
 from jaxdepth.runtime.locations import location
 from jaxdepth.storage.model_file import model_file, write_model
-from jaxdepth.training.config.schema import network_settings
 
-BATCH = 4
-
-
-class Output(NamedTuple):
-    """What the network gives for one image."""
-
-    inverse_depth: Float[np.ndarray, "h w"]
-    descriptor: Float[np.ndarray, " c"]  # for `familiarity`
-    confidence: Float[np.ndarray, "h w"] | None = None
+BATCH = 4  # images that a device takes at once
 
 
 class Model:
-    """What `load`, `build` and `train` return. It never changes.
+    """A depth network with its weights. `load`, `build` and `train` return one. It never changes.
 
     Attributes:
-        size: the network's input, as (height, width). With `keep_shape`, the input covers it.
-        kind: "metric" for metres, "scale" if each image has its own unknown factor, and "affine" if
-            its inverse depth has an unknown shift too.
-        seen: the corruptions that its training imitated.
-        record: its settings and cameras, as `save` stores them.
+        spec: all that describes it, which `save` stores beside the weights.
+        arrays: its weights and its batch statistics, by name.
+        skeleton: its network without those arrays.
+
+    Example:
+        >>> model = jaxdepth.load("runs/nyu")
+        >>> depth = model.predict("photo.jpg")
     """
 
     def __init__(
         self,
         skeleton: Skeleton[DepthNetwork],
         arrays: Arrays,
-        record: Mapping[str, Any],
+        spec: ModelSpec,
         dtype: str = "float32",
     ) -> None:
-        self.record = {key: value for key, value in record.items() if key != "checksums"}
-        settings = record["settings"]
-        height, width, self.keep_shape = (settings[k] for k in ("height", "width", "keep_shape"))
-        # Such a model resizes as `transformers` does, to true patches even if it trained on cells.
-        self.bicubic = network_settings(settings).is_depth_anything
-        if self.bicubic and (height % PATCH or width % PATCH):
-            height, width = PATCH * height // 16, PATCH * width // 16
-        self.size: Size = (height, width)
+        self.skeleton = skeleton
+        self.arrays: Arrays = jax.device_put(arrays)
+        self.spec = spec
         self._dtype = dtype
-        self.kind: DepthKind = record["kind"]
-        self.seen = tuple(record.get("seen_corruptions", ()))
-        self._skeleton, self._arrays = skeleton, jax.device_put(arrays)
 
     def __repr__(self) -> str:
-        parts = (self.record["settings"][part]["name"] for part in ("encoder", "decoder"))
-        return f"<jaxdepth model: {' and '.join(parts)}, {self.kind} depth>"
+        network = self.spec.network
+        return f"<jaxdepth model: {network.encoder} and {network.decoder}, {self.kind} depth>"
+
+    # What it is
+
+    @property
+    def kind(self) -> DepthKind:
+        """What its depth means.
+
+        It is "metric" for metres, "scale" if each image's depth has its own unknown factor, and
+        "affine" if its inverse depth has an unknown shift too.
+        """
+        return self.spec.kind
 
     @property
     def metric(self) -> bool:
-        return self.kind == "metric"
+        """Whether its depth is in metres."""
+        return self.spec.metric
+
+    @property
+    def size(self) -> Size:
+        """The network's input, as (height, width). With `keep_shape`, the input covers it."""
+        return self.spec.inference_size
+
+    @property
+    def keep_shape(self) -> bool:
+        """Whether an image keeps its shape when it is resized for the network."""
+        return self.spec.keep_shape
+
+    @property
+    def cameras(self) -> dict[str, Camera]:
+        """The cameras of its training data, by clip."""
+        return self.spec.cameras
+
+    @property
+    def seen(self) -> tuple[str, ...]:
+        """The corruptions that its training imitated."""
+        return self.spec.seen_corruptions
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        """The further inputs that its network needs beside the image."""
+        return self.spec.network.inputs
 
     @property
     def params(self) -> Arrays:
-        """The weights of the `encoder.` and the `decoder.`. Batch statistics are not among them."""
-        names = self._skeleton.names_of(nnx.Param)
-        return {name: array for name, array in self._arrays.items() if name in names}
+        """Its weights, whose names begin with `encoder.` or `decoder.`. No batch statistics."""
+        names = self.skeleton.names_of(nnx.Param)
+        return {name: array for name, array in self.arrays.items() if name in names}
 
-    def apply(self, params: Arrays, image: Float[Array, "*n H W 3"]) -> Float[Array, "*n H W"]:
-        """Depth from RGB in [0, 1], as a pure function. `params` may be some of them only."""
+    def input_size(self, shape: tuple[int, ...]) -> Size:
+        """Return the size that an image of this (height, width) is resized to for the network."""
+        return self.spec.input_size(shape)
+
+    def digest(self) -> str:
+        """Return the SHA-256 of its arrays and their names, in hexadecimal."""
+        digest = hashlib.sha256()
+        for name in sorted(self.arrays):
+            digest.update(name.encode())
+            digest.update(np.asarray(self.arrays[name]).tobytes())
+        return digest.hexdigest()
+
+    def network(self) -> nnx.Module:
+        """Return the Flax module, which maps RGB in [0, 1] at `size` to inverse depth.
+
+        It takes any further inputs as keyword arguments.
+        """
+        return _InverseDepthNetwork(self.skeleton.build(self.arrays))
+
+    # Predicting
+
+    def predict(self, image: Any, **inputs: Any) -> Any:
+        """Return the depth of an image, at the image's size.
+
+        A model that knows its camera's lens undistorts images of that camera's shape. Their depth
+        is on their own pixels, and is 0 on a rim that the network did not see.
+
+        Args:
+            image: uint8 RGB of shape (height, width, 3), the path of a picture, a batch of shape
+                (n, height, width, 3), or a list of images and paths.
+            **inputs: the network's further inputs, if it has any. A map may have any size. With a
+                batch or a list, each input has an entry for every image.
+
+        Returns:
+            A float32 NumPy array of shape (height, width). A batch gives a batch, and a list gives
+            a list.
+
+        Example:
+            >>> depth = model.predict("photo.jpg")
+        """
+        outputs = self.outputs(image, **inputs)
+        if isinstance(outputs, list):
+            return [of_image["depth"] for of_image in outputs]
+        return outputs["depth"]
+
+    def outputs(self, image: Any, **inputs: Any) -> Any:
+        """Return the depth of an image and every further output of the network, by name.
+
+        Args:
+            image: as for `predict`.
+            **inputs: as for `predict`.
+
+        Returns:
+            A dictionary of float32 NumPy arrays: "depth", and the extras of the decoder's
+            `Prediction`. Maps have the image's size. A list of images gives a list of dictionaries.
+
+        Example:
+            >>> outputs = model.outputs("photo.jpg")
+            >>> depth, sigma = outputs["depth"], outputs["sigma"]
+        """
+        inputs = further_inputs.require(self.spec, inputs)
+        if isinstance(image, list | tuple) and all(np.ndim(item) in (0, 3) for item in image):
+            each_image = zip(image, further_inputs.split(inputs, len(image)), strict=True)
+            return [self.outputs(item, **item_inputs) for item, item_inputs in each_image]
+        pixels = _checked_pixels(image)
+        if pixels.ndim == 3:
+            return self._outputs_of_batch(pixels[None], [inputs])[0]
+        results = self._outputs_of_batch(pixels, further_inputs.split(inputs, len(pixels)))
+        return {name: np.stack([result[name] for result in results]) for name in results[0]}
+
+    def apply(
+        self, params: Arrays, image: Float[Array, "*n H W 3"], **inputs: Any
+    ) -> Float[Array, "*n H W"]:
+        """Compute depth as a pure function, which JAX can differentiate, vectorise and compile.
+
+        Batch statistics stay fixed. Unlike `predict`, it does not round the resized image to 8
+        bits, and undoes no lens.
+
+        Args:
+            params: some or all of `model.params`. The others keep the model's values.
+            image: RGB in [0, 1], with any leading axes.
+            **inputs: the network's further inputs, with the same leading axes.
+
+        Returns:
+            The depth, at the image's size.
+
+        Example:
+            >>> gradients = jax.grad(lambda p: model.apply(p, images).mean())(model.params)
+        """
         image = jnp.asarray(image)
         if image.ndim < 3 or image.shape[-1] != 3 or not jnp.issubdtype(image.dtype, jnp.floating):
             raise InputError(
                 "apply takes floats in [0, 1] of shape (..., height, width, 3), not "
                 f"{image.dtype} of shape {image.shape}."
             )
-        x = image.reshape(-1, *image.shape[-3:]).astype(jnp.float32)
-        if x.shape[1:3] != (size := self.input_size(x.shape[1:3])):
-            x = resize_images(x, size, in_bytes=False, bicubic=self.bicubic)
-        inverse_depth = self._skeleton.build(self._replaced(params))(x)
-        return self.depth_from(inverse_depth, image.shape[-3:-1]).reshape(image.shape[:-1])
+        image_size = (image.shape[-3], image.shape[-2])
+        size = self.input_size(image_size)
+        images = image.reshape(-1, *image_size, 3).astype(jnp.float32)
+        if size != image_size:
+            images = resize_images(images, size, in_bytes=False, bicubic=self.spec.family.bicubic)
+        batch = further_inputs.as_batch(self.spec, inputs, image.shape[:-3])
+        batch = further_inputs.resize_batch(self.spec, batch, image_size, size)
+        network = self.skeleton.build(self._arrays_with(params))
+        inverse_depth = network({"image": images, **batch})["inverse_depth"]
+        return resize_depth(self.spec, inverse_depth, image_size).reshape(image.shape[:-1])
+
+    # Making other models
 
     def with_params(self, params: Any, *, kind: DepthKind | None = None) -> "Model":
-        """A model with a copy of these: some or all of `params`, or a state of `experiment`.
+        """Return a model with a copy of other weights.
 
-        Give `kind` if your training has changed what the depth means.
+        Args:
+            params: some or all of `model.params`, or a training state from `experiment`.
+            kind: what the depth now means, if your training has changed that.
+
+        Returns:
+            The new model. This one stays as it is.
+
+        Example:
+            >>> tuned = model.with_params({"decoder.head.bias": bias})
         """
-        if (kind := kind or self.kind) not in get_args(DepthKind):
-            raise unknown("kind of depth", kind, get_args(DepthKind))
-        given = params if isinstance(params, Mapping) else params.params | params.stats
-        arrays = self._replaced(jax.device_put(dict(given), may_alias=False))
-        record = {key: value for key, value in self.record.items() if key not in ("step", KEY)}
-        record |= {"kind": kind, "metric": kind == "metric"}
-        return Model(self._skeleton, arrays, record, self._dtype)
+        # The statistics describe the old weights' features.
+        spec = dataclasses.replace(self.spec, kind=kind or self.kind, image_statistics=None)
+        given = params if isinstance(params, Mapping) else params.model_arrays()
+        arrays = self._arrays_with(jax.device_put(dict(given), may_alias=False))
+        return Model(self.skeleton, arrays, spec, self._dtype)
 
-    def save(self, path: str | Path) -> Path:
-        """Writes one safetensors file, which serves wherever a MODEL is taken."""
-        arrays = {f"depth.{name}": array for name, array in self._arrays.items()}
-        return write_model(model_file(location(path)), self.record, arrays)
-
-    def predict(self, image: Any) -> Any:
-        """Float32 depth at the image's own size, for uint8 RGB or the path of a picture.
-
-        A batch of shape (n, height, width, 3) gives a batch, and a list gives a list. A model that
-        knows its camera's lens undistorts images of that shape, and gives 0 on a rim that it cuts.
-        """
-        if isinstance(image, list | tuple) and all(np.ndim(each) in (0, 3) for each in image):
-            return [self.predict(each) for each in image]
-        image = read_image(location(image)) if isinstance(image, str | Path) else np.asarray(image)
-        is_rgb = image.dtype == np.uint8 and image.ndim in (3, 4) and image.shape[-1] == 3
-        if not (is_rgb and image.size):
-            raise InputError(
-                "predict takes a path, a uint8 RGB image of shape (height, width, 3), or a batch "
-                f"of them, not {image.dtype} of shape {image.shape}."
-            )
-        images, size = image.reshape(-1, *image.shape[-3:]), image.shape[-3:-1]
-        if lens := self._lens_for(size):
-            images = np.stack([lens.undistort(each) for each in images])
-        maps = self.inverse_depths(images, batch=BATCH if len(images) > 1 else 1)
-        depths = (self.depth_at(each, size) for each in maps)
-        return np.stack([*(map(lens.distort, depths) if lens else depths)]).reshape(
-            image.shape[:-1]
-        )
-
-    @property
-    def cameras(self) -> dict[str, Camera]:
-        """Of its training data, by clip."""
-        return {k: Camera.from_json(v) for k, v in self.record.get("cameras", {}).items()}
+    def with_spec(self, spec: ModelSpec) -> "Model":
+        """Return the same network and weights under another description."""
+        return Model(self.skeleton, self.arrays, spec, self._dtype)
 
     def without_lens(self) -> "Model":
-        """For images that are undistorted already."""
-        cameras = {k: pinhole_of(each).to_json() for k, each in self.cameras.items()}
-        return Model(self._skeleton, self._arrays, self.record | {"cameras": cameras}, self._dtype)
+        """Return a model for images that are undistorted already."""
+        cameras = {clip: pinhole_of(camera) for clip, camera in self.cameras.items()}
+        return self.with_spec(dataclasses.replace(self.spec, cameras=cameras))
 
-    def _lens_for(self, size: Size) -> Lens | None:
-        camera = next((each for each in self.cameras.values() if each.fits(size)), None)
-        return lens_of(camera) if camera else None
+    def save(self, path: str | Path) -> Path:
+        """Write the model as one safetensors file, which `load` and every command can open.
 
-    def input_size(self, shape: tuple[int, ...]) -> Size:
-        """What an image of this height and width is resized to."""
-        return covering(shape, self.size, PATCH) if self.keep_shape else self.size
+        Args:
+            path: the file, or a folder that exists, which gets `model.safetensors`.
 
-    def depth_at(
-        self, inverse_depth: Float[np.ndarray, "h w"], size: Size
-    ) -> Float[np.ndarray, "H W"]:
-        """Resizes what the network learned: depth if it is metric, and inverse depth otherwise."""
-        if self.bicubic:
-            return np.asarray(_jitted_bicubic(inverse_depth[None], size, self._outputs_depth))[0]
-        if self.metric:
-            return resize_map(1 / inverse_depth, size)
-        return 1 / resize_map(inverse_depth, size)
+        Returns:
+            The file's path.
 
-    def depth_from(self, inverse_depth: Float[Array, "n h w"], size: Any) -> Float[Array, "n H W"]:
-        """`depth_at` in JAX, for a batch."""
-        if self.bicubic:
-            return _bicubic_depth(inverse_depth, size, self._outputs_depth)
-        if self.metric:
-            return resize_maps(1 / inverse_depth, size)
-        return 1 / resize_maps(inverse_depth, size)
+        Example:
+            >>> model.save("tuned.safetensors")
+        """
+        arrays = {f"depth.{name}": array for name, array in self.arrays.items()}
+        return write_model(model_file(location(path)), self.spec, arrays)
+
+    # The steps of a prediction, for code that handles many images
+
+    def run(
+        self, examples: Iterable[Mapping[str, Any]], batch: int = BATCH, confidence: bool = False
+    ) -> Iterator[dict[str, np.ndarray]]:
+        """Yield the network's outputs for each example, in order and at the network's own size.
+
+        Args:
+            examples: each has a uint8 "image" of any size, and the network's further inputs. Other
+                fields are ignored. No lens is undone.
+            batch: the number of images that each device takes at once. With 1, one device is used.
+            confidence: add "confidence", which takes twice the time.
+
+        Yields:
+            "inverse_depth", the decoder's extras, and a "descriptor" of the image's features.
+        """
+        return self.run_prepared(map(self.prepare, examples), batch, confidence)
 
     def inverse_depths(
         self, images: Iterable[UInt8[np.ndarray, "_ _ 3"]], batch: int = BATCH
     ) -> Iterator[Float[np.ndarray, "h w"]]:
-        """The network's own output for each image, in order. Each device takes `batch` at once.
+        """Yield the "inverse_depth" that `run` gives, for images alone."""
+        examples = ({"image": image} for image in images)
+        return (result["inverse_depth"] for result in self.run(examples, batch))
 
-        A `batch` of 1 uses one device.
-        """
-        return (each.inverse_depth for each in self.outputs(map(self.resized, images), batch))
+    def prepare(self, example: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """Return an example's image and further inputs, resized for the network."""
+        image = example["image"]
+        image_size = (image.shape[0], image.shape[1])
+        size = self.input_size(image_size)
+        inputs = further_inputs.resize_example(self.spec, example, image_size, size)
+        return {"image": resize_image(image, size, self.spec.family.bicubic), **inputs}
 
-    def resized(self, image: UInt8[np.ndarray, "H W 3"]) -> UInt8[np.ndarray, "h w 3"]:
-        return resize_image(image, self.input_size(image.shape[:2]), self.bicubic)
-
-    def outputs(
-        self, resized: Iterable[UInt8[np.ndarray, "_ _ 3"]], batch: int = BATCH, sure: bool = False
-    ) -> Iterator[Output]:
-        """`inverse_depths`, for resized images. `sure` adds confidence, in twice the time."""
-        devices = tuple(jax.local_devices()[: 1 if batch == 1 else None])
-        forward = _forward(
-            self._skeleton,
-            devices,
-            dispatch.precision(self._dtype, devices),
-            self.kind if sure else None,
+    def run_prepared(
+        self,
+        examples: Iterable[Mapping[str, np.ndarray]],
+        batch: int = BATCH,
+        confidence: bool = False,
+    ) -> Iterator[dict[str, np.ndarray]]:
+        """Do what `run` does, for examples that have been through `prepare`."""
+        return run_in_batches(
+            self.skeleton,
+            self.arrays,
+            self.spec,
+            examples,
+            batch=batch,
+            dtype=self._dtype,
+            with_confidence=confidence,
         )
-        mesh = Mesh(np.array(devices), ("data",))
-        everywhere, split = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in ((), ("data",)))
-        arrays = jax.device_put(self._arrays, everywhere)
-        count = len(devices) * (1 if self.keep_shape else batch)  # one large image fills a device
-        running: list[tuple[Any, int]] = []
-        for _, alike in itertools.groupby(resized, np.shape):
-            while group := list(itertools.islice(alike, count)):
-                padded = np.stack(group + group[-1:] * (count - len(group)))  # one compile
-                running.append((forward(arrays, jax.device_put(padded, split)), len(group)))
-                if len(running) > 1:  # the newer runs while the caller works on the older
-                    yield from _fetched(*running.pop(0))
-        for each in running:
-            yield from _fetched(*each)
 
-    def network(self) -> DepthNetwork:
-        """The Flax module, from RGB in [0, 1] at `size` to inverse depth."""
-        return self._skeleton.build(self._arrays)
+    def depth_at(
+        self, inverse_depth: Float[np.ndarray, "h w"], size: Size
+    ) -> Float[np.ndarray, "H W"]:
+        """Return depth at any size from the network's inverse depth, as the family resizes it."""
+        if self.spec.family.bicubic:
+            return np.asarray(_compiled_resize_depth(self.spec, inverse_depth[None], size))[0]
+        resize = functools.partial(resize_map, size=size)
+        return self.spec.family.resized_depth(self.spec, inverse_depth, resize)
 
-    def with_arrays(self, arrays: Arrays) -> "Model":
-        """The same network with other weights and statistics, unchecked and not copied."""
-        return Model(self._skeleton, arrays, self.record, self._dtype)
+    def outputs_at(self, result: Mapping[str, np.ndarray], size: Size) -> dict[str, np.ndarray]:
+        """Return "depth" and the other outputs in one result of `run`, with the maps at `size`."""
+        outputs = {"depth": self.depth_at(result["inverse_depth"], size)}
+        resize = functools.partial(resize_map, size=size)
+        for name, values in result.items():
+            if name not in ("inverse_depth", DESCRIPTOR):
+                outputs[name] = by_channel(resize, values) if values.ndim >= 2 else values
+        return outputs
 
-    @property
-    def _outputs_depth(self) -> bool:
-        return not self.record["settings"]["decoder"]["relative"]
+    def _outputs_of_batch(
+        self, images: UInt8[np.ndarray, "n H W 3"], inputs: Iterable[Mapping[str, Any]]
+    ) -> list[dict[str, np.ndarray]]:
+        """Return the outputs for each image, on the image's own pixels."""
+        size = (images.shape[1], images.shape[2])
+        lens = self._lens_for(size)
+        examples = []
+        for image, image_inputs in zip(images, inputs, strict=True):
+            if lens:
+                image = lens.undistort(image)
+                image_inputs = further_inputs.undistort(self.spec, image_inputs, lens, size)
+            examples.append({"image": image, **image_inputs})
+        results = self.run(examples, BATCH if len(images) > 1 else 1)
+        outputs = [self.outputs_at(result, size) for result in results]
+        return [_distort(of_image, lens) for of_image in outputs] if lens else outputs
 
-    def _replaced(self, given: Mapping[str, Array]) -> Arrays:
-        """In a state, the names begin with `depth.`, and other networks' stand beside them."""
-        arrays = self._arrays | (under("depth", given) or dict(given))
-        check_shapes(arrays, self._arrays, "The dictionary of parameters")
+    def _lens_for(self, size: Size) -> Lens | None:
+        """Return the lens of the model's first camera that has this shape, if it distorts."""
+        for camera in self.cameras.values():
+            if camera.fits(size):
+                return lens_of(camera)
+        return None
+
+    def _arrays_with(self, given: Mapping[str, Array]) -> Arrays:
+        """Return the model's arrays, with some replaced.
+
+        In a training state, the names begin with `depth.`, and other networks' arrays are ignored.
+        """
+        arrays = self.arrays | (under("depth", given) or dict(given))
+        check_shapes(arrays, self.arrays, "The dictionary of parameters")
         return arrays
 
 
-def _fetched(outputs: list[Array], used: int) -> Iterator[Output]:
-    return itertools.starmap(Output, zip(*(np.asarray(x)[:used] for x in outputs), strict=True))
+class _InverseDepthNetwork(DepthNetwork):
+    """A depth network that maps images to inverse depth. Its variables keep their names."""
+
+    def __init__(self, network: DepthNetwork) -> None:
+        self.spec = nnx.static(network.spec)
+        self.encoder = network.encoder
+        self.decoder = network.decoder
+        self.channels = network.channels
+        self.strides = network.strides
+
+    def __call__(self, image: Float[Array, "b h w 3"], **inputs: Array) -> Float[Array, "b _ _"]:  # type: ignore[override]
+        return super().__call__({"image": image, **inputs})["inverse_depth"]
 
 
-def _bicubic_depth(
-    inverse_depth: Float[Array, "n h w"], size: Size, as_depth: bool
-) -> Float[Array, "n H W"]:
-    if as_depth:
-        return jnp.maximum(resize_maps_bicubic(1 / inverse_depth, size), 1e-3)
-    return 1 / jnp.maximum(resize_maps_bicubic(inverse_depth, size), SKY)
+_compiled_resize_depth = jax.jit(resize_depth, static_argnums=(0, 2))
 
 
-_jitted_bicubic = jax.jit(_bicubic_depth, static_argnums=(1, 2))
+def _checked_pixels(image: Any) -> UInt8[np.ndarray, "*n H W 3"]:
+    """Return an image or a batch as an array, reading it if it is a path."""
+    pixels = read_image(location(image)) if isinstance(image, str | Path) else np.asarray(image)
+    is_rgb = pixels.dtype == np.uint8 and pixels.ndim in (3, 4) and pixels.shape[-1] == 3
+    if not (is_rgb and pixels.size):
+        raise InputError(
+            "predict takes a path, a uint8 RGB image of shape (height, width, 3), or a batch "
+            f"of them, not {pixels.dtype} of shape {pixels.shape}."
+        )
+    return pixels
 
 
-@functools.lru_cache(maxsize=8)
-def _forward(
-    skeleton: Skeleton[DepthNetwork], devices: tuple[jax.Device, ...], dtype: str, kind: str | None
-) -> jax.stages.Wrapped:
-    """Models that differ only in their weights share what the first one compiled.
-
-    With `kind`, it also gives the confidence.
-    """
-
-    def forward(arrays: Arrays, images: UInt8[Array, "b h w 3"]) -> list[Array]:
-        network, x = skeleton.build(arrays), (images.astype(jnp.float32) / 255).astype(dtype)
-        # By default, an accelerator rounds float32 products, which moves depth by up to 1%.
-        with jax.default_matmul_precision("highest" if dtype == "float32" else "default"):
-            inverse_depth = network.decoder(features := network.encoder(x), x, False).inverse_depth
-            found = [inverse_depth, jnp.mean(features[-1], (1, 2), jnp.float32)]
-            if kind:
-                found.append(confidence(inverse_depth, network(x[:, :, ::-1]), kind == "metric"))
-        return found
-
-    return dispatch.jit(forward, devices)
+def _distort(outputs: Mapping[str, np.ndarray], lens: Lens) -> dict[str, np.ndarray]:
+    """Move the maps among an image's outputs onto the lens's own pixels."""
+    return {
+        name: by_channel(lens.distort, values) if values.ndim >= 2 else values
+        for name, values in outputs.items()
+    }

@@ -1,1 +1,1 @@
-"""Models on their way in and out."""
+"""Exporting a model to ONNX, StableHLO, safetensors or a `transformers` folder."""

@@ -1,64 +1,152 @@
-"""Running an export against its model."""
+"""Running an export against its model, to measure its error and its speed."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, UInt8
 
+from jaxdepth.data.example import Kind
+from jaxdepth.formats.cameras import ASSUMED_FOV, Camera
 from jaxdepth.formats.images import resize_image
 from jaxdepth.formats.sizes import Size
 from jaxdepth.inference.export.graph import graph_size
+from jaxdepth.inference.further_inputs import input_dtype, input_kinds, input_shape
 from jaxdepth.inference.model import Model
 
-Images = UInt8[np.ndarray, "n H W 3"]
-Runner = Callable[[Images], Float[np.ndarray, "n H W"]]
+Batch = Mapping[str, np.ndarray]  # a uint8 "image" and the further inputs, each with a batch axis
+Runner = Callable[[Batch], Mapping[str, np.ndarray]]  # runs an export, and names its outputs
+
+_MOST_TIMINGS = 20
+_TIMING_SECONDS = 0.3
 
 
 class Measures(NamedTuple):
-    """Errors are shares of each pixel's depth."""
+    """How an export compares with its model.
+
+    The error of depth is a fraction of each pixel's depth. That of a further output is a fraction
+    of its largest magnitude.
+
+    Attributes:
+        worst: the largest error of any output. Where the image is resized, it is the 99th
+            percentile, since a few pixels round the other way through no fault of the export.
+        mean: the mean error of the output for which that is largest.
+        seconds: the time for one image on this machine.
+        size: the size of that image.
+    """
 
     worst: float
     mean: float
-    seconds: float  # for one image of `size`, on this machine
+    seconds: float
     size: Size
 
 
 def measure(
-    run: Runner, model: Model, size: Size | None, given: Sequence[np.ndarray] = ()
+    run: Runner, model: Model, size: Size | None = None, batches: Sequence[Batch] = ()
 ) -> Measures:
-    """On `given` images, or on made-up ones: a batch at the network's size, and one at another.
+    """Compare an export with its model, on `batches` or else on made-up ones.
 
-    Where the image is resized, `worst` is the 99th percentile. A few of its pixels round the other
-    way there, which is no fault of the export.
+    `size` is the only image size that the export takes, if it is fixed.
     """
-    rng, own = np.random.default_rng(0), graph_size(model, size)
-    other = (2 * own[0] + 7, 3 * own[1] // 2 + 3)
-    if model.keep_shape:
-        other = (3 * own[0] // 2, 3 * own[1] // 2)
-    batches = [image[None] for image in given]
-    for count, shape in () if given else [(1, size)] if size else [(2, own), (1, other)]:
-        blobs = rng.integers(0, 256, (count, 12, 16, 3), np.uint8)
-        batches.append(np.stack([resize_image(image, shape) for image in blobs]))
-    worst, means = [], []
-    for images in batches:
-        expected = np.stack([model.predict(image) for image in images])
-        errors = np.abs(run(images) / expected - 1)
-        if model.bicubic and not model.metric:  # next to the sky, depth has no bound
-            errors *= expected.min() / expected
-        worst.append(np.percentile(errors, 100 if images.shape[1:3] == own else 99))
-        means.append(errors.mean())
-    first = batches[0][:1]
+    batches = batches or _made_up_batches(model, size)
+    worst = []
+    means = []
+    for batch in batches:
+        is_resized = batch["image"].shape[1:3] != graph_size(model, size)
+        errors = _errors(run(batch), _outputs_of(model, batch), model)
+        worst.append([np.percentile(error, 99 if is_resized else 100) for error in errors])
+        means.append([error.mean() for error in errors])
+    one_image = {name: values[:1] for name, values in batches[0].items()}
     return Measures(
-        float(np.max(worst)), float(np.mean(means)), _seconds(run, first), first.shape[1:3]
+        worst=float(np.max(worst)),
+        mean=float(np.max(np.mean(means, axis=0))),
+        seconds=_seconds(run, one_image),
+        size=one_image["image"].shape[1:3],
     )
 
 
-def _seconds(run: Runner, image: Images) -> float:
+def model_runner(model: Model) -> Runner:
+    """Return the runner for an export that jaxdepth itself has loaded back."""
+    without_lens = model.without_lens()
+    return lambda batch: _outputs_of(without_lens, batch)
+
+
+def _outputs_of(model: Model, batch: Batch) -> dict[str, np.ndarray]:
+    """Predict one image at a time, so that batches of any size share one compiled program."""
+    results = []
+    for index in range(len(batch["image"])):
+        results.append(model.outputs(**{name: values[index] for name, values in batch.items()}))
+    return {name: np.stack([result[name] for result in results]) for name in results[0]}
+
+
+def _errors(
+    exported: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray], model: Model
+) -> list[np.ndarray]:
+    """Return the relative errors of each of the model's outputs."""
+    depth = expected["depth"]
+    depth_errors = np.abs(exported["depth"] / depth - 1)
+    if model.spec.family.bicubic and not model.metric:
+        # The cubic undershoots beside the sky, where depth has no bound. So compare its inverse.
+        depth_errors *= depth.min() / depth
+    errors = [depth_errors]
+    for name, values in expected.items():
+        if name != "depth":
+            errors.append(np.abs(exported[name] - values) / (np.abs(values).max() or 1))
+    return errors
+
+
+def _made_up_batches(model: Model, size: Size | None) -> list[Batch]:
+    """Return two images at the network's size and one at another, or one of the fixed size."""
+    rng = np.random.default_rng(0)
+    if size:
+        return [_made_up_batch(model, 1, size, rng)]
+    height, width = graph_size(model)
+    if model.keep_shape:  # `predict` would not stretch another shape, as the graph does
+        other_size = (3 * height // 2, 3 * width // 2)
+    else:
+        other_size = (2 * height + 7, 3 * width // 2 + 3)
+    return [
+        _made_up_batch(model, 2, (height, width), rng),
+        _made_up_batch(model, 1, other_size, rng),
+    ]
+
+
+def _made_up_batch(model: Model, count: int, size: Size, rng: np.random.Generator) -> Batch:
+    """Return images of coloured blobs, with plausible values for the further inputs."""
+    blobs = rng.integers(0, 256, (count, 12, 16, 3), np.uint8)
+    batch = {"image": np.stack([resize_image(image, size) for image in blobs])}
+    for name, kind in input_kinds(model.spec).items():
+        shape = (count, *input_shape(model.spec, name, size))
+        dtype = input_dtype(model.spec, name)
+        batch[name] = _made_up_input(kind, shape, dtype, size, rng).astype(dtype)
+    return batch
+
+
+def _made_up_input(
+    kind: Kind, shape: tuple[int, ...], dtype: np.dtype, size: Size, rng: np.random.Generator
+) -> np.ndarray:
+    match kind:
+        case Kind.CAMERA:
+            return np.broadcast_to(Camera.of_view(ASSUMED_FOV, size, "assumed").matrix, shape)
+        case Kind.POSE:
+            return np.broadcast_to(np.eye(4), shape)
+        case Kind.POINTS:
+            return rng.uniform(0, min(size) - 1, shape)
+        case Kind.DEPTH:
+            return rng.uniform(1, 5, shape) * (rng.random(shape) < 0.3)
+        case Kind.IMAGE if dtype == np.uint8:
+            return rng.integers(0, 256, shape)
+    if np.issubdtype(dtype, np.floating):
+        return rng.uniform(0.5, 1, shape)
+    return rng.integers(0, 2, shape)
+
+
+def _seconds(run: Runner, batch: Batch) -> float:
+    """Return the median time of a few runs, after one that warms up."""
+    run(batch)
     times: list[float] = []
-    while len(times) < 2 or (len(times) < 20 and sum(times[1:]) < 0.3):
+    while len(times) < _MOST_TIMINGS and sum(times) < _TIMING_SECONDS:
         started = time.perf_counter()
-        run(image)
+        run(batch)
         times.append(time.perf_counter() - started)
-    return float(np.median(times[1:]))
+    return float(np.median(times))

@@ -1,35 +1,43 @@
-"""Writing a model for use elsewhere. No file gets its name before it has run and agreed."""
+"""Exporting a model: the work of `jaxdepth export`.
 
-import json
+No file gets its name before it has been loaded back, and has agreed with the model.
+"""
+
+import dataclasses
+import math
+import re
 import shutil
 import tempfile
-from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
-import numpy as np
-from jaxtyping import UInt8
-
-from jaxdepth.data.examples import DataSettings, Request, Source
-from jaxdepth.data.sources.packed import Packed
-from jaxdepth.data.specs import open_dataset
-from jaxdepth.formats.images import resize_image
+from jaxdepth.data.needs import Needs
+from jaxdepth.data.resizing import resize_example
+from jaxdepth.data.specs import open_input
+from jaxdepth.data.training_source import training_source
+from jaxdepth.formats.images import MAX_PIXELS
+from jaxdepth.formats.lens import pinhole_of
 from jaxdepth.formats.sizes import Size
-from jaxdepth.inference.export import transformers_writer
-from jaxdepth.inference.export.checking import Measures, Runner, measure
-from jaxdepth.inference.export.graph import Graph, graph_of, graph_size, signature
+from jaxdepth.inference import further_inputs
+from jaxdepth.inference.export.checking import Batch, Measures, measure, model_runner
+from jaxdepth.inference.export.file_formats import FILE_FORMATS, Task
+from jaxdepth.inference.export.graph import graph_size
 from jaxdepth.inference.loading import assemble, load
 from jaxdepth.inference.model import Model
 from jaxdepth.models.encoders.lora import merged
-from jaxdepth.runtime.errors import InputError
+from jaxdepth.models.spec import DepthKind
+from jaxdepth.runtime.errors import InputError, unknown
+from jaxdepth.runtime.logs import get_logger
 from jaxdepth.runtime.writing import check_output_folder, protect, whole_file
-from jaxdepth.storage.model_file import serialise
-from jaxdepth.storage.models import find_model, model_record, read_all, read_depth
+from jaxdepth.storage import transformers_folder
+from jaxdepth.storage.models import find_model
 
-GRAPH_VERSION = 1  # of what an exported graph takes, gives and notes
-# As a share of depth: of float32's worst pixel, and of the others' mean one.
+log = get_logger(__name__)
+
+FORMATS = (*FILE_FORMATS, "transformers")
+_GRAPH_FORMATS = ("onnx", "stablehlo")
+# The largest error to accept: of float32's worst pixel, and of the others' mean one.
 TOLERANCES = {"float32": 1e-3, "float16": 0.01, "int8": 0.05}
 _ADVICE = {
     "float32": "Does the model predict finite depth?",
@@ -37,179 +45,201 @@ _ADVICE = {
     "int8": "Calibrate on --data that is like the model's own, use --precision float16, or teach a "
     "network that suits int8 with the recipe `student`. --tolerance accepts it.",
 }
-_CALIBRATION, _HELD_OUT = 64, 8  # images
+_CALIBRATION_IMAGES = 64
+_HELD_OUT_IMAGES = 8
 
 
-class Form(NamedTuple):
-    """`export`'s flags."""
+class Exported(NamedTuple):
+    """What `export` wrote."""
 
-    size: Size | None = None
-    precision: str = "float32"
-    data: str = ""
-    confidence: bool = False
-    tolerance: float = 0.0
+    file: Path  # for a `transformers` folder, its weights
+    kind: DepthKind
+    measures: Measures
+
+
+class _Flags(NamedTuple):
+    """The arguments of `export` that say what form the model takes."""
+
+    format: str
+    size: Size | None
+    precision: str
+    data: Any
+    confidence: bool
+    tolerance: float
 
 
 def export(
-    given: str | Path,
-    kind: str,
-    out: Path,
+    model: str | Path,
+    format: str,
+    out: str | Path,
+    *,
+    size: Size | str | None = None,
+    precision: str = "float32",
+    data: Any = None,
+    confidence: bool = False,
+    tolerance: float = 0.0,
     overwrite: bool = False,
-    form: Form = Form(),  # noqa: B008
-) -> tuple[Path, Measures, Model]:
-    if (form.size or form.confidence) and kind not in ("onnx", "stablehlo"):
+) -> Exported:
+    """Write a model for use elsewhere, and check the result by running it.
+
+    Args:
+        model: anything that `load` opens. Its adapters are merged into its weights.
+        format: "safetensors", "onnx", "stablehlo" or "transformers".
+        out: the file to write, or a folder. A folder that exists gets `model.FORMAT`.
+        size: fix a graph to one image of this (height, width), or "HEIGHTxWIDTH".
+        precision: for ONNX, "float32", "float16" or "int8".
+        data: a data spec or a source, whose training images calibrate int8 and check the export.
+        confidence: give a graph the output "confidence" too.
+        tolerance: the error to accept, as a fraction of the depth. 0 takes the precision's default.
+        overwrite: inside a folder, replace files that jaxdepth did not write.
+
+    Returns:
+        The file, the kind of its depth, and its error and speed.
+
+    Example:
+        >>> export("runs/student", "onnx", "depth.onnx", size=(240, 320))
+    """
+    flags = _Flags(format, _parse_size(size), precision, data, confidence, tolerance)
+    _check_flags(flags)
+    source = find_model(model)
+    out = Path(out)
+    if format == "transformers":
+        return _export_folder(source, out, flags, overwrite)
+    return _export_file(source, out, flags, overwrite)
+
+
+def _parse_size(size: Size | str | None) -> Size | None:
+    if not size:
+        return None
+    text = size if isinstance(size, str) else "x".join(map(str, size))
+    match = re.fullmatch(r"([1-9]\d{0,5})[xX]([1-9]\d{0,5})", text)
+    if not match or int(match[1]) * int(match[2]) > MAX_PIXELS:
+        raise InputError(f"--size is HEIGHTxWIDTH, such as 480x640, not '{text}'.")
+    return int(match[1]), int(match[2])
+
+
+def _check_flags(flags: _Flags) -> None:
+    """Refuse, before any work, what cannot be exported."""
+    if flags.format not in FORMATS:
+        raise unknown("format", flags.format, FORMATS)
+    if flags.precision not in TOLERANCES:
+        raise unknown("precision", flags.precision, TOLERANCES)
+    if not 0 <= flags.tolerance < math.inf:
+        raise InputError("--tolerance is a fraction of the depth, such as 0.1.")
+    if (flags.size or flags.confidence) and flags.format not in _GRAPH_FORMATS:
         raise InputError("--size and --confidence are for graphs: --format onnx or stablehlo.")
-    if form.precision != "float32" and kind != "onnx":
-        raise InputError(f"--precision {form.precision} is for --format onnx.")
-    if form.precision == "int8" and not form.data:
+    if flags.precision != "float32" and flags.format != "onnx":
+        raise InputError(f"--precision {flags.precision} is for --format onnx.")
+    if flags.precision == "int8" and not flags.data:
         raise InputError("int8 is calibrated on images like those that it will see. Give --data.")
-    if kind == "onnx" and not (find_spec("onnx") and find_spec("onnxruntime")):
+    if flags.format == "onnx" and not (find_spec("onnx") and find_spec("onnxruntime")):
         raise InputError('ONNX needs the `onnx` extra. In your clone, run: pip install ".[onnx]"')
-    source = find_model(given)
-    if kind == "transformers":
-        return _export_folder(source, out, overwrite)
-    file = out / f"model.{kind}" if out.is_dir() else out
-    if file.resolve() == source.resolve():
-        raise InputError(f"{file} is the model itself. Use another --out.")
+
+
+def _export_file(source: Path, out: Path, flags: _Flags, overwrite: bool) -> Exported:
+    file_format = FILE_FORMATS[flags.format]
+    file = out / f"model.{flags.format}" if out.is_dir() else out
+    _refuse_source(file, source)
     if out.is_dir() and not overwrite:
-        protect([file], _is_export)
-    model = _without_adapters(source)
-    images = _images(form.data, model, form.size or graph_size(model)) if form.data else []
-    held_out = images[:: max(len(images) // _HELD_OUT, 2)]
-    calibration = [x for x in images if not any(x is other for other in held_out)] or images
+        protect([file], file_format.is_export)
+    original = load(source)
+    model = _without_adapters(original)
+    calibration, held_out = _read_examples(flags, model) if flags.data else ([], [])
+    task = Task(source, model, flags.size, flags.precision, flags.confidence, calibration)
     with whole_file(file) as draft:
         try:
-            run = _WRITERS[kind](_Task(source, model, form, calibration), draft)
+            run = file_format.write(task, draft)
         except TypeError as error:
-            if "_DimExpr" not in str(error):
+            if "_DimExpr" not in str(error):  # JAX's class for a symbolic size
                 raise
             raise InputError(
                 f"The network cannot take a symbolic batch size ({error}). In an encoder of your "
                 "own, write x.shape[0] for len(x)."
             ) from error
-        measures = _checked(run, source, kind, file, form, held_out)
-    return file, measures, model
+        measures = measure(run, original.without_lens(), flags.size, held_out)
+        _check_error(measures, flags, file)
+    _log_differences(model, flags)
+    return Exported(file, model.kind, measures)
 
 
-def _export_folder(source: Path, out: Path, overwrite: bool) -> tuple[Path, Measures, Model]:
-    if out.resolve() == source.resolve():
-        raise InputError(f"{out} is the model itself. Use another --out.")
+def _export_folder(source: Path, out: Path, flags: _Flags, overwrite: bool) -> Exported:
+    names = transformers_folder.WRITTEN_FILES
+    _refuse_source(out, source)
     check_output_folder(out)
     if not overwrite:
-        protect([out / name for name in transformers_writer.FILES], transformers_writer.is_ours)
-    model = _without_adapters(source)
-    with tempfile.TemporaryDirectory(prefix="jaxdepth-") as folder:
-        transformers_writer.write_folder(model, Path(folder))
-        measures = _checked(
-            load(folder).without_lens().predict, source, "transformers", out, Form()
-        )
-        for name in transformers_writer.FILES:
+        protect([out / name for name in names], transformers_folder.is_ours)
+    original = load(source)
+    model = _without_adapters(original)
+    with tempfile.TemporaryDirectory(prefix="jaxdepth-") as scratch:
+        transformers_folder.write_folder(model.spec, model.arrays, Path(scratch))
+        measures = measure(model_runner(load(scratch)), original.without_lens())
+        _check_error(measures, flags, out)
+        for name in names:
             with whole_file(out / name) as draft:
-                shutil.copyfile(Path(folder, name), draft)
-    return out / "model.safetensors", measures, model
+                shutil.copyfile(Path(scratch, name), draft)
+    _log_differences(model, flags)
+    return Exported(out / transformers_folder.WEIGHTS, model.kind, measures)
 
 
-def _without_adapters(source: Path) -> Model:
-    record = model_record(source)
-    record["settings"]["encoder"]["lora"] = 0
-    return assemble(record, merged(read_depth(source)), str(source))
+def _refuse_source(target: Path, source: Path) -> None:
+    if target.resolve() == source.resolve():
+        raise InputError(f"{target} is the model itself. Use another --out.")
 
 
-def _images(spec: str, model: Model, size: Size) -> list[UInt8[np.ndarray, "h w 3"]]:
-    """Of its training split."""
-    lens = next((camera for camera in model.cameras.values() if camera.distorts), None)
-    settings = DataSettings(video_examples=_CALIBRATION + _HELD_OUT)
-    if isinstance(dataset := open_dataset(spec), Packed):
-        request = Request(dataset.size, frozenset({"image"}), settings, 0, dataset.keep_shape)
+def _without_adapters(model: Model) -> Model:
+    """Return the model with its adapters merged into its weights."""
+    spec = dataclasses.replace(model.spec, network=model.spec.network.without_adapters())
+    if spec == model.spec:
+        return model
+    return assemble(spec, merged(model.arrays), "The model with its adapters merged")
+
+
+def _read_examples(flags: _Flags, model: Model) -> tuple[list[Batch], list[Batch]]:
+    """Load the examples that calibrate int8, and others that check the export.
+
+    Both come from the data's training split. Each is a batch of one.
+    """
+    size = flags.size or graph_size(model)
+    count = _CALIBRATION_IMAGES + _HELD_OUT_IMAGES
+    data = open_input(flags.data)
+    fields = frozenset({"image", *model.input_names})
+    packing = data.reader.packing
+    if packing:
+        needs = Needs(packing.size, fields, keep_shape=packing.keep_shape, video_examples=count)
     else:
-        request = Request(size, frozenset({"image"}), settings, 0, camera=lens)
-    examples = Source(spec, request, dataset).examples.at_most(_CALIBRATION + _HELD_OUT)
-    return [resize_image(each["image"], size) for each in examples]
+        lens = next((camera for camera in model.cameras.values() if camera.distorts), None)
+        needs = Needs(size, fields, video_examples=count, camera=lens)
+    batches: list[Batch] = []
+    for example in training_source(data, needs).at_most(count):
+        example = resize_example(example, size)
+        inputs = further_inputs.resize_example(model.spec, example, size, size)
+        inputs["image"] = example.image
+        batches.append({name: values[None] for name, values in inputs.items()})
+    stride = max(len(batches) // _HELD_OUT_IMAGES, 2)
+    calibration = [batch for index, batch in enumerate(batches) if index % stride]
+    return calibration or batches, batches[::stride]
 
 
-def _checked(
-    run: Runner, source: Path, kind: str, file: Path, form: Form, images: Sequence[np.ndarray] = ()
-) -> Measures:
-    found = measure(run, load(source).without_lens(), form.size, images)
-    error = found.worst if form.precision == "float32" else found.mean
-    if not error <= (limit := form.tolerance or TOLERANCES[form.precision]):
+def _check_error(measures: Measures, flags: _Flags, target: Path) -> None:
+    error = measures.worst if flags.precision == "float32" else measures.mean
+    limit = flags.tolerance or TOLERANCES[flags.precision]
+    if not error <= limit:  # also for NaN
         raise InputError(
-            f"The {kind} export differs from the model by {error:.1e}, which is over {limit:g}, so "
-            f"{file} was not written. {_ADVICE[form.precision]}"
+            f"The {flags.format} export differs from the model by {error:.1e}, which is over "
+            f"{limit:g}, so {target} was not written. {_ADVICE[flags.precision]}"
         )
-    return found
 
 
-def _is_export(file: Path) -> bool:
-    if file.suffix == ".onnx":
-        import onnx
-
-        notes = onnx.load(file, load_external_data=False).metadata_props
-        return any(note.key == "jaxdepth" for note in notes)
-    if file.suffix == ".stablehlo":
-        graph = jax.export.deserialize(bytearray(file.read_bytes()))
-        return graph.fun_name == "depth" and len(graph.in_avals[0].shape) == 4
-    return bool(model_record(file))
-
-
-class _Task(NamedTuple):
-    source: Path
-    model: Model
-    form: Form
-    calibration: list[np.ndarray]
-
-    @property
-    def graph(self) -> Graph:
-        return graph_of(self.model, self.form.size, self.form.confidence)
-
-
-def _safetensors(task: _Task, file: Path) -> Runner:
-    source, model = task[:2]
-    arrays = merged(read_all(source))
-    file.write_bytes(serialise(model.record, arrays))
-    stored = read_all(file)
-    if changed := [name for name, a in arrays.items() if not np.array_equal(a, stored[name])]:
-        raise InputError(f"The tensor '{changed[0]}' did not load back the same. Is it finite?")
-    loaded = load(file).without_lens()
-    return lambda images: np.stack([loaded.predict(image) for image in images])
-
-
-def _stablehlo(task: _Task, file: Path) -> Runner:
-    exporter = jax.export.export(jax.jit(task.graph), platforms=("cpu", "cuda", "tpu"))
-    file.write_bytes(exporter(signature(task.form.size)).serialize())
-    call = jax.export.deserialize(bytearray(file.read_bytes())).call
-    return lambda images: np.asarray(jax.tree.leaves(call(images / np.float32(255)))[0])
-
-
-def _onnx(task: _Task, file: Path) -> Runner:
-    import onnxruntime
-
-    from jaxdepth.inference.export.onnx_writer import to_onnx
-
-    model, form = task.model, task.form
-    notes: dict[str, Any] = {
-        "format_version": GRAPH_VERSION,
-        "kind": model.kind,
-        "metric": model.metric,
-        "size": graph_size(model, form.size),
-        "precision": form.precision,
-        "cameras": model.record.get("cameras", {}),
-    }
-    try:
-        content = to_onnx(task.graph, {"jaxdepth": json.dumps(notes)}, form.size)
-    except NotImplementedError as error:
-        raise InputError(
-            f"This network uses {error}, which has no ONNX form here. Use --format stablehlo."
-        ) from error
-    if form.precision != "float32":
-        from jaxdepth.inference.export.onnx_precision import to_float16, to_int8
-
-        content = (
-            to_int8(content, task.calibration) if form.precision == "int8" else to_float16(content)
+def _log_differences(model: Model, flags: _Flags) -> None:
+    """Say what `predict` does for this model that the export leaves to its user."""
+    if model.keep_shape and flags.format in _GRAPH_FORMATS and not flags.size:
+        height, width = graph_size(model)
+        log.info(
+            f"Unlike `predict`, the graph stretches an image of any shape to {width} x {height}."
         )
-    file.write_bytes(content)
-    session = onnxruntime.InferenceSession(file.read_bytes(), providers=["CPUExecutionProvider"])
-    return lambda images: session.run(["depth"], {"image": images / np.float32(255)})[0]
-
-
-_WRITERS = {"safetensors": _safetensors, "stablehlo": _stablehlo, "onnx": _onnx}
+    for clip, camera in model.cameras.items():
+        if camera.distorts and flags.format != "safetensors":
+            matrix = pinhole_of(camera).to_json()["matrix"]
+            log.info(
+                f"The export takes undistorted images. For {clip}, their camera matrix is {matrix}."
+            )

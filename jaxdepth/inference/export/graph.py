@@ -1,4 +1,4 @@
-"""`Model.predict` as one JAX function, for any images, or for one image of one size."""
+"""`Model.outputs` as one JAX function, which the ONNX and StableHLO exports store."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,43 +8,93 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxdepth.formats.sizes import Size
+from jaxdepth.inference import further_inputs
 from jaxdepth.inference.confidence import confidence
+from jaxdepth.inference.forward import visible_outputs
 from jaxdepth.inference.model import Model
-from jaxdepth.inference.resizing import resize_images, resize_maps
+from jaxdepth.inference.resizing import by_channel, resize_depth, resize_images, resize_maps
 from jaxdepth.kernels import dispatch
+from jaxdepth.runtime.errors import InputError
 
-OUTPUTS = ("depth", "confidence")
-NETWORK = "network"  # the part between the two resizings, which alone takes a lower precision
-Graph = Callable[[Float[Array, "n H W 3"]], Any]
+NETWORK = "network"  # the name of the part between the resizings, which alone may lose precision
+Graph = Callable[..., dict[str, Array]]  # it takes the image and the further inputs by name
 
 
-def signature(size: Size | None = None) -> jax.ShapeDtypeStruct:
-    shape = (1, *size, 3) if size else jax.export.symbolic_shape("batch, height, width, 3")
-    return jax.ShapeDtypeStruct(shape, jnp.float32)
+def signature(model: Model, size: Size | None = None) -> dict[str, jax.ShapeDtypeStruct]:
+    """Return the shape and dtype of each of a graph's inputs, the image first.
+
+    With `size`, the graph takes one image of that size, and maps of the same size. Without it, the
+    batch, the image and each map may have any size.
+    """
+    scope = jax.export.SymbolicScope()
+
+    def size_named(prefix: str) -> Any:
+        return size or jax.export.symbolic_shape(f"{prefix}height, {prefix}width", scope=scope)
+
+    batch = 1 if size else jax.export.symbolic_shape("batch", scope=scope)[0]
+    inputs = {"image": jax.ShapeDtypeStruct((batch, *size_named(""), 3), jnp.float32)}
+    for name in model.input_names:
+        shape = further_inputs.input_shape(model.spec, name, size_named(f"{name}_"))
+        dtype = further_inputs.input_dtype(model.spec, name)
+        inputs[name] = jax.ShapeDtypeStruct((batch, *shape), dtype)
+    return inputs
 
 
 def graph_size(model: Model, size: Size | None = None) -> Size:
-    """Its network's. For a model that keeps shapes, that follows `size`, or else a 4:3 photo."""
-    square = model.size[0] == model.size[1]
-    return model.input_size(size or ((3, 4) if square else model.size))
+    """Return the one input size of the network inside a graph.
+
+    For a model that keeps shapes, it follows `size`. Without that, a square model is given the
+    shape of a 4:3 photo.
+    """
+    if size:
+        return model.input_size(size)
+    is_square = model.size[0] == model.size[1]
+    return model.input_size((3, 4) if is_square else model.size)
 
 
-def graph_of(model: Model, size: Size | None = None, sure: bool = False) -> Graph:
-    """It holds the weights as constants. With `sure`, it gives depth and confidence."""
+def graph_of(model: Model, size: Size | None = None, with_confidence: bool = False) -> Graph:
+    """Return a function from the inputs in `signature` to the outputs, at the image's size.
 
-    def network(images: Float[Array, "n h w 3"]) -> Float[Array, "n _ _"]:
-        return dispatch.named(NETWORK, lambda x: model.network()(x), images)
+    They are "depth", then "confidence" if it is wanted, then the network's extras. The function
+    holds the weights as constants.
+    """
+    spec = model.spec
+    network_size = graph_size(model, size)
 
-    def depth(image: Float[Array, "n H W 3"]) -> Any:
+    def call_network(inputs: dict[str, Array]) -> dict[str, Array]:
+        return visible_outputs(model.skeleton.build(model.arrays)(inputs))
+
+    def graph(image: Float[Array, "n H W 3"], **inputs: Array) -> dict[str, Array]:
+        image_size = (image.shape[1], image.shape[2])
         # An accelerator would otherwise round the products, and miss `predict` by over 1e-3.
         with jax.default_matmul_precision("highest"):
-            x, own = image, graph_size(model, size)
-            if size != own:
-                x = resize_images(image, own, in_bytes=True, bicubic=model.bicubic)
-            found = model.depth_from(inverse_depth := network(x), image.shape[1:3])
-            if not sure:
-                return found
-            sureness = confidence(inverse_depth, network(x[:, :, ::-1]), model.metric)
-            return found, resize_maps(sureness, (image.shape[1], image.shape[2]))
+            if size != network_size:
+                bicubic = spec.family.bicubic
+                image = resize_images(image, network_size, in_bytes=True, bicubic=bicubic)
+            inputs = further_inputs.resize_batch(spec, inputs, image_size, network_size)
+            inputs["image"] = image
+            extras = dict(dispatch.named(NETWORK, call_network, inputs))
+            inverse_depth = extras.pop("inverse_depth")
+            outputs = {"depth": resize_depth(spec, inverse_depth, image_size)}
+            if with_confidence:
+                mirrored = further_inputs.mirror_inputs(inputs, further_inputs.input_kinds(spec))
+                of_mirrored = dispatch.named(NETWORK, call_network, mirrored)["inverse_depth"]
+                confidences = confidence(inverse_depth, of_mirrored, model.metric)
+                outputs["confidence"] = resize_maps(confidences, image_size)
+            for name in sorted(extras):
+                if name in outputs or name in inputs:
+                    raise InputError(
+                        f"The network's extra output '{name}' has the name of another input or "
+                        "output of the export. Give it another name."
+                    )
+                outputs[name] = _at_image_size(jnp.float32(extras[name]), image_size)
+        return outputs
 
-    return depth
+    return graph
+
+
+def _at_image_size(values: Float[Array, "n ..."], size: Size) -> Float[Array, "n ..."]:
+    """Resize an output if it is a map. Otherwise it holds values for each image."""
+    if values.ndim < 3:
+        return values
+    return by_channel(lambda maps: resize_maps(maps, size), values, axes=3)

@@ -1,72 +1,86 @@
-"""An ONNX graph's network in float16 or int8. Its inputs, outputs and resizing stay in float32."""
+"""Lowering an ONNX graph's network to float16 or int8.
+
+The graph's inputs, its outputs and its resizing stay in float32.
+"""
 
 import logging
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
 import onnx
-from jaxtyping import UInt8
 from onnxruntime import quantization
 from onnxruntime.quantization.onnx_model import ONNXModel
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from jaxdepth.inference.export.graph import NETWORK
 
-
-def _kept(model: onnx.ModelProto) -> list[str]:
-    """The nodes outside the network, and in it, those from its last convolution on.
-
-    One number there is a pixel's whole depth, so rounding it would show as terraces.
-    """
-    nodes, needed = model.graph.node, set[str]()
-    ours = {name for node in nodes if node.name.startswith(NETWORK) for name in node.output}
-    for node in nodes:  # simplifying has added some under other names
-        if ours.intersection(node.input):
-            ours.update(node.output)
-    for node in reversed(nodes):
-        if node.op_type == "Conv" or needed.intersection(node.output):
-            needed.update(node.input)
-    return [node.name for node in nodes if not (ours & needed).intersection(node.output)]
+_QUANTISED = ["Conv", "MatMul", "Add", "Relu", "Clip", "Resize", "Concat"]
+_SMALLEST_FLOAT16 = 6e-8
 
 
 def to_float16(content: bytes) -> bytes:
+    """Convert the content of an ONNX file to float16."""
     model = onnx.load_from_string(content)
-    half = convert_float_to_float16(model, 6e-8, keep_io_types=True, node_block_list=_kept(model))
-    return _in_order(half).SerializeToString()
+    converted = convert_float_to_float16(
+        model, _SMALLEST_FLOAT16, keep_io_types=True, node_block_list=_float32_nodes(model)
+    )
+    # The converter appends its casts, and other runtimes want each node after its inputs.
+    sortable = ONNXModel(converted)
+    sortable.topological_sort()
+    return sortable.model.SerializeToString()
 
 
-def _in_order(model: onnx.ModelProto) -> onnx.ModelProto:
-    """The converter appends its casts, and other runtimes want each node after its inputs."""
-    (wrapped := ONNXModel(model)).topological_sort()
-    return wrapped.model
+def to_int8(content: bytes, calibration: Iterable[Mapping[str, np.ndarray]]) -> bytes:
+    """Quantise the content of an ONNX file to int8, in QDQ form.
 
-
-class _Images(quantization.CalibrationDataReader):
-    def __init__(self, images: Iterable[UInt8[np.ndarray, "h w 3"]]) -> None:
-        self._feeds = ({"image": image[None] / np.float32(255)} for image in images)
-
-    def get_next(self) -> dict[str, np.ndarray] | None:
-        return next(self._feeds, None)
-
-
-def to_int8(content: bytes, images: Iterable[UInt8[np.ndarray, "h w 3"]]) -> bytes:
-    """Weights by channel, and activations by their mean range over `images`, in QDQ form."""
+    Weights get a scale for each channel. Activations get their mean range over `calibration`, which
+    gives batches of the graph's inputs by name.
+    """
     model = onnx.load_from_string(content)
     with tempfile.TemporaryDirectory(prefix="jaxdepth-") as folder:
-        logging.disable(logging.WARNING)  # it advises passes that have been made
+        file = Path(folder, "model.onnx")
+        logging.disable(logging.WARNING)  # the quantiser advises passes that have already run
         try:
             quantization.quantize_static(
                 model,
-                file := Path(folder, "model.onnx"),
-                _Images(images),
-                op_types_to_quantize=["Conv", "MatMul", "Add", "Relu", "Clip", "Resize", "Concat"],
+                file,
+                _CalibrationReader(calibration),
+                op_types_to_quantize=_QUANTISED,
                 per_channel=True,
                 activation_type=quantization.QuantType.QUInt8,
-                nodes_to_exclude=_kept(model),
+                nodes_to_exclude=_float32_nodes(model),
                 extra_options={"CalibMovingAverage": True},
             )
         finally:
             logging.disable(logging.NOTSET)
         return file.read_bytes()
+
+
+class _CalibrationReader(quantization.CalibrationDataReader):
+    """Batches in the form that the quantiser reads."""
+
+    def __init__(self, batches: Iterable[Mapping[str, np.ndarray]]) -> None:
+        self._batches = iter(batches)
+
+    def get_next(self) -> Mapping[str, np.ndarray] | None:
+        return next(self._batches, None)
+
+
+def _float32_nodes(model: onnx.ModelProto) -> list[str]:
+    """Name the nodes outside the network, and those in it from its last convolution on.
+
+    From there on, one number is a pixel's whole depth, so rounding it would show as terraces.
+    """
+    nodes = model.graph.node
+    from_network = {name for node in nodes if node.name.startswith(NETWORK) for name in node.output}
+    for node in nodes:  # simplifying has added some nodes under other names
+        if from_network.intersection(node.input):
+            from_network.update(node.output)
+    feeds_convolution: set[str] = set()
+    for node in reversed(nodes):
+        if node.op_type == "Conv" or feeds_convolution.intersection(node.output):
+            feeds_convolution.update(node.input)
+    lowered = from_network & feeds_convolution
+    return [node.name for node in nodes if lowered.isdisjoint(node.output)]

@@ -1,6 +1,8 @@
-"""JAX's primitives in ONNX's operators, as far as depth networks use them.
+"""Rules that translate JAX's primitives into ONNX's operators, as far as depth networks use them.
 
-A rule takes the graph, the equation and its inputs. It raises NotImplementedError past its limits.
+A rule takes the graph, the jaxpr's equation and the values of its inputs. It adds nodes, and returns
+the result's value, or a list if there are several. For a case that it cannot translate, it raises
+NotImplementedError with words that complete "This network uses ...".
 """
 
 import math
@@ -11,247 +13,332 @@ import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn
 
-from jaxdepth.inference.export.onnx_graph import OnnxGraph, Value, tensor_type
+from jaxdepth.inference.export.onnx_graph import OnnxGraph, Value, is_constant, tensor_type
 
-Rule = Callable[..., Value]
-_SAME = {
-    **{name: name.title() for name in ("mul", "div", "neg", "abs", "max", "min")},
-    **{name: name.title() for name in ("exp", "log", "sqrt", "tanh", "erf", "sin", "cos", "pow")},
-    **{name: name.title() for name in ("floor", "sign", "and", "or", "not")},
-    **{"eq": "Equal", "gt": "Greater", "lt": "Less", "ge": "GreaterOrEqual", "le": "LessOrEqual"},
-    **{"logistic": "Sigmoid", "stop_gradient": "Identity", "copy": "Identity"},
+Rule = Callable[..., Any]
+CHANNELS_FIRST = (0, 3, 1, 2)  # from JAX's layout to ONNX's
+CHANNELS_LAST = (0, 2, 3, 1)  # and back
+
+# Primitives that are one ONNX operator with the same inputs.
+_DIRECT = {
+    "abs": "Abs",
+    "and": "And",
+    "copy": "Identity",
+    "cos": "Cos",
+    "div": "Div",
+    "eq": "Equal",
+    "erf": "Erf",
+    "exp": "Exp",
+    "floor": "Floor",
+    "ge": "GreaterOrEqual",
+    "gt": "Greater",
+    "le": "LessOrEqual",
+    "log": "Log",
+    "logistic": "Sigmoid",
+    "lt": "Less",
+    "max": "Max",
+    "min": "Min",
+    "mul": "Mul",
+    "neg": "Neg",
+    "not": "Not",
+    "or": "Or",
+    "pow": "Pow",
+    "sign": "Sign",
+    "sin": "Sin",
+    "sqrt": "Sqrt",
+    "stop_gradient": "Identity",
+    "tanh": "Tanh",
 }
 
 
+def type_of(variable: Any) -> Any:
+    """Return the shape and dtype of a variable in a jaxpr."""
+    return variable.aval
+
+
 def shapes_of(eqn: JaxprEqn) -> list[tuple[Any, ...]]:
-    """Of the inputs, and then of the result."""
-    return [variable.aval.shape for variable in (*eqn.invars, eqn.outvars[0])]  # type: ignore[attr-defined]
+    """Return the shapes of an equation's inputs, and last that of its result."""
+    return [type_of(variable).shape for variable in (*eqn.invars, eqn.outvars[0])]
 
 
-def _dtype(eqn: JaxprEqn) -> np.dtype:
-    return eqn.outvars[0].aval.dtype  # type: ignore[attr-defined]
+def dtype_of(eqn: JaxprEqn) -> np.dtype:
+    """Return the dtype of an equation's result."""
+    return type_of(eqn.outvars[0]).dtype
 
 
-def _ints(values: Any) -> np.ndarray:
+def ints(values: Any) -> np.ndarray:
+    """Return int64 constants, which is how ONNX takes axes and indices."""
     return np.array(values, np.int64)
 
 
-def _broadcast(g: OnnxGraph, eqn: JaxprEqn, x: Value) -> Value:
-    old, new = shapes_of(eqn)
-    placed = dict(zip(eqn.params["broadcast_dimensions"], old, strict=True))
-    if added := [axis for axis in range(len(new)) if axis not in placed]:
-        x = g.op("Unsqueeze", x, _ints(added))
-    grown = [1 if placed.get(axis, 1) == size else size for axis, size in enumerate(new)]
-    return x if set(grown) <= {1} else g.op("Expand", x, g.sizes(grown))
+def _one(eqn: JaxprEqn) -> np.ndarray:
+    return np.ones((), dtype_of(eqn))
 
 
-def _reshape(g: OnnxGraph, eqn: JaxprEqn, x: Value) -> Value:
-    if order := eqn.params["dimensions"]:
-        x = g.transpose(x, order)
-    return g.reshape(x, shapes_of(eqn)[-1])
+# Shapes and indexing
 
 
-def _slice(g: OnnxGraph, eqn: JaxprEqn, x: Value) -> Value:
-    p, axes = eqn.params, range(len(eqn.params["start_indices"]))
-    bounds = (p["start_indices"], p["limit_indices"], axes, p["strides"] or [1] * len(axes))
-    return g.op("Slice", x, *map(g.sizes, bounds))
+def _broadcast(graph: OnnxGraph, eqn: JaxprEqn, x: Value) -> Value:
+    old_shape, new_shape = shapes_of(eqn)
+    old_sizes = dict(zip(eqn.params["broadcast_dimensions"], old_shape, strict=True))
+    added_axes = [axis for axis in range(len(new_shape)) if axis not in old_sizes]
+    if added_axes:
+        x = graph.op("Unsqueeze", x, ints(added_axes))
+    # To Expand, a size of 1 leaves its axis as it is.
+    target = [1 if old_sizes.get(axis, 1) == size else size for axis, size in enumerate(new_shape)]
+    return x if set(target) <= {1} else graph.op("Expand", x, graph.sizes(target))
 
 
-def _dynamic_slice(g: OnnxGraph, eqn: JaxprEqn, x: Value, *starts: Value) -> Value:
-    if any(isinstance(start, str) for start in starts):
+def _reshape(graph: OnnxGraph, eqn: JaxprEqn, x: Value) -> Value:
+    if eqn.params["dimensions"]:
+        x = graph.transpose(x, eqn.params["dimensions"])
+    return graph.reshape(x, shapes_of(eqn)[-1])
+
+
+def _slice(graph: OnnxGraph, eqn: JaxprEqn, x: Value) -> Value:
+    starts = eqn.params["start_indices"]
+    ends = eqn.params["limit_indices"]
+    axes = range(len(starts))
+    strides = eqn.params["strides"] or [1] * len(starts)
+    return graph.op("Slice", x, *map(graph.sizes, (starts, ends, axes, strides)))
+
+
+def _dynamic_slice(graph: OnnxGraph, eqn: JaxprEqn, x: Value, *indices: Value) -> Value:
+    if not all(map(is_constant, indices)):
         raise NotImplementedError("a slice that depends on the image")
-    begins = [int(start) for start in starts]
-    ends = [begin + size for begin, size in zip(begins, shapes_of(eqn)[-1], strict=True)]
-    return g.op("Slice", x, g.sizes(begins), g.sizes(ends))
+    starts = [int(index) for index in indices]
+    ends = [start + size for start, size in zip(starts, shapes_of(eqn)[-1], strict=True)]
+    return graph.op("Slice", x, graph.sizes(starts), graph.sizes(ends))
 
 
-def _gather(g: OnnxGraph, eqn: JaxprEqn, x: Value, index: Value) -> Value:
-    """With a symbolic size in the array, this is what plain slicing becomes."""
+def _gather(graph: OnnxGraph, eqn: JaxprEqn, x: Value, index: Value) -> Value:
+    """Translate plain slicing, which JAX turns into a gather if the array has a symbolic size."""
     if isinstance(index, str) or index.ndim != 1:
         raise NotImplementedError("indexing by an array")
-    layout, sizes, old = (
-        eqn.params["dimension_numbers"],
-        eqn.params["slice_sizes"],
-        shapes_of(eqn)[0],
-    )
-    starts = dict(zip(layout.start_index_map, index.tolist(), strict=True))
-    if axes := [axis for axis, size in enumerate(sizes) if size != old[axis]]:
-        begins = [starts.get(axis, 0) for axis in axes]
-        ends = [begin + sizes[axis] for begin, axis in zip(begins, axes, strict=True)]
-        x = g.op("Slice", x, g.sizes(begins), g.sizes(ends), _ints(axes))
-    collapsed = layout.collapsed_slice_dims
-    return g.op("Squeeze", x, _ints(collapsed)) if collapsed else x
-
-
-def _split(g: OnnxGraph, eqn: JaxprEqn, x: Value) -> Any:
-    ends, axis = np.cumsum(eqn.params["sizes"]), _ints([eqn.params["axis"]])
-    spans = zip(ends - eqn.params["sizes"], ends, strict=True)
-    return [g.op("Slice", x, _ints([start]), _ints([end]), axis) for start, end in spans]
-
-
-def _reverse(g: OnnxGraph, eqn: JaxprEqn, x: Value) -> Value:
-    axes = _ints(eqn.params["dimensions"])
-    for axis in axes.tolist():  # not every runtime slices backward
-        x = g.op("Gather", x, np.arange(shapes_of(eqn)[0][axis])[::-1], axis=axis)
+    layout = eqn.params["dimension_numbers"]
+    sizes = eqn.params["slice_sizes"]
+    old_shape = shapes_of(eqn)[0]
+    start_by_axis = dict(zip(layout.start_index_map, index.tolist(), strict=True))
+    axes = [axis for axis, size in enumerate(sizes) if size != old_shape[axis]]
+    if axes:
+        starts = [start_by_axis.get(axis, 0) for axis in axes]
+        ends = [start + sizes[axis] for start, axis in zip(starts, axes, strict=True)]
+        x = graph.op("Slice", x, graph.sizes(starts), graph.sizes(ends), ints(axes))
+    if layout.collapsed_slice_dims:
+        x = graph.op("Squeeze", x, ints(layout.collapsed_slice_dims))
     return x
 
 
-def _pad(g: OnnxGraph, eqn: JaxprEqn, x: Value, value: Value) -> Value:
+def _split(graph: OnnxGraph, eqn: JaxprEqn, x: Value) -> list[Value]:
+    axes = ints([eqn.params["axis"]])
+    parts: list[Value] = []
+    start = 0
+    for size in eqn.params["sizes"]:
+        parts.append(graph.op("Slice", x, ints([start]), ints([start + size]), axes))
+        start += size
+    return parts
+
+
+def _reverse(graph: OnnxGraph, eqn: JaxprEqn, x: Value) -> Value:
+    """Reverse with Gather, since not every runtime slices backward."""
+    shape = shapes_of(eqn)[0]
+    for axis in map(int, eqn.params["dimensions"]):
+        x = graph.op("Gather", x, np.arange(shape[axis])[::-1], axis=axis)
+    return x
+
+
+def _pad(graph: OnnxGraph, eqn: JaxprEqn, x: Value, fill: Value) -> Value:
     before, after, between = zip(*eqn.params["padding_config"], strict=True)
     if any(between):
         raise NotImplementedError("padding between elements")
-    return g.op("Pad", x, _ints(before + after), value)
+    return graph.op("Pad", x, ints(before + after), fill)
 
 
-def _concatenate(g: OnnxGraph, eqn: JaxprEqn, *xs: Value) -> Value:
-    """`jnp.pad` joins empty arrays, and to ONNX's Reshape a size of 0 means something else."""
-    filled = [x for x, shape in zip(xs, shapes_of(eqn), strict=False) if 0 not in shape]
-    return g.op("Concat", *filled, axis=eqn.params["dimension"])
+def _concatenate(graph: OnnxGraph, eqn: JaxprEqn, *parts: Value) -> Value:
+    """Leave out the empty arrays that `jnp.pad` joins. ONNX's Reshape reads 0 as "keep"."""
+    shapes = shapes_of(eqn)[:-1]
+    not_empty = [part for part, shape in zip(parts, shapes, strict=True) if 0 not in shape]
+    return graph.op("Concat", *not_empty, axis=eqn.params["dimension"])
 
 
-def _stack(g: OnnxGraph, eqn: JaxprEqn, *xs: Value) -> Value:
+def _stack(graph: OnnxGraph, eqn: JaxprEqn, *parts: Value) -> Value:
     axis = eqn.params["axis"]
-    return g.op("Concat", *(g.op("Unsqueeze", x, _ints([axis])) for x in xs), axis=axis)
+    with_axis = [graph.op("Unsqueeze", part, ints([axis])) for part in parts]
+    return graph.op("Concat", *with_axis, axis=axis)
 
 
-def _unstack(g: OnnxGraph, eqn: JaxprEqn, x: Value) -> Any:
-    return [g.op("Gather", x, _ints(n), axis=eqn.params["axis"]) for n in range(len(eqn.outvars))]
+def _unstack(graph: OnnxGraph, eqn: JaxprEqn, x: Value) -> list[Value]:
+    axis = eqn.params["axis"]
+    return [graph.op("Gather", x, ints(index), axis=axis) for index in range(len(eqn.outvars))]
 
 
-def _size(g: OnnxGraph, size: Any, dtype: np.dtype) -> Value:
-    return g.op("Cast", g.op("Squeeze", g.sizes([size])), to=tensor_type(dtype))
+def _size_as_number(graph: OnnxGraph, size: Any, dtype: np.dtype) -> Value:
+    return graph.op("Cast", graph.op("Squeeze", graph.sizes([size])), to=tensor_type(dtype))
 
 
-def _iota(g: OnnxGraph, eqn: JaxprEqn) -> Value:
-    (shape,), axis, dtype = shapes_of(eqn), eqn.params["dimension"], _dtype(eqn)
-    counted = g.op("Range", np.zeros((), dtype), _size(g, shape[axis], dtype), np.ones((), dtype))
-    alone = [-1 if other == axis else 1 for other in range(len(shape))]
-    return g.op("Expand", g.reshape(counted, alone), g.sizes(shape))
+def _iota(graph: OnnxGraph, eqn: JaxprEqn) -> Value:
+    (shape,) = shapes_of(eqn)
+    axis = eqn.params["dimension"]
+    count = _size_as_number(graph, shape[axis], dtype_of(eqn))
+    numbers = graph.op("Range", np.zeros((), dtype_of(eqn)), count, _one(eqn))
+    along_axis = [-1 if other == axis else 1 for other in range(len(shape))]
+    return graph.op("Expand", graph.reshape(numbers, along_axis), graph.sizes(shape))
 
 
-def _dot(g: OnnxGraph, eqn: JaxprEqn, a: Value, b: Value) -> Value:
-    (inner_a, inner_b), (batch_a, batch_b) = eqn.params["dimension_numbers"]
-    shape_a, shape_b, shape = shapes_of(eqn)
-    free_a = [axis for axis in range(len(shape_a)) if axis not in (*inner_a, *batch_a)]
-    free_b = [axis for axis in range(len(shape_b)) if axis not in (*inner_b, *batch_b)]
-    a = g.transpose(a, [*batch_a, *free_a, *inner_a])
-    b = g.transpose(b, [*batch_b, *inner_b, *free_b])
-    if len(inner_a) == len(free_b) == 1 and (len(free_a) == 1 or not batch_a):
-        return g.op("MatMul", a, b)
-    batch, rows, inner = ([shape_a[axis] for axis in axes] for axes in (batch_a, free_a, inner_a))
-    a = g.reshape(a, [*batch, math.prod(rows), math.prod(inner)])
-    b = g.reshape(b, [*batch, math.prod(inner), math.prod(shape_b[axis] for axis in free_b)])
-    return g.reshape(g.op("MatMul", a, b), shape)
+# Products, convolution and pooling
 
 
-def _convolve(g: OnnxGraph, eqn: JaxprEqn, x: Value, kernel: Value) -> Value:
-    p, layout = eqn.params, eqn.params["dimension_numbers"]
-    if set(p["lhs_dilation"]) != {1} or p["batch_group_count"] != 1:
+def _dot(graph: OnnxGraph, eqn: JaxprEqn, a: Value, b: Value) -> Value:
+    """Bring both sides to the form (batch..., rows, columns), which MatMul takes."""
+    (summed_a, summed_b), (batch_a, batch_b) = eqn.params["dimension_numbers"]
+    shape_a, shape_b, result_shape = shapes_of(eqn)
+    free_a = [axis for axis in range(len(shape_a)) if axis not in (*summed_a, *batch_a)]
+    free_b = [axis for axis in range(len(shape_b)) if axis not in (*summed_b, *batch_b)]
+    a = graph.transpose(a, [*batch_a, *free_a, *summed_a])
+    b = graph.transpose(b, [*batch_b, *summed_b, *free_b])
+    if len(summed_a) == len(free_b) == 1 and (len(free_a) == 1 or not batch_a):
+        return graph.op("MatMul", a, b)
+    batch = [shape_a[axis] for axis in batch_a]
+    rows = math.prod(shape_a[axis] for axis in free_a)
+    summed = math.prod(shape_a[axis] for axis in summed_a)
+    columns = math.prod(shape_b[axis] for axis in free_b)
+    a = graph.reshape(a, [*batch, rows, summed])
+    b = graph.reshape(b, [*batch, summed, columns])
+    return graph.reshape(graph.op("MatMul", a, b), result_shape)
+
+
+def _convolve(graph: OnnxGraph, eqn: JaxprEqn, x: Value, kernel: Value) -> Value:
+    params = eqn.params
+    if set(params["lhs_dilation"]) != {1} or params["batch_group_count"] != 1:
         raise NotImplementedError("a transposed convolution")
-    y = g.op(
+    layout = params["dimension_numbers"]
+    result = graph.op(
         "Conv",
-        g.transpose(x, layout.lhs_spec),
-        g.transpose(kernel, layout.rhs_spec),
-        strides=list(p["window_strides"]),
-        pads=np.transpose(p["padding"]).ravel().tolist(),
-        dilations=list(p["rhs_dilation"]),
-        group=p["feature_group_count"],
+        graph.transpose(x, layout.lhs_spec),
+        graph.transpose(kernel, layout.rhs_spec),
+        strides=list(params["window_strides"]),
+        pads=np.transpose(params["padding"]).ravel().tolist(),
+        dilations=list(params["rhs_dilation"]),
+        group=params["feature_group_count"],
     )
-    return g.transpose(y, np.argsort(layout.out_spec).tolist())
+    return graph.transpose(result, np.argsort(layout.out_spec).tolist())
 
 
-def _pool(g: OnnxGraph, eqn: JaxprEqn, x: Value) -> Value:
-    window, strides = eqn.params["window_dimensions"], eqn.params["window_strides"]
+def _pool(graph: OnnxGraph, eqn: JaxprEqn, operator: str, x: Value, **attributes: Any) -> Value:
+    window = eqn.params["window_dimensions"]
+    strides = eqn.params["window_strides"]
     dilations = {*eqn.params["base_dilation"], *eqn.params["window_dilation"]}
-    if len(window) != 4 or {*window[::3], *strides[::3], *dilations} != {1}:
+    if len(window) != 4 or {window[0], window[3], strides[0], strides[3], *dilations} != {1}:
         raise NotImplementedError("pooling over other axes than rows and columns")
-    pads = np.transpose(eqn.params["padding"][1:3]).ravel().tolist()
-    options = {"kernel_shape": list(window[1:3]), "strides": list(strides[1:3]), "pads": pads}
-    x = g.transpose(x, (0, 3, 1, 2))
-    if eqn.primitive.name == "reduce_window_max":
-        return g.transpose(g.op("MaxPool", x, **options), (0, 2, 3, 1))
-    mean = g.transpose(g.op("AveragePool", x, count_include_pad=1, **options), (0, 2, 3, 1))
-    return g.op("Mul", mean, np.array(math.prod(window), _dtype(eqn)))
+    pooled = graph.op(
+        operator,
+        graph.transpose(x, CHANNELS_FIRST),
+        kernel_shape=list(window[1:3]),
+        strides=list(strides[1:3]),
+        pads=np.transpose(eqn.params["padding"][1:3]).ravel().tolist(),
+        **attributes,
+    )
+    return graph.transpose(pooled, CHANNELS_LAST)
 
 
-def _select(g: OnnxGraph, eqn: JaxprEqn, which: Value, *cases: Value) -> Value:
+def _sum_pool(graph: OnnxGraph, eqn: JaxprEqn, x: Value) -> Value:
+    mean = _pool(graph, eqn, "AveragePool", x, count_include_pad=1)
+    window_size = math.prod(eqn.params["window_dimensions"])
+    return graph.op("Mul", mean, np.array(window_size, dtype_of(eqn)))
+
+
+def _reduction(operator: str) -> Rule:
+    def rule(graph: OnnxGraph, eqn: JaxprEqn, x: Value) -> Value:
+        return graph.op(operator, x, ints(eqn.params["axes"]), keepdims=0, noop_with_empty_axes=1)
+
+    return rule
+
+
+# Element-wise operations
+
+
+def _direct(operator: str) -> Rule:
+    return lambda graph, eqn, *inputs: graph.op(operator, *inputs)
+
+
+def _select(graph: OnnxGraph, eqn: JaxprEqn, which: Value, *cases: Value) -> Value:
     if len(cases) != 2:
         raise NotImplementedError("a choice among more than two")
-    if eqn.invars[0].aval.dtype != bool:  # type: ignore[attr-defined]
-        which = g.op("Cast", which, to=tensor_type(bool))
-    return g.op("Where", which, cases[1], cases[0])
+    if type_of(eqn.invars[0]).dtype != bool:
+        which = graph.op("Cast", which, to=tensor_type(bool))
+    return graph.op("Where", which, cases[1], cases[0])
 
 
-def _add(g: OnnxGraph, eqn: JaxprEqn, *xs: Value) -> Value:
-    """OpenCV joins a sum to the convolution before it, and then cannot broadcast."""
-    *shapes, whole = shapes_of(eqn)
-    if len(whole) == 4 and all(isinstance(x, str) for x in xs):
-        for n, shape in enumerate(shapes):
-            if shape[1:3] == (1, 1) != whole[1:3] and shape[3] > 1:
-                first = g.op(
-                    "Expand", g.transpose(xs[n], (0, 3, 1, 2)), g.sizes([1, 1, *whole[1:3]])
-                )
-                return g.op("Add", g.transpose(first, (0, 2, 3, 1)), xs[1 - n])
-    # OpenCV takes a product's bias only as a vector.
-    is_bias = isinstance(xs[1], np.ndarray) and xs[1].ndim and xs[1].size == xs[1].shape[-1]
-    if is_bias and len(shapes_of(eqn)[0]) == np.ndim(xs[1]):
-        return g.op("Add", xs[0], np.ravel(xs[1]))
-    return g.op("Add", *xs)
+def _add(graph: OnnxGraph, eqn: JaxprEqn, a: Value, b: Value) -> Value:
+    """Add in forms that OpenCV's runtime can read too."""
+    shape_a, shape_b, result_shape = shapes_of(eqn)
+    # OpenCV merges a sum into the convolution before it, and then cannot broadcast.
+    if len(result_shape) == 4 and not is_constant(a) and not is_constant(b):
+        size = result_shape[1:3]
+        for shape, vector, other in ((shape_a, a, b), (shape_b, b, a)):
+            if shape[1:3] == (1, 1) and size != (1, 1) and shape[3] > 1:
+                vector = graph.transpose(vector, CHANNELS_FIRST)
+                expanded = graph.op("Expand", vector, graph.sizes([1, 1, *size]))
+                return graph.op("Add", graph.transpose(expanded, CHANNELS_LAST), other)
+    # OpenCV takes the bias of a matrix product only as a vector.
+    if isinstance(b, np.ndarray) and b.ndim == len(shape_a) > 0 and b.size == b.shape[-1]:
+        b = np.ravel(b)
+    return graph.op("Add", a, b)
 
 
-def _subtract(g: OnnxGraph, eqn: JaxprEqn, a: Value, b: Value) -> Value:
-    """A runtime folds only a sum into the convolution before it."""
-    return g.op("Sub", a, b) if isinstance(b, str) else g.op("Add", a, -b)
+def _subtract(graph: OnnxGraph, eqn: JaxprEqn, a: Value, b: Value) -> Value:
+    """Add a constant's negative, since runtimes fold only a sum into the convolution before it."""
+    return graph.op("Sub", a, b) if isinstance(b, str) else graph.op("Add", a, -b)
 
 
-def _round(g: OnnxGraph, eqn: JaxprEqn, x: Value) -> Value:
+def _round(graph: OnnxGraph, eqn: JaxprEqn, x: Value) -> Value:
     if eqn.params["rounding_method"] != lax.RoundingMethod.TO_NEAREST_EVEN:
         raise NotImplementedError("rounding away from zero")
-    return g.op("Round", x)
+    return graph.op("Round", x)
 
 
-def _same(kind: str) -> Rule:
-    return lambda g, eqn, *xs: g.op(kind, *xs)
+def _integer_power(graph: OnnxGraph, eqn: JaxprEqn, x: Value) -> Value:
+    return graph.op("Pow", x, np.array(eqn.params["y"], dtype_of(eqn)))
 
 
-def _reduce(kind: str) -> Rule:
-    return lambda g, eqn, x: g.op(
-        kind, x, _ints(eqn.params["axes"]), keepdims=0, noop_with_empty_axes=1
-    )
+def _cast(graph: OnnxGraph, eqn: JaxprEqn, x: Value) -> Value:
+    return graph.op("Cast", x, to=tensor_type(dtype_of(eqn)))
 
 
 RULES: dict[str, Rule] = {
-    **{name: _same(kind) for name, kind in _SAME.items()},
-    **{f"reduce_{name}": _reduce(f"Reduce{name.title()}") for name in ("sum", "max", "min")},
+    **{primitive: _direct(operator) for primitive, operator in _DIRECT.items()},
     "add": _add,
     "broadcast_in_dim": _broadcast,
     "concatenate": _concatenate,
     "conv_general_dilated": _convolve,
-    "convert_element_type": lambda g, eqn, x: g.op("Cast", x, to=tensor_type(_dtype(eqn))),
-    "dim_as_value": lambda g, eqn: _size(g, eqn.params["dim"], _dtype(eqn)),
+    "convert_element_type": _cast,
+    "dim_as_value": lambda graph, eqn: _size_as_number(graph, eqn.params["dim"], dtype_of(eqn)),
     "dot_general": _dot,
     "dynamic_slice": _dynamic_slice,
-    "erfc": lambda g, eqn, x: g.op("Sub", np.ones((), _dtype(eqn)), g.op("Erf", x)),
-    "expm1": lambda g, eqn, x: g.op("Sub", g.op("Exp", x), np.ones((), _dtype(eqn))),
+    "erfc": lambda graph, eqn, x: graph.op("Sub", _one(eqn), graph.op("Erf", x)),
+    "expm1": lambda graph, eqn, x: graph.op("Sub", graph.op("Exp", x), _one(eqn)),
     "gather": _gather,
-    "integer_pow": lambda g, eqn, x: g.op("Pow", x, np.array(eqn.params["y"], _dtype(eqn))),
+    "integer_pow": _integer_power,
     "iota": _iota,
-    "log1p": lambda g, eqn, x: g.op("Log", g.op("Add", x, np.ones((), _dtype(eqn)))),
-    "ne": lambda g, eqn, a, b: g.op("Not", g.op("Equal", a, b)),
+    "log1p": lambda graph, eqn, x: graph.op("Log", graph.op("Add", x, _one(eqn))),
+    "ne": lambda graph, eqn, a, b: graph.op("Not", graph.op("Equal", a, b)),
     "pad": _pad,
-    "reduce_window_max": _pool,
-    "reduce_window_sum": _pool,
+    "reduce_max": _reduction("ReduceMax"),
+    "reduce_min": _reduction("ReduceMin"),
+    "reduce_sum": _reduction("ReduceSum"),
+    "reduce_window_max": lambda graph, eqn, x: _pool(graph, eqn, "MaxPool", x),
+    "reduce_window_sum": _sum_pool,
     "reshape": _reshape,
     "rev": _reverse,
-    "rsqrt": lambda g, eqn, x: g.op("Reciprocal", g.op("Sqrt", x)),
     "round": _round,
+    "rsqrt": lambda graph, eqn, x: graph.op("Reciprocal", graph.op("Sqrt", x)),
     "select_n": _select,
     "slice": _slice,
     "split": _split,
-    "square": lambda g, eqn, x: g.op("Mul", x, x),
-    "squeeze": lambda g, eqn, x: g.op("Squeeze", x, _ints(eqn.params["dimensions"])),
+    "square": lambda graph, eqn, x: graph.op("Mul", x, x),
+    "squeeze": lambda graph, eqn, x: graph.op("Squeeze", x, ints(eqn.params["dimensions"])),
     "stack": _stack,
     "sub": _subtract,
-    "transpose": lambda g, eqn, x: g.transpose(x, eqn.params["permutation"]),
+    "transpose": lambda graph, eqn, x: graph.transpose(x, eqn.params["permutation"]),
     "unstack": _unstack,
 }

@@ -1,0 +1,140 @@
+"""The exports that are one file. Each writer loads its file back, and returns a way to run it."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxdepth.formats.sizes import Size
+from jaxdepth.inference.export.checking import Batch, Runner, model_runner
+from jaxdepth.inference.export.graph import graph_of, graph_size, signature
+from jaxdepth.inference.loading import load
+from jaxdepth.inference.model import Model
+from jaxdepth.models.encoders.lora import merged
+from jaxdepth.runtime.errors import InputError
+from jaxdepth.storage.model_file import read_model_record, serialise
+from jaxdepth.storage.models import read_all
+
+GRAPH_VERSION = 1  # of what an ONNX graph takes and gives, and of its metadata
+_METADATA_KEY = "jaxdepth"
+
+
+class Task(NamedTuple):
+    """What to export."""
+
+    source: Path
+    model: Model  # with its adapters merged
+    size: Size | None
+    precision: str
+    confidence: bool
+    calibration: Sequence[Batch]
+
+
+class FileFormat(NamedTuple):
+    """How to write one format, and how to recognise a file that jaxdepth wrote in it."""
+
+    write: Callable[[Task, Path], Runner]
+    is_export: Callable[[Path], bool]
+
+
+def _graph_inputs(batch: Batch) -> dict[str, np.ndarray]:
+    """Return a batch as a graph takes it, with the image in [0, 1]."""
+    return {**batch, "image": batch["image"] / np.float32(255)}
+
+
+def _write_safetensors(task: Task, file: Path) -> Runner:
+    arrays = merged(read_all(task.source))
+    file.write_bytes(serialise(task.model.spec, arrays))
+    stored = read_all(file)
+    for name, array in arrays.items():
+        if not np.array_equal(array, stored[name]):
+            raise InputError(f"The tensor '{name}' did not load back the same. Is it finite?")
+    return model_runner(load(file))
+
+
+def _write_stablehlo(task: Task, file: Path) -> Runner:
+    graph = graph_of(task.model, task.size, task.confidence)
+    usual_names = ("depth", "confidence") if task.confidence else ("depth",)
+
+    def depth(image: Any, **inputs: Any) -> Any:
+        """Return the depth, or it and the confidence. With extras, return a dictionary."""
+        outputs = graph(image, **inputs)
+        if tuple(outputs) != usual_names:
+            return outputs
+        return tuple(outputs.values()) if task.confidence else outputs["depth"]
+
+    inputs = signature(task.model, task.size)
+    exporter = jax.export.export(jax.jit(depth), platforms=("cpu", "cuda", "tpu"))
+    file.write_bytes(exporter(inputs.pop("image"), **inputs).serialize())
+    exported = jax.export.deserialize(bytearray(file.read_bytes()))
+
+    def run(batch: Batch) -> Mapping[str, np.ndarray]:
+        arguments = _graph_inputs(batch)
+        outputs = jax.device_get(exported.call(arguments.pop("image"), **arguments))
+        if isinstance(outputs, dict):
+            return outputs
+        return dict(zip(usual_names, jax.tree.leaves(outputs), strict=True))
+
+    return run
+
+
+def _is_stablehlo_export(file: Path) -> bool:
+    exported = jax.export.deserialize(bytearray(file.read_bytes()))
+    return exported.fun_name == "depth" and len(exported.in_avals[0].shape) == 4
+
+
+def _write_onnx(task: Task, file: Path) -> Runner:
+    # These need the `onnx` extra.
+    import onnxruntime
+
+    from jaxdepth.inference.export.onnx_writer import to_onnx
+
+    model = task.model
+    description = {
+        "format_version": GRAPH_VERSION,
+        "kind": model.kind,
+        "metric": model.metric,
+        "size": graph_size(model, task.size),
+        "precision": task.precision,
+        "cameras": {clip: camera.to_json() for clip, camera in model.cameras.items()},
+    }
+    graph = graph_of(model, task.size, task.confidence)
+    metadata = {_METADATA_KEY: json.dumps(description)}
+    try:
+        content = to_onnx(graph, signature(model, task.size), metadata)
+    except NotImplementedError as error:
+        raise InputError(
+            f"This network uses {error}, which has no ONNX form here. Use --format stablehlo."
+        ) from error
+    file.write_bytes(_lower_precision(content, task))
+
+    session = onnxruntime.InferenceSession(file.read_bytes(), providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    return lambda batch: dict(zip(names, session.run(names, _graph_inputs(batch)), strict=True))
+
+
+def _lower_precision(content: bytes, task: Task) -> bytes:
+    if task.precision == "float32":
+        return content
+    from jaxdepth.inference.export.onnx_precision import to_float16, to_int8  # slow to import
+
+    if task.precision == "float16":
+        return to_float16(content)
+    return to_int8(content, map(_graph_inputs, task.calibration))
+
+
+def _is_onnx_export(file: Path) -> bool:
+    import onnx
+
+    metadata = onnx.load(file, load_external_data=False).metadata_props
+    return any(entry.key == _METADATA_KEY for entry in metadata)
+
+
+FILE_FORMATS = {
+    "safetensors": FileFormat(_write_safetensors, lambda file: bool(read_model_record(file))),
+    "onnx": FileFormat(_write_onnx, _is_onnx_export),
+    "stablehlo": FileFormat(_write_stablehlo, _is_stablehlo_export),
+}
