@@ -1,1 +1,1 @@
-"""What every layer rests on: errors, paths and buckets, caches, signals and the cluster."""
+"""What every other package needs: errors, logging, paths, the cache, signals and the cluster."""

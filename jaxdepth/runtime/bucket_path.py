@@ -1,101 +1,129 @@
-"""A path in a bucket, whose every request is tried again through an outage.
+"""A path in a bucket, which retries every request through an outage.
 
-fsspec's own paths take an outage for a missing file, raise errors of each service's own kinds, read
-brackets in a folder's name as a pattern, and on GCS list a whole subtree for a shallow glob.
+fsspec's own paths are not enough. They take an outage for a missing file, raise each service's own
+exceptions, read brackets in a folder's name as a pattern, and on GCS list a whole subtree for a
+shallow glob.
 """
 
 import errno
 import fnmatch
-import functools
 import io
-import random
-import sys
-import time
 from collections.abc import Callable, Iterator
 from pathlib import PurePosixPath
 from typing import IO, Any, Self, TypeVar
 
+import tenacity
+from fsspec.spec import AbstractBufferedFile
 from upath.extensions import ProxyUPath
 
 from jaxdepth.runtime import environment
 from jaxdepth.runtime.errors import InputError, Unreachable, explain
+from jaxdepth.runtime.logs import get_logger
 
 T = TypeVar("T")
-_PEEK, _BLOCK = 2**14, 2**23  # bytes: a file's first read often wants only its header
-_FIRST_CONTACT = 10  # seconds; a bucket that has never answered is more likely a wrong address
-_answered: set[str] = set()
-_silent: set[str] = set()
+log = get_logger(__name__)
+
+_HEADER_BYTES = 2**14  # a file's first read often wants only its header
+_BLOCK_BYTES = 2**23  # what is fetched ahead once a file is being read in order
+_FIRST_CONTACT_SECONDS = 10  # a bucket that has never answered is more likely a wrong address
+_NOT_FOUND = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
+
+_answered_buckets: set[str] = set()
+_silent_buckets: set[str] = set()  # those whose current outage has been reported
 
 
 class BucketPath(ProxyUPath):
-    def request(self, method: str, *arguments: Any, **options: Any) -> Any:
-        """Calls a method of the file system on this path."""
-        return self._patiently(lambda: getattr(self.fs, method)(self.path, *arguments, **options))
+    """A path such as `gs://bucket/run`, with the methods of `pathlib.Path` that jaxdepth uses.
 
-    def _patiently(self, request: Callable[[], T]) -> T:
-        bucket, started, pause = f"{self.protocol}://{self.drive}", time.monotonic(), 0.25
-        while True:
-            try:
-                answer = request()
-            except (FileNotFoundError, IsADirectoryError, NotADirectoryError) as error:
-                _answered.add(bucket)
-                raise FileNotFoundError(errno.ENOENT, "", str(self)) from error
-            except Exception as error:  # each service's library has its own kinds
-                if _is_refusal(error):
-                    raise InputError(
-                        f"Cannot use {self}: {explain(error)} Check the name and your credentials."
-                    ) from error
-                limit = environment.number("JAXDEPTH_BUCKET_TIMEOUT")
-                limit = limit if bucket in _answered else min(limit, _FIRST_CONTACT)
-                if time.monotonic() - started > limit:
-                    raise Unreachable(
-                        f"Cannot reach {self}, after {limit} s of trying: {explain(error)}"
-                    ) from error
-                if bucket not in _silent:
-                    _silent.add(bucket)
-                    print(f"{bucket} does not answer. Trying for {limit} s.", file=sys.stderr)
-                time.sleep(pause * random.uniform(0.5, 1))
-                pause = min(2 * pause, 10)
-            else:
-                _answered.add(bucket)
-                _silent.discard(bucket)
-                return answer
+    A missing file raises `FileNotFoundError`, a refusal `InputError`, and an outage that outlasts
+    JAXDEPTH_BUCKET_TIMEOUT `Unreachable`.
+    """
+
+    def request(self, method: str, *arguments: Any, **options: Any) -> Any:
+        """Call a method of fsspec's file system on this path, with retries."""
+        return self._retry(lambda: getattr(self.fs, method)(self.path, *arguments, **options))
+
+    def _retry(self, request: Callable[[], T]) -> T:
+        """Repeat a request until the bucket answers, and raise its failure as one of our errors."""
+        bucket = f"{self.protocol}://{self.drive}"
+        seconds = environment.number("JAXDEPTH_BUCKET_TIMEOUT")
+        if bucket not in _answered_buckets:
+            seconds = min(seconds, _FIRST_CONTACT_SECONDS)
+
+        def report_outage(_: tenacity.RetryCallState) -> None:
+            if bucket not in _silent_buckets:
+                _silent_buckets.add(bucket)
+                log.info(f"{bucket} does not answer. Trying for {seconds} s.")
+
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(_is_outage),
+            stop=tenacity.stop_after_delay(seconds),
+            wait=tenacity.wait_random_exponential(multiplier=0.25, min=0.125, max=10),
+            before_sleep=report_outage,
+            reraise=True,
+        )
+        try:
+            answer = retrying(request)
+        except _NOT_FOUND as error:
+            _answered_buckets.add(bucket)
+            raise FileNotFoundError(errno.ENOENT, "", str(self)) from error
+        except Exception as error:  # each service's library has its own exceptions
+            if _is_refusal(error):
+                raise InputError(
+                    f"Cannot use {self}: {explain(error)} Check the name and your credentials."
+                ) from error
+            raise Unreachable(
+                f"Cannot reach {self}, after {seconds} s of trying: {explain(error)}"
+            ) from error
+        _answered_buckets.add(bucket)
+        _silent_buckets.discard(bucket)
+        return answer
 
     def _kind(self) -> str | None:
+        """Return "file" or "directory", or None if nothing has this name."""
         try:
             return self.request("info")["type"]
         except FileNotFoundError:
             return None
 
     def exists(self, *, follow_symlinks: bool = True) -> bool:
+        """Return whether a file or a folder has this name. An outage raises."""
         return self._kind() is not None
 
     def is_file(self) -> bool:
+        """Return whether a file has this name."""
         return self._kind() == "file"
 
     def is_dir(self) -> bool:
+        """Return whether any file lies below this name."""
         return self._kind() == "directory"
 
     def stat(self, *, follow_symlinks: bool = True) -> Any:
-        return self._patiently(super().stat)
+        """Return the file's size and times."""
+        return self._retry(super().stat)
 
     def mkdir(self, *arguments: Any, **options: Any) -> None:
-        """A bucket has no folders, and none is ever made here."""
+        """Do nothing. A bucket has no folders, and jaxdepth never creates a bucket."""
 
     def read_bytes(self) -> bytes:
+        """Download the whole file."""
         return self.request("cat_file")
 
     def read_text(self, encoding: Any = "utf-8", errors: Any = None, newline: Any = None) -> str:
+        """Download the whole file as text."""
         return self.read_bytes().decode(encoding, errors or "strict")
 
     def write_bytes(self, data: bytes) -> int:
+        """Upload the whole file, and return its length."""
         self.request("pipe_file", data)
         return len(data)
 
     def write_text(self, data: str, *arguments: Any, **options: Any) -> int:
+        """Upload text as UTF-8, and return the number of bytes."""
         return self.write_bytes(data.encode())
 
     def unlink(self, missing_ok: bool = False) -> None:
+        """Delete the file."""
         try:
             self.request("rm_file")
         except FileNotFoundError:
@@ -103,75 +131,85 @@ class BucketPath(ProxyUPath):
                 raise
 
     def open(self, mode: str = "r", *arguments: Any, **options: Any) -> IO[Any]:  # type: ignore[override]
+        """Open the file. Only the mode "rb" has retries; it downloads just the parts that are read."""
         if mode != "rb":
             return super().open(mode, *arguments, **options)
-        return io.BufferedReader(_Ranges(self))
+        return io.BufferedReader(_RemoteFile(self))
 
     def iterdir(self) -> Iterator[Self]:
-        for name in self.request("ls", detail=False):
-            if name.rstrip("/") != self.path.rstrip("/"):  # a console's marker of the folder
-                yield self / name.rstrip("/").rpartition("/")[2]
+        """Yield the files and folders directly in this folder."""
+        for entry in self.request("ls", detail=False):
+            name = entry.rstrip("/")
+            if name != self.path.rstrip("/"):  # a web console marks a folder with such an entry
+                yield self / name.rpartition("/")[2]
 
     def files(self) -> list[str]:
-        """The names of all the files below it."""
+        """Return the relative names of all the files below this folder."""
         prefix = self.path.rstrip("/") + "/"
-        found = (name for name in self.request("find") if name.startswith(prefix))
-        return [name.removeprefix(prefix) for name in found if not name.endswith("/")]
+        return [
+            name.removeprefix(prefix)
+            for name in self.request("find")
+            if name.startswith(prefix) and not name.endswith("/")
+        ]
 
     def glob(self, pattern: str, **options: Any) -> Iterator[Self]:
-        """One level at a time."""
+        """Yield the paths that match a pattern, listing only the folders that it can reach."""
         first, _, rest = pattern.partition("/")
         if first == "**":
-            files = list(map(PurePosixPath, self.files()))
-            below = {each for file in files for each in (file, *file.parents[:-1])}
-            yield from (self / str(each) for each in below if each.match(rest))
+            yield from self._matches_at_any_depth(rest)
             return
         try:
-            matches = [each for each in self.iterdir() if fnmatch.fnmatchcase(each.name, first)]
+            matches = [path for path in self.iterdir() if fnmatch.fnmatchcase(path.name, first)]
         except FileNotFoundError:
             return
-        for each in matches:
+        for path in matches:
             if not rest:
-                yield each
-            elif each.is_dir():
-                yield from each.glob(rest)
+                yield path
+            elif path.is_dir():
+                yield from path.glob(rest)
+
+    def _matches_at_any_depth(self, pattern: str) -> list[Self]:
+        names: set[PurePosixPath] = set()
+        for file in map(PurePosixPath, self.files()):
+            names.add(file)
+            names.update(file.parents[:-1])
+        return [self / str(name) for name in names if name.match(pattern)]
+
+
+def _is_outage(error: BaseException) -> bool:
+    """Return whether a request that failed with this error may succeed later."""
+    if not isinstance(error, Exception) or isinstance(error, _NOT_FOUND):
+        return False
+    return not _is_refusal(error)
 
 
 def _is_refusal(error: Exception) -> bool:
-    """Asking again would change nothing. gcsfs gives a status, or a plain OSError for 403."""
-    status = getattr(error, "code", None)
+    """Return whether the service has answered no, so that asking again would change nothing."""
+    status = getattr(error, "code", None)  # gcsfs gives the HTTP status, except for 403
     refused = isinstance(status, int) and 400 <= status < 500 and status not in (408, 429)
     denied = isinstance(error, PermissionError) or str(error).startswith("Forbidden")
     invalid = isinstance(error, ValueError) or getattr(error, "errno", None) == errno.EINVAL
     return refused or denied or invalid or "Credentials" in type(error).__name__
 
 
-class _Ranges(io.RawIOBase):
-    """A file, fetched a range at a time."""
+class _RemoteFile(AbstractBufferedFile):
+    """fsspec's ranged reader, with retries, and reading far ahead only when that will pay."""
 
     def __init__(self, path: BucketPath) -> None:
-        self._fetch, self.name = functools.partial(path.request, "cat_file"), str(path)
-        self._size, self._at = int(path.request("info")["size"]), 0
-        self._start, self._held = 0, b""
+        self.name = str(path)
+        self._bucket_path = path
+        size = int(path.request("info")["size"])
+        super().__init__(path.fs, path.path, "rb", _HEADER_BYTES, cache_type="readahead", size=size)
 
-    def readable(self) -> bool:
-        return True
+    def readall(self) -> bytes:
+        """Read the rest of the file in one request. `io.BufferedReader` looks for this method."""
+        return self.read()
 
-    def seekable(self) -> bool:
-        return True
+    def read(self, length: int = -1) -> bytes:
+        """Read from the current position. A read that runs on past the last fetch gets a block."""
+        runs_on = self.cache.start < self.loc <= self.cache.end
+        self.cache.blocksize = _BLOCK_BYTES if runs_on else _HEADER_BYTES
+        return super().read(length)
 
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = (0, self._at, self._size)[whence] + offset
-        return self._at
-
-    def readinto(self, buffer: Any) -> int:
-        if self._at >= self._size:
-            return 0
-        if not 0 <= self._at - self._start < len(self._held):
-            onward = self._held and self._at == self._start + len(self._held)
-            end = min(self._at + max(len(buffer), _BLOCK if onward else _PEEK), self._size)
-            self._start, self._held = self._at, self._fetch(start=self._at, end=end)
-        part = self._held[self._at - self._start : self._at - self._start + len(buffer)]
-        buffer[: len(part)] = part
-        self._at += len(part)
-        return len(part)
+    def _fetch_range(self, start: int, end: int) -> bytes:
+        return self._bucket_path.request("cat_file", start=start, end=end)

@@ -1,6 +1,7 @@
-"""Many processes as one job. With a single process, every function here is trivial.
+"""Run many processes as one job. With a single process, every function here is trivial.
 
-All but `join`, `share` and `leads` are collective: every process must call them, in one order.
+`gather`, `together`, `on_leader`, `from_leader`, `total` and `whole` are collective: every process
+must call them, in the same order.
 """
 
 import contextlib
@@ -8,7 +9,6 @@ import functools
 import json
 import os
 import secrets
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -25,60 +25,92 @@ from jaxtyping import Array, Shaped
 from jaxdepth.runtime import environment, peers
 from jaxdepth.runtime.errors import Diverged, InputError, Unreachable, describe
 from jaxdepth.runtime.locations import in_bucket
+from jaxdepth.runtime.logs import get_logger, quieten
 
 T = TypeVar("T")
-_KINDS = {"Diverged": Diverged, "Unreachable": Unreachable}
-_DETECTED = ("slurm", "ompi", "gcetpu", "gketpu")
+log = get_logger(__name__)
+
+_ERROR_TYPES = {"Diverged": Diverged, "Unreachable": Unreachable}
+_DETECTION_METHODS = ("auto", "slurm", "ompi", "gcetpu", "gketpu")
 
 
 def join() -> None:
-    """Connects to the other processes, if the environment names any (docs/clusters.md).
+    """Connect to the other processes, if the environment names any (docs/clusters.md).
 
-    Detection can contact a cloud's metadata server, so it runs only on request.
+    From then on, only the leading process logs. Detecting a cluster can contact a cloud's metadata
+    server, so it happens only when JAXDEPTH_CLUSTER asks for it.
     """
-    method, address = os.environ.get("JAXDEPTH_CLUSTER"), os.environ.get("JAXDEPTH_COORDINATOR")
-    if not (method or address) or jax.distributed.is_initialized():
+    if jax.distributed.is_initialized():
+        if not leads():
+            quieten()  # the user's program has connected the processes itself
         return
-    if address:
-        count, index = (os.environ.get(f"JAXDEPTH_{name}", "") for name in ("PROCESSES", "PROCESS"))
-        numbers = (count, index, address.rpartition(":")[2])
-        if not (all(map(str.isdecimal, numbers)) and int(index) < int(count)):
-            raise InputError(
-                "JAXDEPTH_COORDINATOR is HOST:PORT. It needs JAXDEPTH_PROCESSES, their number, and "
-                "JAXDEPTH_PROCESS, this one's place among them from 0."
-            )
-        arguments: tuple[Any, ...] = (address, int(count), int(index), None, "deactivate")
-    elif method in (*_DETECTED, "auto"):
-        arguments = (None, None, None, None, None if method == "auto" else method)
-    else:
-        raise InputError(f"JAXDEPTH_CLUSTER must be auto, {', '.join(_DETECTED)}, not '{method}'.")
-    # JAX's service would swallow a SIGTERM whenever the training loop is not there to ask for it.
-    jax.config.update("jax_enable_preemption_service", False)
-    joining, silence = (environment.number(f"JAXDEPTH_{x}_TIMEOUT") for x in ("JOIN", "SILENCE"))
-    limits: dict[str, Any] = {
-        "initialization_timeout": joining + peers.MARGIN,
-        "heartbeat_timeout_seconds": 2 * silence + peers.MARGIN,
-    }
-    try:
-        with peers.joining(joining):
-            jax.distributed.initialize(*arguments, **limits)
-    except (ValueError, RuntimeError) as error:
-        raise InputError(f"Cannot join the other processes: {error}") from error
-    peers.watch(distributed.global_state.client, *share(), silence)
+    connection = _connection_arguments()
+    if connection is None:
+        return
+    _connect(connection)
+    if not leads():
+        quieten()
+
     cache = jax.config.values["jax_compilation_cache_dir"]
     _use_compile_cache(None)
     # The first exchange has a short time limit, so it comes while the processes are in step.
     total(np.zeros(1, np.int32)).block_until_ready()
     if len(set(gather(jax.local_device_count()))) > 1:
         raise InputError("Every process must have the same number of devices.")
-    if _all_see(cache):
+    if _is_shared(cache):
         _use_compile_cache(cache)
-    elif leads() and cache:
-        print(
+    elif cache:
+        log.info(
             "The processes share no compile cache, so every start compiles. To keep one, set "
-            "JAX_COMPILATION_CACHE_DIR to a folder that all of them see.",
-            file=sys.stderr,
+            "JAX_COMPILATION_CACHE_DIR to a folder that all of them see."
         )
+
+
+def _connection_arguments() -> dict[str, Any] | None:
+    """Return the environment's arguments for `jax.distributed.initialize`, or None if it has none."""
+    address = os.environ.get("JAXDEPTH_COORDINATOR")
+    if address:
+        count = os.environ.get("JAXDEPTH_PROCESSES", "")
+        index = os.environ.get("JAXDEPTH_PROCESS", "")
+        port = address.rpartition(":")[2]
+        are_numbers = all(text.isdecimal() for text in (count, index, port))
+        if not are_numbers or int(index) >= int(count):
+            raise InputError(
+                "JAXDEPTH_COORDINATOR is HOST:PORT. It needs JAXDEPTH_PROCESSES, the number of "
+                "processes, and JAXDEPTH_PROCESS, this one's index from 0."
+            )
+        return {
+            "coordinator_address": address,
+            "num_processes": int(count),
+            "process_id": int(index),
+            "cluster_detection_method": "deactivate",
+        }
+    method = os.environ.get("JAXDEPTH_CLUSTER")
+    if not method:
+        return None
+    if method not in _DETECTION_METHODS:
+        choices = ", ".join(_DETECTION_METHODS)
+        raise InputError(f"JAXDEPTH_CLUSTER must be {choices}, not '{method}'.")
+    return {"cluster_detection_method": None if method == "auto" else method}
+
+
+def _connect(arguments: dict[str, Any]) -> None:
+    """Start JAX's distributed runtime, and watch for processes that never come or fall silent."""
+    # JAX's service would swallow a SIGTERM whenever the training loop is not there to ask for it.
+    jax.config.update("jax_enable_preemption_service", False)
+    join_seconds = environment.number("JAXDEPTH_JOIN_TIMEOUT")
+    silence_seconds = environment.number("JAXDEPTH_SILENCE_TIMEOUT")
+    try:
+        with peers.joining(join_seconds):
+            jax.distributed.initialize(
+                **arguments,
+                initialization_timeout=join_seconds + peers.MARGIN,
+                heartbeat_timeout_seconds=2 * silence_seconds + peers.MARGIN,
+            )
+    except (ValueError, RuntimeError) as error:
+        raise InputError(f"Cannot join the other processes: {error}") from error
+    index, count = process()
+    peers.watch(distributed.global_state.client, index, count, silence_seconds)
 
 
 def _use_compile_cache(folder: str | None) -> None:
@@ -86,97 +118,111 @@ def _use_compile_cache(folder: str | None) -> None:
     compilation_cache.reset_cache()
 
 
-def _all_see(folder: str | None) -> bool:
-    """Only the first process writes the cache. Were it alone in finding a program there, the
-    others would wait for it for ever, since on GPUs they share the work of compiling.
+def _is_shared(folder: str | None) -> bool:
+    """Return whether every process sees the same compile cache.
+
+    Only the leader writes the cache. If it alone found a program there, the others would wait for
+    it for ever, since on GPUs the processes divide the work of compiling.
     """
     if not all(gather(bool(folder))) or not folder:
         return False
     if in_bucket(folder):
         return len(set(gather(folder))) == 1
-    token = Path(folder, f".probe-{gather(secrets.token_hex(8))[0]}")
-    with contextlib.suppress(OSError):
-        if leads():
-            token.parent.mkdir(parents=True, exist_ok=True)
-            token.touch()
-    gather(None)  # so that none looks before it is written
-    seen = all(gather(token.exists()))
+    token = gather(secrets.token_hex(8))[0]
+    probe = Path(folder, f".probe-{token}")
     if leads():
-        token.unlink(missing_ok=True)
-    return seen
+        with contextlib.suppress(OSError):
+            probe.parent.mkdir(parents=True, exist_ok=True)
+            probe.touch()
+    gather(None)  # so that no process looks before the file is written
+    seen_by_all = all(gather(probe.exists()))
+    if leads():
+        probe.unlink(missing_ok=True)
+    return seen_by_all
 
 
-def share() -> tuple[int, int]:
-    """This process's place, and the number of processes."""
-    return (
-        (jax.process_index(), jax.process_count()) if jax.distributed.is_initialized() else (0, 1)
-    )
+def process() -> tuple[int, int]:
+    """Return this process's index, and the number of processes."""
+    if not jax.distributed.is_initialized():
+        return 0, 1
+    return jax.process_index(), jax.process_count()
 
 
 def leads() -> bool:
-    """Whether this is the process that writes files and prints."""
-    return share()[0] == 0
+    """Return whether this is the leading process, which writes the files and prints."""
+    return process()[0] == 0
+
+
+def _is_alone() -> bool:
+    return process()[1] == 1
 
 
 def all_devices() -> list[jax.Device]:
-    """By process, so that each process holds one run of rows of a batch."""
+    """Return the job's devices, ordered by process so that each holds adjacent rows of a batch."""
     return sorted(jax.devices(), key=lambda device: device.process_index)
 
 
 def gather(value: Any) -> list[Any]:
-    """Every process's value, which must be JSON."""
-    if share()[1] == 1:
+    """Return every process's value, in the order of the processes. It must be fit for JSON."""
+    if _is_alone():
         return [value]
     text = json.dumps(value).encode()
     longest = int(multihost_utils.process_allgather(np.int32(len(text))).max())
-    padded = text.ljust(max(1 << longest.bit_length(), 4096))  # few sizes, few compiles
+    padded = text.ljust(max(1 << longest.bit_length(), 4096))  # few sizes need few compiles
     rows = multihost_utils.process_allgather(np.frombuffer(padded, np.uint8))
     return [json.loads(row.tobytes()) for row in rows]
 
 
 def together(action: Callable[[], T]) -> T:
-    """Runs `action` in every process. If one meets a user's mistake, all raise it."""
-    if share()[1] == 1:
+    """Run `action` in every process. If it raises `InputError` or `OSError` in one, all raise."""
+    if _is_alone():
         return action()
     failure = None
     try:
         result = action()
     except (InputError, OSError) as error:
         failure = (type(error).__name__, describe(error))
-    for kind, message in filter(None, gather(failure)):
-        raise _KINDS.get(kind, InputError)(message)
+    for reported in gather(failure):
+        if reported:
+            type_name, message = reported
+            raise _ERROR_TYPES.get(type_name, InputError)(message)
     return result
 
 
 def on_leader(action: Callable[[], Any]) -> Any:
-    """Runs `action` in the leading process alone. All get its result as JSON, or its error."""
-    return gather(together(lambda: action() if leads() else None))[0]
+    """Run `action` in the leading process alone. All get its result, through JSON, or its error."""
+    result = together(lambda: action() if leads() else None)
+    return gather(result)[0]
 
 
 def from_leader(arrays: T) -> T:
-    """The leading process's values of a tree of arrays."""
-    return arrays if share()[1] == 1 else multihost_utils.broadcast_one_to_all(arrays)
-
-
-@functools.cache
-def _summing() -> tuple[NamedSharding, Callable[[Array], Array]]:
-    mesh = Mesh(np.array(all_devices()), ("all",))
-    everywhere, split = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in ((), ("all",)))
-    return split, jax.jit(lambda rows: jnp.sum(rows, axis=0), out_shardings=everywhere)
+    """Return the leading process's values of a tree of arrays."""
+    if _is_alone():
+        return arrays
+    return multihost_utils.broadcast_one_to_all(arrays)
 
 
 def total(values: Shaped[np.ndarray, "*s"]) -> Any:
-    """The sum over processes. It is queued on the devices, and `np.asarray` waits for it."""
+    """Return the sum over processes. It is queued on the devices, and `np.asarray` waits for it."""
     if not jax.distributed.is_initialized():
         return values
-    split, add = _summing()
+    by_device, add_rows = _row_adder()
     rows = np.stack([values] + [np.zeros_like(values)] * (jax.local_device_count() - 1))
-    return add(jax.make_array_from_process_local_data(split, rows))
+    return add_rows(jax.make_array_from_process_local_data(by_device, rows))
+
+
+@functools.cache
+def _row_adder() -> tuple[NamedSharding, Callable[[Array], Array]]:
+    """Return a sharding with one row on each device, and a program that sums such rows."""
+    mesh = Mesh(np.array(all_devices()), ("all",))
+    replicated = NamedSharding(mesh, PartitionSpec())
+    by_device = NamedSharding(mesh, PartitionSpec("all"))
+    return by_device, jax.jit(lambda rows: jnp.sum(rows, axis=0), out_shardings=replicated)
 
 
 def place(arrays: T, shardings: Any) -> T:
-    """Puts arrays that every process has whole on the devices. One sharding may serve for all."""
-    if share()[1] == 1:
+    """Put arrays that every process holds in full on the devices. One sharding may serve for all."""
+    if _is_alone():
         return jax.device_put(arrays, shardings)
 
     def put(array: Any, sharding: NamedSharding) -> Array:
@@ -186,16 +232,18 @@ def place(arrays: T, shardings: Any) -> T:
 
 
 def whole(arrays: T) -> T:
-    """A tree of arrays as this process can read them, however they are spread."""
-    leaves, tree = jax.tree.leaves(arrays), jax.tree.structure(arrays)
-    if split := [array for array in leaves if not array.is_fully_replicated]:
-        # One program for all: with one for each array, the CPU's queue can fill and deadlock.
-        everywhere = NamedSharding(split[0].sharding.mesh, PartitionSpec())
-        gathered = iter(jax.block_until_ready(_gathering(everywhere)(split)))
+    """Return a tree of arrays in full on one of this process's devices, however they are sharded."""
+    leaves, tree = jax.tree.flatten(arrays)
+    sharded = [array for array in leaves if not array.is_fully_replicated]
+    if sharded:
+        # One program gathers all: with one for each array, the CPU's queue can fill and deadlock.
+        replicated = NamedSharding(sharded[0].sharding.mesh, PartitionSpec())
+        gathered = iter(jax.block_until_ready(_replicator(replicated)(sharded)))
         leaves = [array if array.is_fully_replicated else next(gathered) for array in leaves]
     return jax.tree.unflatten(tree, [array.addressable_data(0) for array in leaves])
 
 
 @functools.cache
-def _gathering(everywhere: NamedSharding) -> Callable[[list[Array]], list[Array]]:
-    return jax.jit(lambda arrays: arrays, out_shardings=everywhere)
+def _replicator(replicated: NamedSharding) -> Callable[[list[Array]], list[Array]]:
+    """Return a program that copies arrays in full to every device."""
+    return jax.jit(lambda arrays: arrays, out_shardings=replicated)

@@ -1,4 +1,4 @@
-"""Limits that a job's environment may set (docs/clusters.md)."""
+"""Read the numbers that a job's environment variables may set (docs/clusters.md)."""
 
 import os
 
@@ -13,7 +13,8 @@ _DEFAULTS = {
 
 
 def number(name: str) -> int:
+    """Return the value of one of these variables, or its default if it is unset or empty."""
     text = os.environ.get(name) or str(_DEFAULTS[name])
-    if not text.isdecimal() or not int(text):
+    if not text.isdecimal() or int(text) == 0:
         raise InputError(f"{name} must be a whole number above 0, not '{text}'.")
     return int(text)

@@ -1,4 +1,4 @@
-"""The error for a user's mistake, as opposed to a bug."""
+"""The errors for a user's mistake, as opposed to a bug, and the wording of their messages."""
 
 import difflib
 import errno
@@ -6,7 +6,16 @@ from collections.abc import Iterable
 
 
 class InputError(ValueError):
-    """Bad settings or data. The message names the cause and the fix; the CLI prints only that."""
+    """The settings or the data are wrong. The message names the cause and the fix.
+
+    The command line prints only the message, with no traceback.
+
+    Example:
+        >>> try:
+        ...     jaxdepth.recipe("fats")
+        ... except jaxdepth.InputError as error:
+        ...     print(error)
+    """
 
 
 class Diverged(InputError):
@@ -14,24 +23,24 @@ class Diverged(InputError):
 
 
 class Stalled(InputError):
-    """A thread is stuck. Python would wait for it at exit, so the command line does not let it."""
+    """A thread is stuck. Python would wait for it at exit, so the command line exits at once."""
 
 
 class Unreachable(InputError):
-    """A bucket has not answered, for as long as it was worth waiting."""
+    """A bucket did not answer within the time limit."""
 
 
 class Stopped(SystemExit):
-    """SIGTERM came, and the run is saved. The exit status is the shell's for that signal."""
+    """The run was saved and stopped after SIGTERM. The exit status is the shell's for that signal."""
 
     def __init__(self) -> None:
         super().__init__(143)
 
 
-_FIXES = {
-    errno.EISDIR: "it is a folder, where a file is due. Name a file",
-    errno.ENOTDIR: "a part of its path is a file, where a folder is due. Check the path",
-    errno.EEXIST: "a file stands where a folder is due. Move it, or use another path",
+_CAUSES_AND_FIXES = {
+    errno.EISDIR: "it is a folder, but a file is needed. Name a file",
+    errno.ENOTDIR: "a part of its path is a file, but a folder is needed. Check the path",
+    errno.EEXIST: "a file stands where a folder is needed. Move it, or use another path",
     errno.ENOENT: "it does not exist. Check the path",
     errno.EACCES: "permission is denied. Check its owner and mode, or use another path",
     errno.EROFS: "its disk is read-only. Use another path",
@@ -40,23 +49,28 @@ _FIXES = {
     errno.EFBIG: "it is larger than the disk or `ulimit -f` allows. Raise that limit",
     errno.EMFILE: "too many files are open. Raise `ulimit -n`",
 }
+_EXTENSIBLE = ("encoder", "decoder", "loss", "kind of data")  # what a recipe file can add
 
 
 def explain(error: BaseException) -> str:
-    """The cause and the fix in words, to follow the name of the file."""
+    """Return an error's cause, and its fix if one is known, to follow a file's name and a colon."""
     if isinstance(error, OSError) and error.errno:
-        return f"{_FIXES.get(error.errno, error.strerror)}."
-    return (str(error).partition("\n")[0][:300].rstrip(".") or type(error).__name__) + "."
+        return f"{_CAUSES_AND_FIXES.get(error.errno, error.strerror)}."
+    first_line = str(error).partition("\n")[0][:300].rstrip(".")
+    return f"{first_line or type(error).__name__}."
 
 
 def describe(error: BaseException) -> str:
-    """A whole message for an error of the system's. One of ours is whole already."""
+    """Return a complete message for an error. An `OSError` gains its file and its fix."""
     if isinstance(error, OSError) and error.filename:
         return f"Cannot use {error.filename}: {explain(error)}"
-    return explain(error) if isinstance(error, OSError) and error.errno else str(error)
+    if isinstance(error, OSError) and error.errno:
+        return explain(error)
+    return str(error)
 
 
 def cannot_write(path: object, error: BaseException) -> InputError:
+    """Return the error for a failed write in a work folder."""
     hint = "" if getattr(error, "errno", None) else " If the disk is full, make room."
     return InputError(
         f"Cannot write {path}: {explain(error)}{hint} Earlier checkpoints are intact, and the same "
@@ -65,11 +79,11 @@ def cannot_write(path: object, error: BaseException) -> InputError:
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
-    """The error for a name that is not among `known`, suggesting the nearest one."""
+    """Return the error for a name that is not among `known`, suggesting the nearest one."""
     names = sorted(known)
-    nested = [other for other in names if other.endswith(f".{name}")]
-    nearest = nested or difflib.get_close_matches(name, names, n=1, cutoff=0.5)
+    with_prefix = [other for other in names if other.endswith(f".{name}")]
+    nearest = with_prefix or difflib.get_close_matches(name, names, n=1, cutoff=0.5)
     hint = f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(names)}."
-    if kind in ("encoder", "decoder", "loss", "kind of data"):
+    if kind in _EXTENSIBLE:
         hint += " If a recipe file of yours adds it, give that file to --extend."
     return InputError(f"Unknown {kind} '{name}'. {hint}")

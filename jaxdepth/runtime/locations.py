@@ -7,11 +7,12 @@ from jaxdepth.runtime.errors import InputError
 
 
 def in_bucket(path: str | Path) -> bool:
+    """Return whether a path is an address such as `gs://...` or `s3://...`."""
     return "://" in str(path)
 
 
 def location(path: str | Path) -> Path:
-    """A path, or for `gs://...` and its like, an object with the same methods."""
+    """Return a `Path`, or for an address in a bucket, an object with the same methods."""
     if not in_bucket(path):
         return Path(path).expanduser()  # a shell does not expand the ~ in kitti:~/data
     from jaxdepth.runtime.bucket_path import BucketPath  # slow to import

@@ -1,4 +1,4 @@
-"""OpenCV, imported on first use."""
+"""Import OpenCV on first use."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ from jaxdepth.runtime.errors import InputError
 
 
 def opencv() -> Any:
+    """Return the `cv2` module, or raise an error that says how to repair its installation."""
     try:
         import cv2
     except ImportError as error:  # the `frost` extra brings the desktop build, which needs libGL

@@ -1,4 +1,4 @@
-"""Work in threads that runs a little ahead of its reader, so that memory stays flat."""
+"""Do work in threads, only a little ahead of its consumer, so that memory use stays flat."""
 
 import collections
 import os
@@ -11,12 +11,13 @@ R = TypeVar("R")
 
 
 def overlapped(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """`map`, in order. `Executor.map` would take in all the items at once."""
-    threads, waiting = min(os.cpu_count() or 1, 16), collections.deque[Future[R]]()
+    """Yield `work(item)` for each item, in order. `Executor.map` would read all items at once."""
+    threads = min(os.cpu_count() or 1, 16)
+    pending = collections.deque[Future[R]]()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:
-            waiting.append(pool.submit(work, item))
-            if len(waiting) > 2 * threads:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
+            pending.append(pool.submit(work, item))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

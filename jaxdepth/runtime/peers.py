@@ -1,7 +1,7 @@
-"""Ending a job in words when a process never comes, or falls silent.
+"""End a job with a plain message when a process never joins, or falls silent.
 
-JAX would abort it a little later, with a C++ trace. No exception can reach a thread that waits in a
-collective, so these end the process.
+JAX would abort the job a little later, with a C++ trace. No exception can reach a thread that waits
+for another process, so the functions here end the whole process.
 """
 
 import atexit
@@ -14,27 +14,33 @@ from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from jaxdepth.runtime import environment
+from jaxdepth.runtime.logs import get_logger
+
+log = get_logger(__name__)
 
 MARGIN = 30  # seconds by which JAX's own limits exceed ours
-_FOLDER, _LEFT = "jaxdepth/pulse/", "left"
 RESTART = "Start them all again: the same command resumes from the last checkpoint."
+_KEY_PREFIX = "jaxdepth/pulse/"
+_FINISHED = "left"  # the last heartbeat of a process that has ended normally
 
 
-def _leave(message: str) -> NoReturn:
-    print(f"jaxdepth: {message}", file=sys.stderr, flush=True)
+def _exit(message: str) -> NoReturn:
+    """End the process. The message bypasses the logger, which is quiet in all but the leader."""
+    sys.stderr.write(f"jaxdepth: {message}\n")
+    sys.stderr.flush()
     os._exit(environment.number("JAXDEPTH_RESTART_STATUS"))
 
 
 @contextlib.contextmanager
 def joining(seconds: int) -> Iterator[None]:
-    late = (
+    """End the process if the block, which waits for the other processes, outlasts `seconds`."""
+    too_late = (
         f"not all processes have joined within {seconds} s. Check that each has started and can "
         "reach the first, or raise JAXDEPTH_JOIN_TIMEOUT."
     )
-    waiting = "Waiting for the other processes."
     timers = [
-        threading.Timer(seconds, _leave, [late]),
-        threading.Timer(min(30, seconds / 2), lambda: print(waiting, file=sys.stderr, flush=True)),
+        threading.Timer(seconds, _exit, [too_late]),
+        threading.Timer(min(30, seconds / 2), log.info, ["Waiting for the other processes."]),
     ]
     for timer in timers:
         timer.start()
@@ -46,32 +52,58 @@ def joining(seconds: int) -> Iterator[None]:
 
 
 def watch(client: Any, index: int, count: int, seconds: int) -> None:
-    """Each process counts its pulse up in JAX's key-value store, and reads the others'."""
-    period, leaving = seconds / 15, threading.Event()
-    heard, pulses = dict.fromkeys(range(count), time.monotonic()), dict[int, str]()
+    """Start threads that end this process when another has been silent for `seconds`.
 
-    def beat() -> None:
-        with contextlib.suppress(RuntimeError):  # the store is gone, and `judge` will say so
-            while not leaving.wait(period):
-                client.key_value_set(f"{_FOLDER}{index}", str(time.monotonic()), True)
-                for key, pulse in client.key_value_dir_get(_FOLDER):
-                    process = int(key.rpartition("/")[2])
-                    if pulse == _LEFT or pulse != pulses.get(process):
-                        heard[process], pulses[process] = time.monotonic(), pulse
-            client.key_value_set(f"{_FOLDER}{index}", _LEFT, True)
-
-    def judge() -> None:
-        # The first process holds the store, and JAX aborts the others once that ends.
-        limit = seconds + (3 * period if index == 0 else 0)
-        while not leaving.wait(period):
-            late = (n for n, when in heard.items() if time.monotonic() - when > limit)
-            if silent := [n for n in late if n != index]:
-                _leave(f"process {silent[0]} has been silent for {seconds} s. {RESTART}")
+    Args:
+        client: JAX's key-value store, through which the processes exchange heartbeats.
+        index: this process's index.
+        count: the number of processes.
+        seconds: the longest silence that is tolerated.
+    """
+    monitor = _Monitor(client, index, count, seconds)
+    heartbeats = threading.Thread(target=monitor.exchange_heartbeats, daemon=True)
+    heartbeats.start()
+    threading.Thread(target=monitor.exit_on_silence, daemon=True).start()
 
     def finish() -> None:
-        leaving.set()
-        beating.join(seconds)
+        monitor.finishing.set()
+        heartbeats.join(seconds)
 
-    (beating := threading.Thread(target=beat, daemon=True)).start()
-    threading.Thread(target=judge, daemon=True).start()
     atexit.register(finish)
+
+
+class _Monitor:
+    """The state of `watch`. It has two threads because a request to a dead store can block."""
+
+    def __init__(self, client: Any, index: int, count: int, seconds: int) -> None:
+        self.finishing = threading.Event()
+        self._client = client
+        self._index = index
+        self._seconds = seconds
+        self._period = seconds / 15
+        self._last_heard = dict.fromkeys(range(count), time.monotonic())
+
+    def exchange_heartbeats(self) -> None:
+        """Write a new value under this process's key, and note whose values have changed."""
+        key = f"{_KEY_PREFIX}{self._index}"
+        last_values: dict[int, str] = {}
+        with contextlib.suppress(RuntimeError):  # the store is gone, and the other thread says so
+            while not self.finishing.wait(self._period):
+                self._client.key_value_set(key, str(time.monotonic()), True)
+                for peer_key, value in self._client.key_value_dir_get(_KEY_PREFIX):
+                    peer = int(peer_key.rpartition("/")[2])
+                    if value == _FINISHED or value != last_values.get(peer):
+                        self._last_heard[peer] = time.monotonic()
+                        last_values[peer] = value
+            self._client.key_value_set(key, _FINISHED, True)
+
+    def exit_on_silence(self) -> None:
+        """End the process once another's heartbeat is overdue."""
+        limit: float = self._seconds
+        if self._index == 0:
+            # It leaves last: it holds the store, and JAX aborts the others once that is gone.
+            limit += 3 * self._period
+        while not self.finishing.wait(self._period):
+            for peer, heard in self._last_heard.items():
+                if peer != self._index and time.monotonic() - heard > limit:
+                    _exit(f"process {peer} has been silent for {self._seconds} s. {RESTART}")

@@ -6,31 +6,41 @@ import platform
 
 from jaxdepth.runtime.cache import cache_folder
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
+# The options of `mallopt`, from glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
+_M_ARENA_MAX = -8
 
 
 def keep_freed_memory() -> None:
-    """Makes glibc reuse large blocks. Call it before any thread starts.
+    """Make glibc reuse large blocks of memory. Call it before any thread starts.
 
     XLA's CPU backend allocates its scratch memory anew for every step. By default glibc hands such
     blocks back to the kernel, and the next step pays a page fault for every 4 kB.
     """
     if platform.libc_ver()[0] == "glibc":
-        for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
-            ctypes.CDLL(None).mallopt(option, value)
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, -1)
 
 
 def tune_process() -> None:
-    """Turns on the persistent compile cache, and memory reuse where the CPU does the work."""
-    from importlib.metadata import entry_points
-    from importlib.util import find_spec
-
-    if os.environ.get("JAX_PLATFORMS") == "cpu" or not (
-        entry_points(group="jax_plugins") or find_spec("libtpu")
-    ):
+    """Turn on the persistent compile cache, and memory reuse where the CPU does the work."""
+    if _runs_on_cpu():
         keep_freed_memory()
 
-    import jax
+    import jax  # only now, since it starts threads
 
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder("xla")))
+
+
+def _runs_on_cpu() -> bool:
+    """Return whether JAX will use the CPU, without importing it."""
+    from importlib.metadata import entry_points  # slow to import
+    from importlib.util import find_spec
+
+    if os.environ.get("JAX_PLATFORMS") == "cpu":
+        return True
+    return not entry_points(group="jax_plugins") and not find_spec("libtpu")

@@ -1,14 +1,14 @@
-"""A folder in a bucket, worked on through a copy on the local disk.
+"""Work on a folder in a bucket through a copy on the local disk.
 
-A bucket cannot append, rename or lock. So a checkpoint there is whole once its record is, which is
-written last and deleted first, and the newest writer owns the folder. Orbax writes to the copy:
-writing to the bucket itself, it would lose the save in an outage, and outside GCS it commits by a
-rename.
+A bucket cannot append, rename or lock. So a checkpoint there counts as complete once its record
+exists, which is uploaded last and deleted first, and the newest writer owns the folder.
+
+Orbax writes to the local copy. If it wrote to the bucket, an outage would lose the save, and outside
+GCS it would have to commit by a rename.
 """
 
 import secrets
 import shutil
-import sys
 import tempfile
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,29 +16,42 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from jaxdepth.runtime.errors import InputError, Unreachable
+from jaxdepth.runtime.logs import get_logger
 
-_RECORD, _OWNER = "record/metadata", "owner"
+log = get_logger(__name__)
+
+_RECORD = "record/metadata"  # the file that completes a checkpoint
+_OWNER = "owner"  # holds the token of the trainer that may write
+_WORK_FOLDER_SIGNS = {"config.json", "search.json", _OWNER}
+
+Version = tuple[int, int]  # a file's size, and the time of its last change in nanoseconds
 
 
 def remote_files(folder: Path) -> list[str]:
-    """The names of the files under a bucket's folder, less those of unfinished checkpoints."""
+    """Return the names of the files under a bucket's folder, without unfinished checkpoints."""
     names = _listing(folder)
-    return [
-        name for name in names if f"{_checkpoint(name)}{_RECORD}" in names or not _checkpoint(name)
-    ]
+    finished = []
+    for name in names:
+        checkpoint = _checkpoint_folder(name)
+        if not checkpoint or checkpoint + _RECORD in names:
+            finished.append(name)
+    return finished
 
 
 def download(remote: Path, names: list[str], local: Path) -> None:
+    """Copy the named files from a bucket's folder to a local one."""
+
     def copy(name: str) -> None:
         if ".." in PurePosixPath(name).parts or name.startswith("/"):
             raise InputError(f"{remote} holds '{name}', which no work folder does.")
         (local / name).parent.mkdir(parents=True, exist_ok=True)
         (local / name).write_bytes((remote / name).read_bytes())
 
-    _for_each(copy, names)
+    _in_threads(copy, names)
 
 
-def _for_each(action: Callable[[str], None], names: Iterable[str]) -> None:
+def _in_threads(action: Callable[[str], None], names: Iterable[str]) -> None:
+    """Call `action` on every name, several at a time, and stop at the first error."""
     with ThreadPoolExecutor(8) as pool:
         try:
             list(pool.map(action, names))
@@ -50,56 +63,72 @@ def _listing(folder: Path) -> set[str]:
     return set(folder.files())  # type: ignore[attr-defined]
 
 
-def _checkpoint(name: str) -> str:
-    """The checkpoint's folder, with its slash, if the file is in one."""
-    before, found, after = name.partition("checkpoints/")
-    return f"{before}{found}{after.partition('/')[0]}/" if found else ""
+def _checkpoint_folder(name: str) -> str:
+    """Return the folder of the checkpoint that a file is in, with its slash, or else ""."""
+    before, separator, after = name.partition("checkpoints/")
+    if not separator:
+        return ""
+    step = after.partition("/")[0]
+    return f"{before}checkpoints/{step}/"
 
 
 class _Snapshot(NamedTuple):
+    """The local folder at one moment."""
+
     folder: Path  # of hard links, which outlive the checkpoints that Orbax deletes
-    versions: dict[str, tuple[int, int]]
+    versions: dict[str, Version]
 
 
 class Mirror:
-    """Fills `local` from `remote`. Its uploads then make `remote` equal `local` again."""
+    """Download a bucket's folder, and then keep it equal to the local copy by uploads.
+
+    Attributes:
+        behind: whether the local copy holds work that the bucket lacks.
+    """
 
     def __init__(self, remote: Path, local: Path) -> None:
-        self._remote, self._local, self._token = remote, local, ""
         names = remote_files(remote)
-        if names and not {"config.json", "search.json", _OWNER} & set(names):
+        if names and _WORK_FOLDER_SIGNS.isdisjoint(names):
             raise InputError(f"{remote} is neither empty nor a work folder. Use another one.")
         download(remote, [name for name in names if name != _OWNER], local)
-        self._unfinished, self._sent = _listing(remote) - set(names), self._versions()
-        self._uploader, self._uploads = ThreadPoolExecutor(1), list[Future[None]]()
+        self.behind = False
+        self._remote = remote
+        self._local = local
+        self._token = ""  # set by the first upload
+        self._unfinished = _listing(remote) - set(names)
+        self._uploaded = self._local_versions()
+        self._uploader = ThreadPoolExecutor(1)
+        self._uploads: list[Future[None]] = []
         self._newest: _Snapshot | None = None
-        self.behind = False  # whether `local` holds work that the bucket lacks
 
     def start_upload(self) -> None:
-        """Of the folder as it is now, in the background. Call it while no save is under way."""
+        """Upload the folder as it is now, in the background. No save may be under way."""
         folder = Path(tempfile.mkdtemp(dir=self._local.parent))
-        for name in (versions := self._versions()):
+        versions = self._local_versions()
+        for name in versions:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).hardlink_to(self._local / name)
-        self._newest, self.behind = _Snapshot(folder, versions), True
+        self._newest = _Snapshot(folder, versions)
+        self.behind = True
         self._uploads.append(self._uploader.submit(self._upload, self._newest))
 
     def check(self) -> None:
-        """Raises if an upload was refused. After an outage, it starts the upload again."""
+        """Raise if an upload was refused. After an outage, start the upload again."""
         while self._uploads and self._uploads[0].done():
             try:
                 self._uploads.pop(0).result()
             except Unreachable as error:
-                print(f"Warning: {error} Training goes on, and so does trying.", file=sys.stderr)
+                log.warning(f"{error} Training goes on, and the upload will be tried again.")
                 if not self._uploads and self._newest:
                     self._uploads.append(self._uploader.submit(self._upload, self._newest))
 
     def publish(self) -> None:
-        """Uploads, and waits for that."""
+        """Upload the folder, and wait until the bucket has it."""
         self.start_upload()
-        last, self._uploads = self._uploads[-1], []
+        last_upload = self._uploads[-1]
+        self._uploads = []
         try:
-            last.result()
+            last_upload.result()
         except Unreachable as error:
             raise Unreachable(
                 f"{error} The work folder is kept in {self._local}. Copy it to the bucket, or "
@@ -107,8 +136,9 @@ class Mirror:
             ) from error
 
     def _upload(self, snapshot: _Snapshot) -> None:
+        """Send a snapshot, unless a newer one is waiting. Keep it only if it must be sent again."""
         try:
-            if snapshot is self._newest:  # one that a newer has overtaken is skipped
+            if snapshot is self._newest:
                 self._claim()
                 self._send(snapshot)
                 self.behind = snapshot is not self._newest
@@ -117,36 +147,42 @@ class Mirror:
                 shutil.rmtree(snapshot.folder, ignore_errors=True)
 
     def _claim(self) -> None:
+        """Take over the folder at the first upload, and raise if another trainer has since."""
         remote = self._remote
         if not self._token:
-            (remote / _OWNER).write_text(token := secrets.token_hex(16))
-            _for_each(lambda name: (remote / name).unlink(missing_ok=True), self._unfinished)
+            token = secrets.token_hex(16)
+            (remote / _OWNER).write_text(token)
+            _in_threads(lambda name: (remote / name).unlink(missing_ok=True), self._unfinished)
             self._token = token
         if (remote / _OWNER).read_text() != self._token:
             self.behind = False
             raise InputError(f"Another trainer has taken over {remote}, so this one stops.")
 
     def _send(self, snapshot: _Snapshot) -> None:
+        """Upload what has changed and delete what has gone, so that no record lacks its arrays."""
+
         def put(name: str) -> None:
             (self._remote / name).write_bytes((snapshot.folder / name).read_bytes())
-            self._sent[name] = snapshot.versions[name]
+            self._uploaded[name] = snapshot.versions[name]
 
         def delete(name: str) -> None:
             (self._remote / name).unlink(missing_ok=True)
-            del self._sent[name]
+            del self._uploaded[name]
 
-        changed = {name for name, each in snapshot.versions.items() if self._sent.get(name) != each}
-        gone = self._sent.keys() - snapshot.versions.keys()
+        versions = snapshot.versions
+        changed = {name for name in versions if self._uploaded.get(name) != versions[name]}
+        gone = self._uploaded.keys() - versions.keys()
         records = {name for name in changed | gone if name.endswith(_RECORD)}
-        _for_each(put, changed - records)
-        _for_each(put, changed & records)
-        _for_each(delete, gone & records)
-        _for_each(delete, gone - records)
+        _in_threads(put, changed - records)
+        _in_threads(put, changed & records)
+        _in_threads(delete, gone & records)
+        _in_threads(delete, gone - records)
 
-    def _versions(self) -> dict[str, tuple[int, int]]:
-        found = (path for path in self._local.rglob("*") if path.is_file())
-        return {
-            path.relative_to(self._local).as_posix(): (path.stat().st_size, path.stat().st_mtime_ns)
-            for path in found
-            if path.suffix != ".lock"
-        }
+    def _local_versions(self) -> dict[str, Version]:
+        versions = {}
+        for path in self._local.rglob("*"):
+            if path.is_file() and path.suffix != ".lock":
+                status = path.stat()
+                name = path.relative_to(self._local).as_posix()
+                versions[name] = (status.st_size, status.st_mtime_ns)
+        return versions

@@ -1,29 +1,31 @@
-"""Drops the tracebacks that Orbax prints about a fault which it also raises for us to explain."""
+"""Hide the tracebacks that Orbax prints for an error which it also raises for us to explain."""
 
 import logging
 import sys
 from typing import Any
 
 
-def _without_traceback(entry: logging.LogRecord) -> bool:
-    """Orbax logs a failed save several times over."""
-    return not (entry.exc_info and "orbax" in entry.pathname)
+def silence_repeats() -> None:
+    """Filter Orbax's repeated reports of a failed save, for the rest of this process."""
+    logging.getLogger("absl").addFilter(_is_not_orbax_traceback)
+    if not isinstance(sys.unraisablehook, _LateReportFilter):
+        sys.unraisablehook = _LateReportFilter()
 
 
-class _WithoutLateReports:
-    """Orbax closes its event loop at the first array that fails. TensorStore's threads go on, and
-    each other array then reports to the closed loop, at any later time.
+def _is_not_orbax_traceback(record: logging.LogRecord) -> bool:
+    return not (record.exc_info and "orbax" in record.pathname)
+
+
+class _LateReportFilter:
+    """A `sys.unraisablehook` that drops "Event loop is closed", and passes on everything else.
+
+    Orbax closes its event loop at the first array that fails. TensorStore's threads go on, and every
+    other array then reports to the closed loop, at any later time.
     """
 
     def __init__(self) -> None:
-        self._hook = sys.unraisablehook
+        self._previous_hook = sys.unraisablehook
 
     def __call__(self, report: Any) -> None:
         if report.object is not None or str(report.exc_value) != "Event loop is closed":
-            self._hook(report)
-
-
-def silence_repeats() -> None:
-    logging.getLogger("absl").addFilter(_without_traceback)
-    if not isinstance(sys.unraisablehook, _WithoutLateReports):
-        sys.unraisablehook = _WithoutLateReports()
+            self._previous_hook(report)
