@@ -1,1 +1,1 @@
-"""Data sets and the input pipeline. Readers import no JAX."""
+"""Examples, the sources that give them, and the stream of batches. Nothing here needs JAX."""

@@ -50,6 +50,7 @@ BUILT_IN_KINDS: dict[str, Kind] = {
     "flow_depth": Kind.DEPTH,  # triangulated from optical flow
     "flow_error": Kind.SPARSE_MAP,  # the error bar of its logarithm
     "flow_in_metres": Kind.SCALAR,  # otherwise each flow label has a scale of its own
+    "indoors": Kind.SCALAR,  # matters where a data set has a depth cap for each setting
     "camera_height": Kind.SCALAR,
     "travel": Kind.SCALAR,  # (2,): the distance to the previous and to the next frame
     "stereo_depth": Kind.SCALAR,  # (n,): of each track, 0 where it is unknown

@@ -1,135 +1,150 @@
-"""From a data spec, `[KIND:]PATH[,option=value]` or `synthetic`, to its reader."""
+"""Opening what a user gives as data: a spec, or an object of their own."""
 
-import dataclasses
-import inspect
+import functools
+import math
 import os
-import re
-import typing
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Sequence
+from typing import Any
 
-from jaxdepth.data.samples import Dataset
-from jaxdepth.data.sources.bags.reader import open_bag
-from jaxdepth.data.sources.kitti.corrupted import KittiC
-from jaxdepth.data.sources.kitti.reader import Kitti
-from jaxdepth.data.sources.packed import Packed
-from jaxdepth.data.sources.rgbd import dense, diode, folders, ibims, nyu, sunrgbd, tfds, tum
-from jaxdepth.data.sources.synthetic import Synthetic
-from jaxdepth.data.sources.video.options import Options
-from jaxdepth.data.sources.video.reader import Video
-from jaxdepth.formats.clips import is_video
+from jaxdepth.data.custom import reader_of_object
+from jaxdepth.data.needs import Needs
+from jaxdepth.data.options import parse_options
+from jaxdepth.data.reader import ALL, NoVideo, Reader, ReaderKind
+from jaxdepth.data.registry import BUILT_IN, READERS
+from jaxdepth.data.source import DerivedSource, Source
+from jaxdepth.data.spec_text import parse_spec, remove_option
 from jaxdepth.formats.units import positive
-from jaxdepth.runtime.errors import InputError, unknown
-from jaxdepth.runtime.locations import location
-
-# Each takes a path, and its options as keywords of text.
-READERS: dict[str, Callable[..., Dataset]] = {
-    "bag": open_bag,
-    "dense": dense.open_dense,
-    "diode": diode.open_diode,
-    "ibims": ibims.open_ibims,
-    "kitti": Kitti,
-    "kitti_c": KittiC,
-    "nyu": nyu.open_nyu,
-    "packed": Packed,
-    "rgbd": folders.open_folders,
-    "sunrgbd": sunrgbd.open_sunrgbd,
-    "tfds": tfds.open_tfds,
-    "tum": tum.open_tum,
-}
-_BUILT_IN = frozenset(READERS)
+from jaxdepth.runtime.errors import InputError
 
 
-class _Repeated(InputError):
-    pass
+class Input:
+    """One source of a run's data, with its part in the run. Nothing is opened until it is used.
+
+    Args:
+        data: a spec, or an object of your own such as a `Source`.
+        weight: its part of each batch, relative to the other sources. It replaces a spec's
+            `weight=`, and is 1 if neither is given.
+        terms: the names of the terms that learn from it. They replace a spec's `terms=`. Without
+            either, every term learns from it that can.
+
+    Attributes:
+        name: the spec without `weight=` and `terms=`, or the name of the object's class.
+
+    Example:
+        >>> data = ["clip.mp4", Input(Scans(), weight=0.25, terms=["labels"])]
+        >>> jaxdepth.train(config, data, "run")
+    """
+
+    def __init__(
+        self, data: Any, weight: float | None = None, terms: Sequence[str] | str | None = None
+    ) -> None:
+        if isinstance(data, os.PathLike):
+            data = str(data)
+        if isinstance(data, str):
+            data, weight_text = remove_option(data, "weight")
+            data, terms_text = remove_option(data, "terms")
+            if weight is None and weight_text is not None:
+                weight = positive("weight", weight_text)
+            if terms is None:
+                terms = terms_text
+        if weight is not None and not 0 < weight < math.inf:
+            raise InputError(f"weight must be a number above 0, not {weight}.")
+        self._data = data
+        self.name: str = data if isinstance(data, str) else type(data).__name__.lstrip("_")
+        self.weight = 1.0 if weight is None else float(weight)
+        self.terms = None if terms is None else _term_names(terms)
+
+    @functools.cached_property
+    def reader(self) -> Reader:
+        """The opened data."""
+        if not isinstance(self._data, str):
+            return reader_of_object(self._data, self.name)
+        kind, label, path, texts = parse_spec(self._data)
+        return kind.open(path, parse_options(kind.options, texts, label))
+
+    def __repr__(self) -> str:
+        return f"Input({self.name!r}, weight={self.weight:g}, terms={self.terms})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the spec, and not the open files. A user's kind of data travels along with it."""
+        kind = self.name.partition(":")[0]
+        added = {kind: READERS[kind]} if kind in READERS and kind not in BUILT_IN else {}
+        return _unpickle_input, (self._data, self.weight, self.terms, added)
 
 
-def open_dataset(spec: str) -> Dataset:
-    if spec == "synthetic":
-        return Synthetic()
-    kind, colon, place = spec.partition(":")
-    if kind not in READERS or not colon:
-        return _open_video(spec)
-    if not place:
-        raise InputError(f"'{spec}' is not a data spec. Write {kind}:PATH.")
-    if place.startswith("//"):
-        raise InputError(f"Name the kind of data before the bucket, as in kitti:{spec}.")
-    path, options = _split_options(place)
-    _, *parameters = inspect.signature(READERS[kind]).parameters.values()
-    choices = {parameter.name: typing.get_args(parameter.annotation) for parameter in parameters}
-    _check_options(f"{kind}:", options, choices)
-    return READERS[kind](path, **options)
+def open_input(data: Any) -> Input:
+    """Open a spec, a user's object or an `Input`. Any mistake in it is raised here."""
+    opened = data if isinstance(data, Input) else Input(data)
+    _ = opened.reader
+    return opened
 
 
-def _open_video(spec: str) -> Video:
-    """A plain path. A folder in a bucket says `video:`, lest a data set be searched for videos."""
-    kind, colon, place = spec.partition(":")
-    if not spec:
-        raise InputError("The data spec is empty. Give the path of a video, or KIND:PATH.")
-    if place.startswith("//") and not is_video(Path(spec.partition(",")[0])):
-        raise InputError(f"Name the kind of data before the bucket, as in kitti:{spec}.")
+def open_reader(data: Any) -> Reader:
+    """Open a spec, a user's object or an `Input`, and return its reader."""
+    return open_input(data).reader
+
+
+def as_list(data: Any) -> list[Any]:
+    """Return data that is given as None, as one source or as several, as a list."""
+    if data is None:
+        return []
+    return list(data) if isinstance(data, list | tuple) else [data]
+
+
+def examples(data: Any, split: str = "train") -> Source:
+    """Return the examples of a data set, at their own size, to index or to loop over.
+
+    They are its labelled frames, with `image` and `depth`. Where the training split has no labels,
+    they are three `frames` of video and their `camera`, or else single images.
+
+    Args:
+        data: a spec such as "kitti:/data/kitti", or an object of your own.
+        split: "train", "val", "test", or any other split that the data has.
+
+    Returns:
+        A `Source`, which `train` and `evaluate` also take as data.
+
+    Example:
+        >>> for example in jaxdepth.examples("synthetic", "test"):
+        ...     error = abs(model.predict(example["image"]) - example["depth"]).mean()
+    """
+    return Examples(open_input(data), split)
+
+
+class Examples(DerivedSource):
+    """One split of a data set. It pickles as its spec, and opens again in another process."""
+
+    def __init__(self, data: Input, split: str) -> None:
+        super().__init__(_open_split(data.reader, split))
+        self._arguments = (data, split)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Examples, self._arguments
+
+
+def _open_split(reader: Reader, split: str) -> Source:
+    if split not in ("train", ALL) or not reader.missing_labels():
+        return reader.labelled(split)
+    size = reader.packing.size if reader.packing else reader.frame_size()
+    if size is None:
+        return reader.labelled(split)
     try:
-        path, options = _split_options(place if colon and kind == "video" else spec)
-    except _Repeated:
-        raise
-    except InputError as error:
-        if colon and kind != "video" and kind.isidentifier() and not place.startswith("//"):
-            raise unknown("kind of data", kind, READERS) from None
+        return reader.triplets(Needs(size, frozenset({"frames"})))
+    except NoVideo:
+        return reader.images(Needs(size, frozenset({"image"})))
+
+
+def _term_names(terms: Sequence[str] | str) -> tuple[str, ...]:
+    names = terms.split("+") if isinstance(terms, str) else list(terms)
+    if not names or not all(names):
         raise InputError(
-            f"{error} A data spec is the path of a video or of a folder, the word synthetic, or "
-            f"KIND:PATH, where KIND is one of {', '.join(READERS)}."
-        ) from None
-    _check_options(
-        "video",
-        options,
-        {field.name: typing.get_args(field.type) for field in dataclasses.fields(Options)},
-    )
-    return Video(path, None, **options)
+            f"terms must name one or more terms, as in terms=photometric+smoothness, not {terms!r}."
+        )
+    return tuple(dict.fromkeys(names))
 
 
-def _split_options(place: str) -> tuple[Path, dict[str, str]]:
-    """A path may itself hold commas."""
-    spec, options = place, {}
-    while not _exists(path := location(place)):
-        if not (match := re.fullmatch(r"(.+),(\w+)=(.*)", place)):
-            raise InputError(f"The data path {path} does not exist.")
-        if match[2] in options:
-            raise _Repeated(f"The option {match[2]} is given twice in {spec}. Keep one.")
-        place, options[match[2]] = match[1], match[3]
-    return path, options
-
-
-def _exists(path: Path) -> bool:
-    """With its options still on it, a path can be too long to ask about."""
-    return all(len(os.fsencode(part)) < 256 for part in path.parts) and path.exists()
-
-
-def _check_options(kind: str, options: dict[str, str], choices: dict[str, tuple[str, ...]]) -> None:
-    for name, value in options.items():
-        if not choices:
-            raise InputError(f"{kind} takes no options, and was given {name}={value}.")
-        if name not in choices:
-            raise unknown(f"option of {kind}", name, choices)
-        if choices[name] and value not in choices[name]:
-            raise InputError(f"{name} must be {' or '.join(choices[name])}, not '{value}'.")
-
-
-def built_in_options(spec: str) -> dict[str, str]:
-    """A spec's options, though its path be gone. Those of a user's reader mean nothing to us."""
-    if spec.partition(":")[0] in READERS.keys() - _BUILT_IN:
-        return {}
-    return dict(re.findall(r",(\w+)=(.*?)(?=,\w+=|$)", spec))
-
-
-def split_weight(spec: str) -> tuple[str, float]:
-    """A source of a mixture, and its `weight=`. A reader that has such an option keeps it."""
-    kind, _, place = spec.partition(":")
-    if kind in READERS and "weight" in inspect.signature(READERS[kind]).parameters:
-        return spec, 1.0
-    if not (found := list(re.finditer(r",weight=([^,/]*)(?=,\w+=|$)", spec))):
-        return spec, 1.0
-    if _exists(location(place if kind in (*READERS, "video") else spec)):
-        return spec, 1.0  # it is a part of the path
-    if len(found) > 1:
-        raise InputError(f"The option weight is given twice in {spec}. Keep one.")
-    return spec[: found[0].start()] + spec[found[0].end() :], positive("weight", found[0][1])
+def _unpickle_input(
+    data: Any, weight: float, terms: tuple[str, ...] | None, added: dict[str, ReaderKind]
+) -> Input:
+    READERS.update(added)  # the recipe that adds them has not run in this process
+    return Input(data, weight, terms)

@@ -1,37 +1,46 @@
-"""What `jaxdepth pack` writes: a manifest, and tables of examples in ArrayRecord shards.
+"""Reading what `jaxdepth pack` writes: a manifest, and tables of examples in ArrayRecord shards.
 
-A shard's first record is the JSON list of its examples' names, and each further one is an example
-in the safetensors format. Opening a pack reads the manifest alone.
+A shard's first record is the JSON list of its examples' names. Each further record is one example
+in the safetensors format. Opening a pack reads only the manifest.
+
+Version 2 keeps every field of a labelled frame, and records the kinds of a user's own fields.
+Version 1 kept only `image`, `depth` and `indoors`.
 """
 
 import functools
 import json
-import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.numpy
 
-from jaxdepth.data.samples import Labelled, NoVideo, Remarks, Samples, Scoring
-from jaxdepth.formats.cameras import Camera, Capture
-from jaxdepth.formats.sizes import Size
-from jaxdepth.runtime.cache import cache_folder
+from jaxdepth.data.example import Example, Kind
+from jaxdepth.data.needs import Needs
+from jaxdepth.data.options import NoOptions
+from jaxdepth.data.reader import Packing, Reader
+from jaxdepth.data.scoring import Scoring
+from jaxdepth.data.source import Contents, Remarks, Source
+from jaxdepth.formats.cameras import Camera
+from jaxdepth.runtime.cache import cached
 from jaxdepth.runtime.errors import InputError, explain
 from jaxdepth.runtime.locations import in_bucket
-from jaxdepth.runtime.writing import whole_file
 
-MANIFEST, VERSION = "pack.json", 1
-TRIPLETS = "triplets"  # the other tables are labelled splits
+MANIFEST = "pack.json"
+VERSION = 2
+TRIPLETS = "triplets"  # the name of one table; the others are labelled splits
 _OPEN_SHARDS = 256
-_MEND = "Copy the pack again, or delete that file and repeat `jaxdepth pack`."
+_HOW_TO_MEND = "Copy the pack again, or delete that file and repeat `jaxdepth pack`."
 
 
 def shard_name(table: str, number: int) -> str:
+    """Return the name of a shard's file."""
     return f"{table}-{number:05d}.array_record"
 
 
 def read_manifest(file: Path) -> dict[str, Any]:
+    """Read a manifest of any version up to today's."""
     try:
         manifest = json.loads(file.read_bytes())
         version = int(manifest["format_version"])
@@ -42,132 +51,186 @@ def read_manifest(file: Path) -> dict[str, Any]:
     return manifest
 
 
-class Table(Sequence[str]):
-    """As a sequence, it is the examples' names."""
-
-    def __init__(self, folder: Path, name: str, manifest: dict[str, Any]) -> None:
-        entry, self._folder, self._name = manifest["tables"][name], folder, name
-        self._count, self._sizes, self.digest = entry["examples"], entry["bytes"], entry["digest"]
-        self._each, self._id = manifest["shard_examples"], manifest["id"]
-        self._reader = functools.lru_cache(_OPEN_SHARDS)(self._open)
-        self._names = functools.lru_cache(4)(lambda shard: json.loads(self._record(shard, 0)))
-        self._fetching = [threading.Lock() for _ in self._sizes]
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __getitem__(self, index: Any) -> Any:
-        shard, place = divmod(range(self._count)[index], self._each)
-        return self._names(shard)[place]
-
-    def read(self, index: int) -> dict[str, Any]:
-        shard, place = divmod(index, self._each)
-        return safetensors.numpy.load(self._record(shard, 1 + place))
-
-    def problems(self) -> list[str]:
-        present = {file.name: file for file in self._folder.iterdir()}
-        found = []
-        for shard, size in enumerate(self._sizes):
-            if (name := shard_name(self._name, shard)) not in present:
-                found.append(f"The shard {self._folder / name} is missing. {_MEND}")
-            elif (actual := present[name].stat().st_size) != size:
-                found.append(f"The shard {present[name]} has {actual} bytes, not {size}. {_MEND}")
-        return found
-
-    def _record(self, shard: int, place: int) -> bytes:
-        try:
-            return self._reader(shard).read([place])[0]
-        except (RuntimeError, IndexError) as error:  # every record has a checksum
-            file = self._folder / shard_name(self._name, shard)
-            raise InputError(f"The shard {file} is damaged: {explain(error)} {_MEND}") from error
-
-    def _open(self, shard: int) -> Any:
-        from array_record.python.array_record_module import ArrayRecordReader
-
-        file = self._folder / shard_name(self._name, shard)
-        if in_bucket(file):  # its reader needs a file on the disk
-            remote, file = file, cache_folder("packs") / self._id / file.name
-            with self._fetching[shard]:
-                if not file.exists():
-                    content = remote.read_bytes()
-                    if len(content) != self._sizes[shard]:
-                        raise InputError(f"The shard {remote} is cut short. {_MEND}")
-                    with whole_file(file) as draft:
-                        draft.write_bytes(content)
-        return ArrayRecordReader(str(file), "readahead_buffer_size:0,max_parallelism:0")
+def open_pack(folder: Path, options: NoOptions) -> Reader:
+    """Open `packed:PATH`."""
+    if not (folder / MANIFEST).is_file():
+        raise InputError(
+            f"{folder} has no {MANIFEST}. If `jaxdepth pack` was stopped, repeat its command."
+        )
+    return _Pack(folder, read_manifest(folder / MANIFEST))
 
 
-class Packed:
-    """Training examples have the size that they were packed at, and other splits their own."""
+class _Pack(Reader):
+    """Its training examples have the size that they were packed at, and other splits their own."""
 
-    def __init__(self, folder: Path) -> None:
-        if not (folder / MANIFEST).is_file():
-            raise InputError(
-                f"{folder} has no {MANIFEST}. If `jaxdepth pack` was stopped, repeat its command."
-            )
-        self._folder, self._manifest = folder, read_manifest(folder / MANIFEST)
-        manifest, self._asked = self._manifest, set[str]()
-        self.scoring = Scoring(**manifest["scoring"] | {"crop": tuple(manifest["scoring"]["crop"])})
-        self.size: Size = (manifest["height"], manifest["width"])
-        self.keep_shape, self.source = manifest["keep_shape"], manifest["source"]
-
-    def triplets(self, size: Size) -> Samples[Any]:
-        if TRIPLETS not in self._manifest["tables"]:
-            raise NoVideo(f"{self._folder} holds single images, and this recipe learns from video.")
-        return Samples(table := self._table(TRIPLETS), table.read)
-
-    def capture(self, size: Size) -> Capture:
-        cameras = {name: Camera.from_json(each) for name, each in self._manifest["cameras"].items()}
-        return Capture(cameras, tuple(self._manifest["metres_from"]))
+    def __init__(self, folder: Path, manifest: dict[str, Any]) -> None:
+        self._folder = folder
+        self._manifest = manifest
+        self.name = str(folder)
+        self.scoring = _scoring_of(manifest)
+        size = (manifest["height"], manifest["width"])
+        self.packing = Packing(manifest["source"], size, manifest["keep_shape"])
+        self.has_custom_fields = manifest.get("custom_fields", False)
 
     def has_labels(self, split: str) -> bool:
         return split != TRIPLETS and split in self._manifest["tables"]
 
-    def labelled(self, split: str) -> Samples[Labelled]:
+    def labelled(self, split: str) -> Source:
         if not self.has_labels(split):
             raise InputError(f"{self._folder} has no labelled '{split}' split.")
-        table = self._table(split)
+        return self._checked_table(split)
 
-        def read(index: int) -> Labelled:
-            found = table.read(index)
-            return Labelled(found["image"], found["depth"], bool(found["indoors"]))
-
-        return Samples(table, read)
-
-    def remarks(self) -> Remarks:
-        return Remarks(self._manifest["problems"], self._manifest["notes"])
-
-    def fingerprints(self) -> dict[str, Any]:
-        """The source's own, so that a run can move from the source to its pack."""
-        found: dict[str, str] = {}
-        for name in ("train", TRIPLETS):
-            if name in self._asked:
-                found |= self._manifest["tables"][name]["contents"]
-        return found
+    def triplets(self, needs: Needs) -> Source:
+        if TRIPLETS not in self._manifest["tables"]:
+            return super().triplets(needs)
+        return self._checked_table(TRIPLETS)
 
     def inspect(self) -> dict[str, Any]:
-        """Reads every record."""
-        splits, problems = {}, list(self._manifest["problems"])
+        """Read every record."""
+        splits = {}
+        problems = list(self._manifest["problems"])
         for name in self._manifest["tables"]:
-            table, usable = Table(self._folder, name, self._manifest), 0
-            problems += (missing := table.problems())
-            for index in range(0 if missing else len(table)):
-                try:
-                    usable += bool(table.read(index))
-                except InputError as error:
-                    problems.append(str(error))
+            table = _Table(self._folder, name, self._manifest)
+            usable, damage = table.count_usable()
             splits[name] = {"listed": len(table), "usable": usable}
+            problems += damage
+        cameras = map(Camera.from_json, self._manifest["cameras"].values())
         return {
-            "frames": sum(each["listed"] for each in splits.values()),
+            "frames": sum(counts["listed"] for counts in splits.values()),
             "examples": next(iter(splits.values()))["usable"],
             "splits": splits,
+            "cameras": [camera.numbers() for camera in cameras],
             "problems": list(dict.fromkeys(problems)),
             "notes": self._manifest["notes"],
         }
 
-    def _table(self, name: str) -> Table:
-        table = Table(self._folder, name, self._manifest)
-        if problems := table.problems():
+    def _checked_table(self, name: str) -> Source:
+        table = _Table(self._folder, name, self._manifest)
+        problems = table.check_shards()
+        if problems:
             raise InputError(problems[0])
-        self._asked.add(name)
         return table
+
+
+class _Table(Source):
+    """The triplets or one split of a pack. Shards are opened as they are needed."""
+
+    def __init__(self, folder: Path, name: str, manifest: dict[str, Any]) -> None:
+        self._folder = folder
+        self._name = name
+        self._manifest = manifest
+        self._entry = manifest["tables"][name]
+        self._kinds = {field: Kind(kind) for field, kind in self._entry.get("kinds", {}).items()}
+        self._shard_reader = functools.lru_cache(_OPEN_SHARDS)(self._open_shard)
+        self._shard_names = functools.lru_cache(4)(self._read_shard_names)
+        self.names = _LazyNames(self)
+        self.scoring = _scoring_of(manifest)
+        self.remarks = Remarks(manifest["problems"], manifest["notes"])
+        self.cameras = {
+            name: Camera.from_json(camera) for name, camera in manifest["cameras"].items()
+        }
+        if name == TRIPLETS:
+            self.metres_from = tuple(manifest["metres_from"])
+
+    def __len__(self) -> int:
+        return self._entry["examples"]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Table, (self._folder, self._name, self._manifest)
+
+    def read(self, index: int, rng: np.random.Generator) -> Example:
+        shard, row = divmod(index, self._manifest["shard_examples"])
+        return Example(safetensors.numpy.load(self._record(shard, 1 + row)), self._kinds)
+
+    def name_of(self, index: int) -> str:
+        """Return the name of one example."""
+        shard, row = divmod(index, self._manifest["shard_examples"])
+        return self._shard_names(shard)[row]
+
+    def names_digest(self) -> str:
+        """Return the stored hash, since the names are spread over every shard."""
+        return self._entry["digest"]
+
+    def identity(self) -> Contents:
+        """Return the fingerprints of the data that was packed, so a run can move to its pack."""
+        return self._entry["contents"]
+
+    def check_shards(self) -> list[str]:
+        """Return a message for each shard that is missing or has the wrong size."""
+        present = {file.name: file for file in self._folder.iterdir()}
+        problems = []
+        for shard, expected in enumerate(self._entry["bytes"]):
+            name = shard_name(self._name, shard)
+            if name not in present:
+                problems.append(f"The shard {self._folder / name} is missing. {_HOW_TO_MEND}")
+                continue
+            size = present[name].stat().st_size
+            if size != expected:
+                problems.append(
+                    f"The shard {present[name]} has {size} bytes, not {expected}. {_HOW_TO_MEND}"
+                )
+        return problems
+
+    def count_usable(self) -> tuple[int, list[str]]:
+        """Read every example, and return the number that can be read and the problems."""
+        problems = self.check_shards()
+        if problems:
+            return 0, problems
+        for index in range(len(self)):
+            try:
+                self[index]
+            except InputError as error:
+                problems.append(str(error))
+        return len(self) - len(problems), problems
+
+    def _read_shard_names(self, shard: int) -> list[str]:
+        return json.loads(self._record(shard, 0))
+
+    def _record(self, shard: int, row: int) -> bytes:
+        try:
+            return self._shard_reader(shard).read([row])[0]
+        except (RuntimeError, IndexError) as error:  # every record has a checksum
+            file = self._folder / shard_name(self._name, shard)
+            raise InputError(
+                f"The shard {file} is damaged: {explain(error)} {_HOW_TO_MEND}"
+            ) from error
+
+    def _open_shard(self, shard: int) -> Any:
+        from array_record.python.array_record_module import ArrayRecordReader
+
+        file = self._folder / shard_name(self._name, shard)
+        if in_bucket(file):  # the reader needs a file on the disk
+            file = self._download(file, self._entry["bytes"][shard])
+        return ArrayRecordReader(str(file), "readahead_buffer_size:0,max_parallelism:0")
+
+    def _download(self, remote: Path, size: int) -> Path:
+        """Return the cached copy of a shard."""
+
+        def fetch(folder: Path) -> None:
+            content = remote.read_bytes()
+            if len(content) != size:
+                raise InputError(f"The shard {remote} is cut short. {_HOW_TO_MEND}")
+            (folder / remote.name).write_bytes(content)
+
+        return cached("packs", (self._manifest["id"], remote.name), fetch) / remote.name
+
+
+class _LazyNames(Sequence[str]):
+    """The names of a table's examples, read from their shards on demand."""
+
+    def __init__(self, table: _Table) -> None:
+        self._table = table
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = range(len(self))[index]
+        if isinstance(chosen, range):
+            return [self._table.name_of(number) for number in chosen]
+        return self._table.name_of(chosen)
+
+
+def _scoring_of(manifest: dict[str, Any]) -> Scoring:
+    stored = manifest["scoring"]
+    return Scoring(**stored | {"crop": tuple(stored["crop"])})

@@ -1,226 +1,224 @@
-"""A KITTI raw folder as training triplets and labelled frames."""
+"""A KITTI raw folder, as training triplets and labelled frames."""
 
 import dataclasses
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from jaxdepth.data.contents import Contents
-from jaxdepth.data.samples import Labelled, Remarks, Samples, Scoring, Triplet
-from jaxdepth.data.sources.kitti.calibration import (
-    LidarProjection,
-    camera_in_imu,
-    camera_matrix,
-    check_scan,
-    recorded_camera,
-)
-from jaxdepth.data.sources.kitti.improved import ImprovedLabels
+from jaxdepth.data.example import Example
+from jaxdepth.data.needs import Needs
+from jaxdepth.data.options import Length
+from jaxdepth.data.reader import Reader
+from jaxdepth.data.source import ListedSource, Remarks, Source
+from jaxdepth.data.sources.kitti.calibration import camera_in_imu
+from jaxdepth.data.sources.kitti.files import RawFolder
+from jaxdepth.data.sources.kitti.labels import ImprovedLabels, Labels, LidarLabels
 from jaxdepth.data.sources.kitti.oxts import oxts_file, travel
 from jaxdepth.data.sources.kitti.splits import Frame, read_split, split_file
 from jaxdepth.data.survey import find_problems, summarise_labels
-from jaxdepth.formats.cameras import Camera, Capture
-from jaxdepth.formats.images import check_image, read_image, resize_image
+from jaxdepth.formats.cameras import Camera
+from jaxdepth.formats.images import read_image, resize_image
 from jaxdepth.formats.sizes import Size
-from jaxdepth.formats.units import doubt_length, metres
 from jaxdepth.runtime.errors import InputError
 from jaxdepth.runtime.locations import location
+from jaxdepth.runtime.settings import setting
 
-_SUFFIXES = (".png", ".jpg", ".jpeg")
-_GARG_CROP = (0.40810811, 0.99189189, 0.03594771, 0.96405229)
+_NEIGHBOURS = (-1, 0, 1)
 
 
-class Kitti:
-    """Reads `ROOT/DAY/DRIVE/image_0N/data`, as PNG or JPEG, at the recorded size or resized."""
+@dataclasses.dataclass(frozen=True)
+class KittiOptions:
+    """The options of `kitti:PATH`."""
 
-    scoring = Scoring(max_depth=80.0, align="median", crop=_GARG_CROP)
+    labels: str = setting(
+        "lidar",
+        "`lidar` for single scans, the folder of `data_depth_annotated` for the improved labels, "
+        "or `improved` if those are merged into PATH.",
+    )
+    camera_height: Length = setting(None, "The camera's height above the road, to learn metres.")
+    oxts: bool = setting(False, "Learn metres from the navigation data.")
 
-    def __init__(
-        self,
-        root: Path,
-        *,
-        labels: str = "lidar",
-        camera_height: str = "",
-        oxts: Literal["true", "false"] = "false",
-    ) -> None:
-        if not any(root.glob("*/*/image_0[23]")):
-            raise InputError(
-                f"{root} is not a KITTI raw folder. It must be the one that holds the days, as in "
-                f"{root / '2011_09_26/2011_09_26_drive_0001_sync/image_02/data'}."
-            )
-        self.root, self._improved = root, None
-        self._height = metres("camera_height", camera_height)
-        self._problems_found = doubt_length("camera_height", camera_height)
-        self.oxts = oxts == "true"  # whether examples get their `travel`, if any drive has it
-        self._notes: dict[str, str] = {}  # by split
-        self._training: Contents = {}
-        self._oxts_found = False
-        if labels != "lidar":
-            self._improved = ImprovedLabels(root if labels == "improved" else location(labels))
-            self.scoring = dataclasses.replace(self.scoring, crop=(0, 1, 0, 1))
-        self._files = functools.cache(self._list_files)
-        self._camera = functools.cache(camera_matrix)
+
+class Kitti(Reader):
+    """Reads KITTI raw. Frames may be PNG or JPEG, at the recorded size or resized."""
+
+    def __init__(self, root: Path, options: KittiOptions) -> None:
+        self.root = root
+        self.name = str(root)
+        self._options = options
+        self._raw = RawFolder(root)
+        self._labels = _open_labels(root, options.labels)
+        self.scoring = self._labels.scoring
+        height = options.camera_height
+        self._remarks = Remarks(problems=height.problems if height else ())
         self._camera_in_imu = functools.cache(camera_in_imu)
-        self._projection = functools.cache(LidarProjection)
-        self._check_image = functools.cache(check_image)
-
-    def triplets(self, size: Size) -> Samples[Triplet]:
-        frames = _checked(read_split(self.root, "train"), "train", self._check_triplet)
-        shown = dict.fromkeys(self._image(frame, n) for frame in frames for n in (-1, 0, 1))
-        cameras = [camera.matrix for camera in self._cameras().values()]
-        self._training = {"images": [*shown], "camera": [*cameras]}
-        if self.oxts:
-            files = [oxts_file(self.root / frame.drive, frame.number) for frame in frames]
-            if found := [file for file in files if file.is_file()]:
-                self._oxts_found = True
-                self._training["oxts"] = [*found]
-            if 0 < len(found) < len(frames):
-                self._notes["oxts"] = (
-                    f"{len(frames) - len(found)} of {len(frames)} triplets have no oxts, "
-                    "and teach no metres."
-                )
-
-        def read(index: int) -> Triplet:
-            frame = frames[index]
-            images = [resize_image(read_image(self._image(frame, n)), size) for n in (-1, 0, 1)]
-            camera = self._camera(self.root / frame.day, frame.camera, size)
-            example: Triplet = {"frames": np.stack(images), "camera": camera}
-            if self._height:
-                example["camera_height"] = np.float32(self._height)
-            if self._oxts_found:
-                place = self._camera_in_imu(self.root / frame.day, frame.camera)
-                example["travel"] = travel(self.root / frame.drive, frame.number, place)
-            return example
-
-        return Samples([frame.name for frame in frames], read)
-
-    def frame_size(self) -> Size:
-        return next(iter(self._cameras().values())).size
-
-    def capture(self, size: Size) -> Capture:
-        told = {"camera_height": self._height, "oxts": self._oxts_found}
-        return Capture(self._cameras(), tuple(name for name, given in told.items() if given))
-
-    def labelled(self, split: str) -> Samples[Labelled]:
-        frames = _checked(self._with_labels(split), split, self._check_labelled)
-        if split == "train":
-            label = self._improved.file if self._improved else self._scan
-            self._training = {
-                "images": [self._image(frame) for frame in frames],
-                "labels": [*filter(None, map(label, frames))],
-            }
-        return Samples([frame.name for frame in frames], lambda i: self._read_labelled(frames[i]))
-
-    def remarks(self) -> Remarks:
-        return Remarks(self._problems_found, list(self._notes.values()))
-
-    def contents(self) -> Contents:
-        return self._training
 
     def has_labels(self, split: str) -> bool:
-        frames = read_split(self.root, split) if split_file(self.root, split).is_file() else []
-        if self._improved:
-            return any(map(self._improved.file, frames))
-        return any(self._scan(frame).exists() for frame in frames)
+        if not split_file(self.root, split).is_file():
+            return False
+        return any(map(self._labels.exists, read_split(self.root, split)))
+
+    def missing_labels(self) -> str:
+        listed = read_split(self.root, "train")
+        try:
+            frames, _ = self._labels.select(listed, "train")
+        except InputError as error:
+            return str(error)
+        missing = [frame for frame in frames if not self._labels.exists(frame)]
+        if not missing:
+            return ""
+        return (
+            f"{self.root} has no depth labels to train on: {len(missing)} of its {len(frames)} "
+            f"training frames have no lidar scan. The first that is missing is "
+            f"{self._labels.file(missing[0])}."
+        )
+
+    def labelled(self, split: str) -> Source:
+        frames, remarks = self._labels.select(read_split(self.root, split), split)
+        _check_split(frames, split, self._check_labelled)
+        # The improved labels can be scored without any calibration.
+        is_calibrated = all(map(self._raw.is_calibrated, {frame.day for frame in frames}))
+        return ListedSource(
+            [frame.name for frame in frames],
+            lambda index: self._read_labelled(frames[index], is_calibrated),
+            scoring=self.scoring,
+            remarks=self._remarks.joined(remarks),
+            contents={
+                "images": [self._raw.image(frame) for frame in frames],
+                "labels": [self._labels.file(frame) for frame in frames],
+            },
+        )
+
+    def triplets(self, needs: Needs) -> Source:
+        frames = read_split(self.root, "train")
+        _check_split(frames, "train", self._check_triplet)
+        cameras = self._cameras(frames)
+        images = (self._raw.image(frame, offset) for frame in frames for offset in _NEIGHBOURS)
+        contents: dict[str, list[Any]] = {
+            "images": list(dict.fromkeys(images)),
+            "camera": [camera.matrix for camera in cameras.values()],
+        }
+        metres_from = ["camera_height"] if self._options.camera_height else []
+        remarks = self._remarks
+
+        navigation = self._oxts_files(frames, needs)
+        if navigation:
+            contents["oxts"] = navigation
+            metres_from.append("oxts")
+        if 0 < len(navigation) < len(frames):
+            without = len(frames) - len(navigation)
+            note = f"{without} of {len(frames)} triplets have no oxts, and teach no metres."
+            remarks = remarks.joined(Remarks(notes=[note]))
+
+        return ListedSource(
+            [frame.name for frame in frames],
+            lambda index: self._read_triplet(frames[index], needs.size, bool(navigation)),
+            scoring=self.scoring,
+            cameras=cameras,
+            metres_from=metres_from,
+            remarks=remarks,
+            contents=contents,
+        )
+
+    def frame_size(self) -> Size:
+        cameras = self._cameras(read_split(self.root, "train"))
+        return next(iter(cameras.values())).size
 
     def inspect(self) -> dict[str, Any]:
-        folders = list(self.root.glob("*/*/image_0[23]/data"))
-        splits: dict[str, dict[str, Any]] = {}
-        problems = list(self._problems_found)
+        splits = {}
+        remarks = self._remarks
         for split in ("train", "val", "test"):
-            as_triplets = split == "train" and not self._improved
             try:
-                frames = read_split(self.root, split) if as_triplets else self._with_labels(split)
+                splits[split], split_remarks = self._inspect_split(split)
             except InputError as error:
-                problems.append(str(error))
-                continue
-            if as_triplets:
-                found = find_problems(frames, self._check_triplet)
-                splits[split] = {"listed": len(frames), "usable": len(frames) - len(found)}
-            else:
-                splits[split], found = summarise_labels(
-                    frames,
-                    self._check_labelled,
-                    self._read_labelled,
-                    self.scoring,
-                    f"the '{split}' split",
-                )
-            problems += dict.fromkeys(found)
+                split_remarks = Remarks(problems=[str(error)])
+            remarks = remarks.joined(split_remarks)
+        try:
+            cameras = self._cameras(read_split(self.root, "train"))
+        except InputError:  # which the splits have met too
+            cameras = {}
+        images, drives = self._raw.count()
         return {
-            "frames": sum(len(self._files(folder)) for folder in folders),
+            "frames": images,
             "examples": splits.get("train", {}).get("usable", 0),
-            "drives": len({folder.parent.parent for folder in folders}),
+            "drives": drives,
             "splits": splits,
-            "problems": list(dict.fromkeys(problems)),
-            "notes": list(self._notes.values()),
+            "cameras": [camera.numbers() for camera in cameras.values()],
+            "problems": list(remarks.problems),
+            "notes": list(remarks.notes),
         }
 
-    def _cameras(self) -> dict[str, Camera]:
-        used = sorted({(frame.day, frame.camera) for frame in read_split(self.root, "train")})
-        return {f"{day}/image_0{n}": recorded_camera(self.root / day, n) for day, n in used}
+    def _inspect_split(self, split: str) -> tuple[dict[str, Any], Remarks]:
+        """Training frames count as triplets, unless the user has chosen the improved labels."""
+        listed = read_split(self.root, split)
+        if split == "train" and self._options.labels == "lidar":
+            problems = find_problems(listed, self._check_triplet)
+            return {"listed": len(listed), "usable": len(listed) - len(problems)}, Remarks(problems)
+        frames, remarks = self._labels.select(listed, split)
+        summary, problems = summarise_labels(
+            frames, self._check_labelled, self._read_labelled, self.scoring, f"the '{split}' split"
+        )
+        return summary, remarks.joined(Remarks(problems))
 
-    def _with_labels(self, split: str) -> list[Frame]:
-        """The split, less the frames for which KITTI publishes no improved label."""
-        frames = listed = read_split(self.root, split)
-        if self._improved and not (frames := list(filter(self._improved.file, listed))):
-            raise InputError(f"No frame of the '{split}' split has an improved label.")
-        if missing := len(listed) - len(frames):
-            self._notes[split] = (
-                f"Left out {missing} '{split}' frames: they have no improved label."
-            )
-        return frames
+    def _cameras(self, frames: list[Frame]) -> dict[str, Camera]:
+        """Return the cameras that took these frames, sorted by name."""
+        frame_of = {f"{frame.day}/image_0{frame.camera}": frame for frame in frames}
+        return {name: self._raw.camera(frame_of[name]) for name in sorted(frame_of)}
 
-    def _read_labelled(self, frame: Frame) -> Labelled:
-        if self._improved:
-            depth = self._improved.read(frame)
-        else:
-            depth = self._projection(self.root / frame.day, frame.camera)(self._scan(frame))
-        return Labelled(read_image(self._image(frame)), depth)
+    def _oxts_files(self, frames: list[Frame], needs: Needs) -> list[Path]:
+        """Return the frames' navigation files that exist, if the user or a term wants them."""
+        if not (self._options.oxts or "oxts" in needs.fields):
+            return []
+        files = [oxts_file(self.root / frame.drive, frame.number) for frame in frames]
+        return [file for file in files if file.is_file()]
+
+    def _read_triplet(self, frame: Frame, size: Size, with_travel: bool) -> Example:
+        images = [read_image(self._raw.image(frame, offset)) for offset in _NEIGHBOURS]
+        fields: dict[str, Any] = {
+            "frames": np.stack([resize_image(image, size) for image in images]),
+            "camera": self._raw.camera(frame).at(size),
+        }
+        if self._options.camera_height:
+            fields["camera_height"] = np.float32(self._options.camera_height.metres)
+        if with_travel:
+            position = self._camera_in_imu(self.root / frame.day, frame.camera)
+            fields["travel"] = travel(self.root / frame.drive, frame.number, position)
+        return Example(fields)
+
+    def _read_labelled(self, frame: Frame, with_camera: bool = False) -> Example:
+        image = read_image(self._raw.image(frame))
+        fields = {"image": image, "depth": self._labels.read(frame)}
+        if with_camera:
+            fields["camera"] = self._raw.camera(frame).at(image.shape[:2])
+        return Example(fields)
 
     def _check_triplet(self, frame: Frame) -> None:
         if frame.number == 0:
             raise InputError(
                 f"{frame.origin}: frame 0 has no previous frame to train with. Remove the line."
             )
-        self._camera(self.root / frame.day, frame.camera, (1, 1))
+        self._raw.camera(frame)
         for offset in (0, -1, 1):
-            self._check_image(self._image(frame, offset))
+            self._raw.check_image(self._raw.image(frame, offset))
 
     def _check_labelled(self, frame: Frame) -> None:
-        self._check_image(self._image(frame))
-        if self._improved:
-            self._check_image(self._improved.file(frame))
-        else:
-            self._projection(self.root / frame.day, frame.camera)
-            check_scan(self._scan(frame))
-
-    @staticmethod
-    def _list_files(folder: Path) -> dict[str, str]:
-        """File names by stem. Where a frame has both, the lossless PNG sorts last and wins."""
-        files = sorted(folder.glob("[0-9]*"), key=lambda file: file.name.lower())
-        return {file.stem: file.name for file in files if file.suffix.lower() in _SUFFIXES}
-
-    def _image(self, frame: Frame, offset: int = 0) -> Path:
-        folder = self.root / frame.drive / f"image_0{frame.camera}" / "data"
-        stem = f"{frame.number + offset:010d}"
-        if stem not in self._files(folder):
-            role = {-1: "previous frame", 0: "frame", 1: "next frame"}[offset]
-            raise InputError(
-                f"{frame.origin}: the {role} {folder / stem}.png (or .jpg) is missing. "
-                "Restore the file, or remove the line."
-            )
-        return folder / self._files(folder)[stem]
-
-    def _scan(self, frame: Frame) -> Path:
-        return self.root / frame.drive / "velodyne_points" / "data" / f"{frame.number:010d}.bin"
+        self._raw.check_image(self._raw.image(frame))
+        self._labels.check(frame)
 
 
-def _checked(frames: list[Frame], split: str, check: Callable[[Frame], None]) -> list[Frame]:
-    if problems := find_problems(frames, check):
+def _open_labels(root: Path, option: str) -> Labels:
+    if option == "lidar":
+        return LidarLabels(root)
+    return ImprovedLabels(root if option == "improved" else location(option))
+
+
+def _check_split(frames: list[Frame], split: str, check: Callable[[Frame], None]) -> None:
+    problems = find_problems(frames, check)
+    if problems:
         raise InputError(
             f"{problems[0]}\n{len(problems)} of the {len(frames)} lines of the '{split}' split "
             "cannot be used. `jaxdepth inspect` lists every problem."
         )
-    return frames

@@ -1,5 +1,6 @@
-"""What the RGB-D readers share: splits of entries, their checks, and `inspect`."""
+"""What the readers of images with depth have in common: splits of frames, and their checks."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -7,41 +8,40 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from jaxdepth.data.contents import Contents
-from jaxdepth.data.samples import Labelled, NoVideo, Remarks, Samples, Scoring, Triplet
-from jaxdepth.data.survey import beyond_cap, cap_remarks, find_problems, summarise_labels
+from jaxdepth.data.example import Example
+from jaxdepth.data.needs import Needs
+from jaxdepth.data.reader import ALL, NoVideo, Reader
+from jaxdepth.data.scoring import Scoring
+from jaxdepth.data.source import Contents, ListedSource, Remarks, Source
+from jaxdepth.data.survey import cap_remarks, find_problems, fraction_past_cap, summarise_labels
+from jaxdepth.formats.cameras import Camera
 from jaxdepth.formats.images import check_image, read_image
 from jaxdepth.formats.label_files import header
-from jaxdepth.formats.labels import checked
-from jaxdepth.formats.sizes import Size
+from jaxdepth.formats.labels import checked_depth
 from jaxdepth.runtime.errors import InputError, explain
 from jaxdepth.runtime.locations import location
 
-ALL = "all"  # the only split of a data set that has none
 INDOORS = Scoring(max_depth=10.0, align="none", interpolate="depth")
-_PROBED = 8  # frames of a split that are decoded as soon as it is asked for
+_SAMPLED_FRAMES = 8  # of a split, which are compared with the depth cap when it is opened
+
+# Reads a label file as metres.
+Decoder = Callable[[Path], Float[np.ndarray, "h w"]]
 
 
 class Entry(NamedTuple):
-    """One frame, not yet read."""
+    """One labelled frame that has not been read yet."""
 
     name: str  # stays the same when the data moves
-    files: tuple[Path, ...]
-    read: Callable[[], Labelled]
+    files: tuple[Path, ...]  # the image's, and then the label's
+    read: Callable[[], Example]
 
     @property
-    def source(self) -> str:
+    def origin(self) -> str:
+        """Where it is stored, for messages."""
         return " and ".join(map(str, self.files)) or self.name
 
-    def load(self, cap: float, hint: str) -> Labelled:
-        try:
-            return checked(self.read(), self.source, cap, hint)
-        except InputError:
-            raise
-        except Exception as error:  # h5py, SciPy and TFDS raise many kinds for a damaged file
-            raise InputError(f"Cannot read {self.source}: {explain(error)} Restore it.") from error
-
     def check_files(self) -> None:
+        """Raise if one of its files is missing or cut short."""
         for file in self.files:
             if not file.is_file():
                 others = ", ".join(str(other) for other in self.files if other != file)
@@ -52,24 +52,59 @@ class Entry(NamedTuple):
                 check_image(file)
 
 
+class Listing(NamedTuple):
+    """The frames that a list file names, and notes on the lines that were left out."""
+
+    entries: Sequence[Entry]
+    notes: Sequence[str] = ()
+
+
 def entry_name(root: Path, image: Path) -> str:
-    return (image.relative_to(root) if image.is_relative_to(root) else image).as_posix()
+    """Return the name of a frame: the path of its image, from the data set's folder."""
+    if image.is_relative_to(root):
+        image = image.relative_to(root)
+    return image.as_posix()
 
 
-def pair(
-    root: Path, image: Path, depth: Path, decode: Callable[[Path], Float[np.ndarray, "h w"]]
-) -> Entry:
-    """An image file, and a label file that `decode` turns into metres."""
-    return Entry(
-        entry_name(root, image), (image, depth), lambda: Labelled(read_image(image), decode(depth))
-    )
+def pair(root: Path, image: Path, depth: Path, decode: Decoder) -> Entry:
+    """Return the entry of an image file and its label file."""
+
+    def read() -> Example:
+        return Example({"image": read_image(image), "depth": decode(depth)})
+
+    return Entry(entry_name(root, image), (image, depth), read)
 
 
-class Collection:
-    """A data set from its splits. `read_list` lets `--split` take a file.
+def capped_at(max_depth: float | None) -> Scoring:
+    """Return the protocol for data that has none: every pixel up to a cap, by default 80 m."""
+    return Scoring(max_depth=max_depth or 80.0, align="none", interpolate="depth")
 
-    With no `layout` to ask for, it may be empty. `notes` say what the reader left out, and may
-    grow. `hint` helps with an implausible label.
+
+def unit_hint(metres_per_step: float) -> str:
+    """Return what to write in the spec if labels in this unit come out implausible."""
+    if metres_per_step > 1:
+        return (
+            f"unit is the metres in one step: for {metres_per_step:g} steps a metre, "
+            f"unit={1 / metres_per_step:g}."
+        )
+    return "If the depth is true, state its range with max_depth=METRES."
+
+
+class Collection(Reader):
+    """A data set of images with depth, made from the entries of its splits.
+
+    Args:
+        root: its folder or file.
+        splits: the entries of each split. Data without splits has only `ALL`.
+        scoring: its protocol.
+        layout: what `root` must hold, for the error if it has no frames. Without one, it may be
+            empty.
+        aliases: other names for its splits.
+        read_list: reads a list of frames, so that `--split` can take a file.
+        notes: what the reader left out.
+        hint: advice for a label whose depth is implausible.
+        stated_cap: false if neither the user nor a published protocol chose the depth cap.
+        cameras: its cameras by name, to be stored with a model that is trained on its labels.
     """
 
     def __init__(
@@ -80,97 +115,148 @@ class Collection:
         *,
         layout: str,
         aliases: Mapping[str, str] | None = None,
-        read_list: Callable[[Path], Sequence[Entry]] | None = None,
+        read_list: Callable[[Path], Listing] | None = None,
         notes: Sequence[str] = (),
         hint: str = "",
         stated_cap: bool = True,
+        cameras: Mapping[str, Camera] | None = None,
     ) -> None:
-        self._notes, self._hint, self._stated_cap = notes, hint, stated_cap
-        self._asked: dict[str, tuple[Sequence[Entry], Remarks]] = {}
-        self.root, self.scoring, self._read_list = root, scoring, read_list
+        self.root = root
+        self.name = str(root)
+        self.scoring = scoring
+        self._read_list = read_list
+        self._notes = tuple(dict.fromkeys(notes))
+        self._hint = hint
+        self._stated_cap = stated_cap
+        self._cameras = cameras or {}
         self._splits = {name: entries for name, entries in splits.items() if entries}
         if layout and not self._splits:
             raise InputError(f"{root} holds no frames. It must hold {layout}.")
-        unsplit = dict.fromkeys(("train", "val", "test"), ALL)
-        self._aliases = unsplit if ALL in self._splits else aliases or {}
+        self._aliases = aliases or {}
+        if ALL in self._splits:
+            self._aliases = dict.fromkeys(("train", "val", "test"), ALL)
 
-    def triplets(self, size: Size) -> Samples[Triplet]:
+    def has_labels(self, split: str) -> bool:
+        return split in self._splits
+
+    def labelled(self, split: str) -> Source:
+        entries, notes = self._list_split(split)
+        self._check_split(split, entries)
+        frames = ListedSource(
+            [entry.name for entry in entries],
+            lambda index: self._load(entries[index]),
+            scoring=self.scoring,
+            cameras=self._cameras,
+            contents=_contents(entries),
+        )
+        remarks = Remarks(notes=[*self._notes, *notes])
+        frames.remarks = remarks.joined(self._compare_with_cap(frames))
+        return frames
+
+    def missing_labels(self) -> str:
+        if self.has_labels("train") or self.has_labels(ALL):
+            return ""
+        return f"There are no depth labels to train on: {self._no_such_split('train')}"
+
+    def triplets(self, needs: Needs) -> Source:
         raise NoVideo(
             f"{self.root} holds single images with depth, and this recipe learns from video. "
             "Use the recipe `regression_dinov2` or `regression`."
         )
 
-    def labelled(self, split: str) -> Samples[Labelled]:
-        entries = self._entries(split)
-        readable: set[tuple[object, ...]] = set()
-
-        def check(entry: Entry) -> None:
-            """Decoding one frame for each kind of header finds every wrong bit depth and shape."""
-            entry.check_files()
-            if (headers := tuple(map(header, entry.files))) not in readable:
-                self._load(entry)
-                readable.add(headers)
-
-        if problems := find_problems(entries, check):
-            raise InputError(
-                f"{problems[0]}\n{len(problems)} of the {len(entries)} frames of the '{split}' "
-                "split cannot be used. `jaxdepth inspect` lists every problem."
-            )
-        frames = Samples(
-            [entry.name for entry in entries], lambda index: self._load(entries[index])
-        )
-        share = float(np.mean([beyond_cap(f, self.scoring) for f in frames.at_most(_PROBED)]))
-        where = f"{min(len(frames), _PROBED)} sampled frames of {self.root}"
-        self._asked[split] = entries, cap_remarks(share, self.scoring, where, self._stated_cap)
-        return frames
-
-    def state_cap(self, scoring: Scoring) -> None:
-        self.scoring, self._stated_cap = scoring, True
-
-    def remarks(self) -> Remarks:
-        found = [remarks for _, remarks in self._asked.values()]
-        notes = [*self._notes, *(note for each in found for note in each.notes)]
-        return Remarks([p for each in found for p in each.problems], list(dict.fromkeys(notes)))
-
-    def contents(self) -> Contents:
-        """A file that holds both an image and its label counts among the labels."""
-        files = [entry.files for entry in self._asked["train"][0]]
-        labels = dict.fromkeys(file for each in files for file in each[1:] or each)
-        return {"images": [each[0] for each in files if each[1:]], "labels": [*labels]}
-
-    def has_labels(self, split: str) -> bool:
-        return split in self._splits
+    def with_scoring(self, scoring: Scoring) -> Reader:
+        changed = copy.copy(self)
+        changed.scoring = scoring
+        changed._stated_cap = True
+        return changed
 
     def inspect(self) -> dict[str, Any]:
-        splits, problems, notes = {}, [], list(self._notes)
-        for name, entries in self._splits.items():
-            where = f"the '{name}' split of {self.root}"
-            splits[name], found = summarise_labels(
+        summaries = {}
+        remarks = Remarks(notes=self._notes)
+        for split, entries in self._splits.items():
+            where = f"the '{split}' split of {self.root}"
+            summaries[split], problems = summarise_labels(
                 entries, Entry.check_files, self._load, self.scoring, where
             )
-            share = splits[name].get("beyond_cap", 0)
-            capped = cap_remarks(share, self.scoring, where, self._stated_cap)
-            problems += [*found, *capped.problems]
-            notes += capped.notes
+            past_cap = summaries[split].get("beyond_cap", 0)
+            remarks = remarks.joined(Remarks(problems))
+            remarks = remarks.joined(cap_remarks(past_cap, self.scoring, where, self._stated_cap))
         names = {entry.name for entries in self._splits.values() for entry in entries}
+        training = summaries.get(self._aliases.get("train", "train"), {})
         return {
             "frames": len(names),
-            "examples": splits.get(self._aliases.get("train", "train"), {}).get("usable", 0),
-            "splits": splits,
-            "problems": list(dict.fromkeys(problems)),
-            "notes": notes,
+            "examples": training.get("usable", 0),
+            "splits": summaries,
+            "cameras": [camera.numbers() for camera in self._cameras.values()],
+            "problems": list(remarks.problems),
+            "notes": list(remarks.notes),
         }
 
-    def _load(self, entry: Entry) -> Labelled:
-        return entry.load(self.scoring.max_depth, self._hint)
-
-    def _entries(self, split: str) -> Sequence[Entry]:
-        if (name := self._aliases.get(split, split)) in self._splits:
-            return self._splits[name]
+    def _list_split(self, split: str) -> Listing:
+        """Return the entries of a split, which may be the path of a list."""
+        name = self._aliases.get(split, split)
+        if name in self._splits:
+            return Listing(self._splits[name])
         if self._read_list and location(split).is_file():
             return self._read_list(location(split))
         if self._read_list and Path(split).suffix:
             raise InputError(f"The list {split} does not exist.")
-        held = ", ".join(self._splits) or "frames without depth"
+        raise InputError(self._no_such_split(split))
+
+    def _no_such_split(self, split: str) -> str:
+        present = ", ".join(self._splits) or "frames without depth"
         hint = " To validate on training frames, set data.holdout." if split == "val" else ""
-        raise InputError(f"{self.root} has no '{split}' split, only: {held}.{hint}")
+        return f"{self.root} has no '{split}' split, only: {present}.{hint}"
+
+    def _check_split(self, split: str, entries: Sequence[Entry]) -> None:
+        """Raise if any frame cannot be used.
+
+        It decodes one frame for each kind of file header, which finds every wrong bit depth and
+        shape.
+        """
+        readable: set[tuple[object, ...]] = set()
+
+        def check(entry: Entry) -> None:
+            entry.check_files()
+            headers = tuple(map(header, entry.files))
+            if headers not in readable:
+                self._load(entry)
+                readable.add(headers)
+
+        problems = find_problems(entries, check)
+        if problems:
+            raise InputError(
+                f"{problems[0]}\n{len(problems)} of the {len(entries)} frames of the '{split}' "
+                "split cannot be used. `jaxdepth inspect` lists every problem."
+            )
+
+    def _compare_with_cap(self, frames: Source) -> Remarks:
+        """Return a remark if a sample of the frames has labels past the depth cap."""
+        sample = frames.at_most(_SAMPLED_FRAMES)
+        past_cap = float(np.mean([fraction_past_cap(frame, self.scoring) for frame in sample]))
+        where = f"{len(sample)} sampled frames of {self.root}"
+        return cap_remarks(past_cap, self.scoring, where, self._stated_cap)
+
+    def _load(self, entry: Entry) -> Example:
+        try:
+            frame = entry.read()
+            cap = self.scoring.max_depth
+            depth = checked_depth(frame["image"], frame["depth"], entry.origin, cap, self._hint)
+            return frame.with_fields({"depth": depth})
+        except InputError:
+            raise
+        except Exception as error:  # h5py, SciPy and TFDS raise many kinds for a damaged file
+            raise InputError(f"Cannot read {entry.origin}: {explain(error)} Restore it.") from error
+
+
+def _contents(entries: Sequence[Entry]) -> Contents:
+    """List the entries' files. One that holds both an image and its label counts as a label."""
+    images = []
+    labels: list[Path] = []
+    for entry in entries:
+        if len(entry.files) > 1:
+            images.append(entry.files[0])
+            labels += entry.files[1:]
+        else:
+            labels += entry.files
+    return {"images": images, "labels": list(dict.fromkeys(labels))}

@@ -1,189 +1,200 @@
-"""A user's own images and depth: paired by name in two folders, or by CSV lists."""
+"""A user's own images and depth: paired by name in two folders, or by lists."""
 
 import dataclasses
-import math
+import functools
 import re
-from collections.abc import Collection as Container
+from collections.abc import Mapping, Sequence
+from collections.abc import Set as AbstractSet
 from pathlib import Path
-from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import Float
 
-from jaxdepth.data.samples import Scoring
-from jaxdepth.data.sources.rgbd.collection import ALL, INDOORS, Collection, Entry, pair
+from jaxdepth.data.options import DepthCap, Unit
+from jaxdepth.data.reader import ALL
+from jaxdepth.data.sources.rgbd.collection import (
+    Collection,
+    Decoder,
+    Entry,
+    Listing,
+    capped_at,
+    pair,
+    unit_hint,
+)
 from jaxdepth.data.sources.rgbd.layouts import Layout, find_layout, paired_layout
 from jaxdepth.data.sources.rgbd.pair_lists import read_pairs
 from jaxdepth.data.sources.rgbd.sequence import RgbdSequence
-from jaxdepth.formats import label_files
-from jaxdepth.formats.images import SUFFIXES
-from jaxdepth.formats.label_files import read_stored, refuse_8_bit
+from jaxdepth.data.sources.video.options import RecordingOptions
+from jaxdepth.formats import images, label_files, units
 from jaxdepth.formats.listing import left_out, visible
 from jaxdepth.formats.text import read_lines
-from jaxdepth.formats.units import metres_per_step
 from jaxdepth.runtime.errors import InputError
+from jaxdepth.runtime.settings import setting
 
-_IMAGES, _DEPTHS = ("images", "image", "rgb", "color"), ("depth", "depths")
-SPLITS = {
-    **{"train": "train", "training": "train", "test": "test", "testing": "test"},
-    **{"val": "val", "valid": "val", "validation": "val"},
+# The usual names of a split's folder or list.
+SPLIT_NAMES = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "test": "test",
+    "testing": "test",
 }
+_IMAGE_FOLDERS = ("images", "image", "rgb", "color")
+_DEPTH_FOLDERS = ("depth", "depths")
+_IMAGE_SUFFIXES = frozenset(images.SUFFIXES)
+_DEPTH_SUFFIXES = frozenset(label_files.SUFFIXES)
 _LAYOUT = "images/NAME.jpg with depth/NAME.png, folders train/ and test/ of those, or train.csv"
+_SATURATED = 65535  # what many sensors store where they measured nothing
 
 
-def scoring(max_depth: str) -> Scoring:
-    """The protocol for data that has none: every pixel up to a cap, 80 m unless given."""
-    try:
-        cap = float(max_depth or 80)
-    except ValueError:
-        cap = 0
-    if not INDOORS.min_depth < cap < math.inf:
-        raise InputError(f"max_depth must be a distance in metres, not '{max_depth}'.")
-    return dataclasses.replace(INDOORS, max_depth=cap)
+@dataclasses.dataclass(frozen=True)
+class FolderOptions(RecordingOptions):
+    """The options of `rgbd:PATH`. Those of a recording make its frames a video too."""
+
+    unit: Unit = setting(None, "The labels' unit: m, cm, mm, or the metres in one step.")
+    max_depth: DepthCap = setting(None, "The depth cap in metres. It is 80 by default.")
 
 
-def open_folders(
-    root: Path,
-    *,
-    unit: str = "",
-    max_depth: str = "",
-    frames: str = "",
-    camera: str = "",
-    camera_id: str = "",
-    rectified: Literal["true", "false"] = "false",
-    trust_camera: Literal["true", "false"] = "false",
-    fov: str = "",
-    poses: str = "",
-    poses_as: Literal["camera_to_world", "world_to_camera", "positions"] = "camera_to_world",
-    pose_unit: str = "",
-    start: str = "",
-    fps: str = "",
-    mask: str = "",
-) -> Collection:
-    """Holes are 0, negative, NaN, infinite, or 65535 in a 16-bit file."""
-    options = {"frames": frames, "camera": camera, "camera_id": camera_id, "fov": fov, "mask": mask}
-    options |= {"poses": poses, "unit": pose_unit, "start": start, "fps": fps}
-    places = _split_places(root)
-    layout = None if places else find_layout(root)
-    if layout is None and any(options.values()):
-        layout = _one_recording(root, places)
-    unit = unit or (layout.unit if layout else "")
-    if not unit:
-        raise InputError(
-            f"State the unit of the depth files: rgbd:{root},unit=mm. It is m, cm, mm, or the "
-            "metres in one step, such as 0.0002."
-        )
-    scale = np.float32(metres_per_step(unit))
-
-    def decode(path: Path) -> Float[np.ndarray, "h w"]:
-        refuse_8_bit(values := read_stored(path), path)
-        with np.errstate(over="ignore"):  # a huge number becomes a hole
-            return np.where(values == 65535, 0, values.astype(np.float32) * scale)
-
-    def read_list(file: Path) -> list[Entry]:
-        listed = read_pairs(file, root)
-        notes.extend(listed.notes)
-        return [pair(root, *paths, decode) for paths in listed.pairs]
-
-    def entries(place: Path) -> list[Entry]:
-        if place.is_file():
-            return read_list(place)
-        return [pair(root, *paths, decode) for paths in _pairs_by_name(place)]
-
+def open_folders(root: Path, options: FolderOptions) -> Collection:
+    """Open a folder as one recording if it has such a layout, or else as single images."""
+    split_paths = _find_splits(root)
+    layout = None if split_paths else find_layout(root)
+    if layout is None and options.names_one_recording():
+        layout = _as_one_recording(root, split_paths)
+    metres_per_step = options.unit or _unit_of_layout(root, layout)
+    decode = functools.partial(_read_metres, metres_per_step=metres_per_step)
+    scoring = capped_at(options.max_depth)
+    hint = unit_hint(metres_per_step)
+    stated_cap = bool(options.max_depth)
     if layout:
-        options |= {"rectified": rectified, "trust_camera": trust_camera, "poses_as": poses_as}
-        rest: dict[str, Any] = {"hint": unit_hint(float(scale)), "stated_cap": bool(max_depth)}
-        return RgbdSequence(root, layout, decode, scoring(max_depth), options, **rest)
-    notes: list[str] = []
-    splits = {name: entries(place) for name, place in places.items()}
-    if not any(splits.values()):
-        splits = {ALL: entries(root)}
-    if not any(place.is_file() for place in places.values()):  # a list is the user's own choice
-        used = {file for each in splits.values() for entry in each for file in entry.files}
-        others = [f for f in visible(root, "**/*") if f not in used and _matters(f, root)]
-        notes += left_out(root, others, "they are no image or label in a folder that is read")
+        return RgbdSequence(
+            root, layout, decode, scoring, options, hint=hint, stated_cap=stated_cap
+        )
+
+    split_paths = split_paths or {ALL: root}
+    listings = {split: _list_frames(root, decode, path) for split, path in split_paths.items()}
+    splits = {split: listing.entries for split, listing in listings.items()}
+    notes = [note for listing in listings.values() for note in listing.notes]
+    if not any(path.is_file() for path in split_paths.values()):  # a list is the user's own choice
+        notes += _note_unused_files(root, splits)
     return Collection(
         root,
         splits,
-        scoring(max_depth),
+        scoring,
         layout=_LAYOUT,
-        read_list=read_list,
+        read_list=functools.partial(_list_frames, root, decode),
         notes=notes,
-        hint=unit_hint(float(scale)),
-        stated_cap=bool(max_depth),
+        hint=hint,
+        stated_cap=stated_cap,
     )
 
 
-def _one_recording(root: Path, splits: dict[str, Path]) -> Layout:
-    if splits:
+def _read_metres(file: Path, metres_per_step: float) -> Float[np.ndarray, "h w"]:
+    stored = label_files.read_stored(file)
+    label_files.refuse_8_bit(stored, file)
+    with np.errstate(over="ignore"):  # a huge number becomes a hole
+        metres = stored.astype(np.float32) * np.float32(metres_per_step)
+        return np.where(stored == _SATURATED, 0, metres)
+
+
+def _unit_of_layout(root: Path, layout: Layout | None) -> float:
+    if layout and layout.unit:
+        return units.metres_per_step(layout.unit)
+    raise InputError(
+        f"State the unit of the depth files: rgbd:{root},unit=mm. It is m, cm, mm, or the metres "
+        "in one step, such as 0.0002."
+    )
+
+
+def _as_one_recording(root: Path, split_paths: Mapping[str, Path]) -> Layout:
+    if split_paths:
         raise InputError(
             f"{root} has splits, and camera=, poses= and frames= describe one recording. Name the "
             "folder that holds its images/ and depth/."
         )
-    return paired_layout(_folder(root, _IMAGES), _folder(root, _DEPTHS), "")
+    return paired_layout(_subfolder(root, _IMAGE_FOLDERS), _subfolder(root, _DEPTH_FOLDERS), "")
 
 
-def unit_hint(scale: float) -> str:
-    """What to write instead, for labels that come out implausible."""
-    if scale > 1:
-        return f"unit is the metres in one step: for {scale:g} steps a metre, unit={1 / scale:g}."
-    return "If the depth is true, state its range with max_depth=METRES."
+def _find_splits(root: Path) -> dict[str, Path]:
+    """Return each split's CSV list, or else its folder, or else its text list."""
+    paths = visible(root, "*")
+    split_paths = {}
+    for split in ("train", "val", "test"):
+        for suffix in (".csv", "", ".txt"):
+            names = {name + suffix for name, meaning in SPLIT_NAMES.items() if meaning == split}
+            matches = [path for path in paths if path.name.lower() in names and _has_frames(path)]
+            if len(matches) > 1:
+                raise InputError(
+                    f"Both {matches[0]} and {matches[1]} are the {split} split. Keep one."
+                )
+            if matches:
+                split_paths[split] = matches[0]
+                break
+    return split_paths
 
 
-def _split_places(root: Path) -> dict[str, Path]:
-    """Each split's CSV list, or else its folder, or else its text list, by any usual name."""
-    found: dict[str, Path] = {}
-    for suffix in (".csv", "", ".txt"):
-        these: dict[str, Path] = {}
-        for path in visible(root, "*"):
-            name = path.name.lower()
-            split = SPLITS.get(name.removesuffix(suffix)) if name.endswith(suffix) else None
-            if not split or split in found or (path.is_dir() and not _pairs_by_name(path)):
-                continue
-            if suffix == ".txt" and not _lists_pairs(path):
-                continue
-            if these.setdefault(split, path) != path:
-                raise InputError(f"Both {these[split]} and {path} are the {split} split. Keep one.")
-        found |= these
-    return {name: found[name] for name in ("train", "val", "test") if name in found}
+def _has_frames(path: Path) -> bool:
+    """Return whether a folder or a list gives frames. A `train.txt` may hold only bare names."""
+    if path.is_dir():
+        return bool(_pairs_by_name(path))
+    if path.suffix.lower() != ".txt":
+        return True
+    return any(len(re.findall(r"\.[A-Za-z]{3}", line)) > 1 for _, line in read_lines(path))
 
 
-def _lists_pairs(file: Path) -> bool:
-    """A train.txt may be another tool's list of bare names."""
-    return any(len(re.findall(r"\.[A-Za-z]{3}", line)) > 1 for _, line in read_lines(file))
+def _list_frames(root: Path, decode: Decoder, path: Path) -> Listing:
+    """Return the frames of a list, or of a folder that holds `images/` and `depth/`."""
+    pairs, notes = read_pairs(path, root) if path.is_file() else (_pairs_by_name(path), [])
+    return Listing([pair(root, image, depth, decode) for image, depth in pairs], notes)
 
 
-def _matters(file: Path, root: Path) -> bool:
-    """Whether it could be an image or a label, as a README could not."""
-    folders = {part.lower() for part in file.relative_to(root).parts[:-1]}
-    known = file.suffix.lower() in (*SUFFIXES, *label_files.SUFFIXES)
-    return (known or bool(folders & {*_IMAGES, *_DEPTHS})) and not file.is_dir()
-
-
-def _pairs_by_name(place: Path) -> list[tuple[Path, Path]]:
-    """A file without a partner is paired with the path that is missing, for the checks to name."""
-    image_folder, images = _by_name(place, _IMAGES, SUFFIXES)
-    depth_folder, depths = _by_name(place, _DEPTHS, label_files.SUFFIXES)
+def _pairs_by_name(folder: Path) -> list[tuple[Path, Path]]:
+    """Pair a folder's images and labels. A missing one gets a path for the checks to report."""
+    image_folder = _subfolder(folder, _IMAGE_FOLDERS)
+    depth_folder = _subfolder(folder, _DEPTH_FOLDERS)
+    image_files = _files_by_name(image_folder, _IMAGE_SUFFIXES)
+    depth_files = _files_by_name(depth_folder, _DEPTH_SUFFIXES)
     return [
-        (images.get(name, image_folder / f"{name}.*"), depths.get(name, depth_folder / f"{name}.*"))
-        for name in sorted(images.keys() | depths.keys())
+        (
+            image_files.get(name, image_folder / f"{name}.*"),
+            depth_files.get(name, depth_folder / f"{name}.*"),
+        )
+        for name in sorted(image_files.keys() | depth_files.keys())
     ]
 
 
-def _folder(place: Path, names: tuple[str, ...]) -> Path:
-    folders = [path for path in visible(place, "*") if path.name.lower() in names and path.is_dir()]
-    if len(folders) > 1:
-        raise InputError(f"Both {folders[0]} and {folders[1]} exist. Keep one, or write train.csv.")
-    return folders[0] if folders else place / names[0]
+def _subfolder(folder: Path, names: Sequence[str]) -> Path:
+    """Return the subfolder that has one of these names, in any case. It may not exist."""
+    matches = [
+        path for path in visible(folder, "*") if path.name.lower() in names and path.is_dir()
+    ]
+    if len(matches) > 1:
+        raise InputError(f"Both {matches[0]} and {matches[1]} exist. Keep one, or write train.csv.")
+    return matches[0] if matches else folder / names[0]
 
 
-def _by_name(
-    place: Path, names: tuple[str, ...], suffixes: Container[str]
-) -> tuple[Path, dict[str, Path]]:
-    folder = _folder(place, names)
+def _files_by_name(folder: Path, suffixes: AbstractSet[str]) -> dict[str, Path]:
+    """Return the files under a folder, by their paths from it without the suffix."""
     files: dict[str, Path] = {}
     for file in visible(folder, "**/*", suffixes):
         name = file.relative_to(folder).with_suffix("").as_posix()
-        if files.setdefault(name, file) != file:
+        if name in files:
             raise InputError(f"{files[name]} and {file} have one name. Keep one of them.")
-    return folder, files
+        files[name] = file
+    return files
+
+
+def _note_unused_files(root: Path, splits: Mapping[str, Sequence[Entry]]) -> list[str]:
+    """Return a note on the files that could be images or labels, and are in no split."""
+    used = {file for entries in splits.values() for entry in entries for file in entry.files}
+    unused = []
+    for file in visible(root, "**/*"):
+        if file in used or file.is_dir():
+            continue
+        parents = {part.lower() for part in file.relative_to(root).parts[:-1]}
+        has_known_suffix = file.suffix.lower() in _IMAGE_SUFFIXES | _DEPTH_SUFFIXES
+        if has_known_suffix or parents & {*_IMAGE_FOLDERS, *_DEPTH_FOLDERS}:
+            unused.append(file)
+    return left_out(root, unused, "they are no image or label in a folder that is read")

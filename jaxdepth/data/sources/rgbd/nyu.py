@@ -5,164 +5,234 @@ import dataclasses
 import functools
 import io
 import re
-from collections.abc import Callable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 from jaxtyping import Float
 
-from jaxdepth.data.samples import Labelled
-from jaxdepth.data.sources.rgbd.collection import ALL, INDOORS, Collection, Entry, pair
-from jaxdepth.data.sources.rgbd.folders import SPLITS
+from jaxdepth.data.example import Example
+from jaxdepth.data.reader import ALL
+from jaxdepth.data.sources.rgbd.collection import INDOORS, Collection, Entry, Listing, pair
+from jaxdepth.data.sources.rgbd.folders import SPLIT_NAMES
 from jaxdepth.data.sources.rgbd.pair_lists import read_pairs
 from jaxdepth.formats.label_files import read_16_bit, read_stored
 from jaxdepth.formats.listing import left_out, visible
 from jaxdepth.runtime.errors import InputError, explain
 from jaxdepth.runtime.locations import in_bucket
+from jaxdepth.runtime.settings import setting
 
-SCORING = dataclasses.replace(INDOORS, crop=(45 / 480, 471 / 480, 41 / 640, 601 / 640))  # Eigen's
+_EIGEN_CROP = (45 / 480, 471 / 480, 41 / 640, 601 / 640)
+SCORING = dataclasses.replace(INDOORS, crop=_EIGEN_CROP)
 _LAYOUT = "data/nyu2_train.csv, nyu_depth_v2_labeled.mat, rgb_N.jpg with sync_depth_N.png, or *.h5"
-_MAT = "nyu_depth_v2_labeled.mat"
-# FastDepth calls the 654 official test frames `val`.
-_FOLDERS = {name: "train" if split == "train" else "test" for name, split in SPLITS.items()}
-_FOLDERS["sync"] = "train"
-Splits = dict[str, list[Entry]]
+_MAT_FILE = "nyu_depth_v2_labeled.mat"
+_MAT_LABELS = {"raw": "rawDepths", "filled": "depths"}
+# FastDepth calls the 654 official test frames `val`, and BTS calls the training frames `sync`.
+_SPLIT_OF_FOLDER = {
+    name: "train" if split == "train" else "test" for name, split in SPLIT_NAMES.items()
+} | {"sync": "train"}
+
+Splits = dict[str, Sequence[Entry]]
 
 
-def open_nyu(path: Path, *, depth: Literal["raw", "filled"] = "raw") -> Collection:
-    """`depth` chooses between the two labels of the `.mat` file. The other forms have one."""
-    if path.is_file() or (path / _MAT).is_file():
-        splits = _mat(path if path.is_file() else path / _MAT, depth)
-        return Collection(path, splits, SCORING, layout=_LAYOUT)
-    notes: list[str] = []
-    if lists := visible(path, "nyu2_*.csv") or visible(path, "data/nyu2_*.csv"):
-        read_list = functools.partial(_densedepth, lists[0].parent, notes)
-        splits = {file.stem.removeprefix("nyu2_"): read_list(file) for file in lists}
-        return Collection(path, splits, SCORING, layout=_LAYOUT, read_list=read_list, notes=notes)
-    entries = _bts(path) or [_h5(path, file) for file in visible(path, "**/*.h5")]
-    read_list = functools.partial(_listed, path, entries, notes)
-    splits = collections.defaultdict(list)
-    for entry in entries:
-        folders = [_FOLDERS[part] for part in entry.name.lower().split("/") if part in _FOLDERS]
-        splits[folders[-1] if folders else ALL].append(entry)
-    if ALL in splits and (listed := _split_by_lists(path, entries, read_list, notes)):
-        splits = listed
-    if len(splits) > 1 and ALL in splits:
-        raise InputError(
-            f"{splits[ALL][0].source}: this frame is in neither a train nor a test folder, while "
-            "others are. Move it, or name a folder that holds one layout."
-        )
-    return Collection(path, splits, SCORING, layout=_LAYOUT, read_list=read_list, notes=notes)
+@dataclasses.dataclass(frozen=True)
+class NyuOptions:
+    """The options of `nyu:PATH`."""
+
+    depth: Literal["raw", "filled"] = setting(
+        "raw", "Which of the two labels in the `.mat` file to use. The other forms have only one."
+    )
 
 
-def _split_by_lists(
-    root: Path, entries: list[Entry], read_list: Callable[[Path], list[Entry]], notes: list[str]
-) -> Splits:
-    """From files such as `nyudepthv2_test_files_with_gt.txt`. No test frame ever trains."""
-    splits = {}
-    for split in ("train", "test"):
-        named = visible(root, "*", (".txt", ".csv"))
-        files = [f for f in named if split in re.findall("[a-z]+", f.stem.lower())]
-        if len(files) > 1:
-            raise InputError(f"Both {files[0]} and {files[1]} list the {split} frames. Keep one.")
-        if files:
-            splits[split] = read_list(files[0])
-    if not splits:
-        return {}
-    tested = {entry.name for entry in splits.get("test", [])}
-    training = splits.get("train", entries)
-    kept = [entry for entry in training if entry.name not in tested]
-    if "train" in splits and len(kept) < len(training):
-        notes.append(f"Left out {len(training) - len(kept)} training lines: they are test frames.")
-    used = tested | {entry.name for entry in kept}
-    notes += left_out(root, [e.files[0] for e in entries if e.name not in used], "no list has them")
-    return splits | {"train": kept}
+def open_nyu(path: Path, options: NyuOptions) -> Collection:
+    """Open NYU Depth v2, in whichever form the path holds."""
+    mat_file = path if path.is_file() else path / _MAT_FILE
+    if mat_file.is_file():
+        return Collection(path, _mat_splits(mat_file, options.depth), SCORING, layout=_LAYOUT)
+    lists = visible(path, "nyu2_*.csv") or visible(path, "data/nyu2_*.csv")
+    if lists:
+        return _open_densedepth(path, lists)
+    return _open_frame_files(path)
 
 
-def _listed(root: Path, entries: list[Entry], notes: list[str], file: Path) -> list[Entry]:
-    """Each tool's list starts its paths elsewhere, so a frame is known by its scene and name."""
-    known = collections.defaultdict(list)
-    for entry in entries:
-        known[entry.name].append(entry)
-        if entry.name.count("/") > 1:
-            known["/".join(entry.name.split("/")[-2:])].append(entry)
-    listed, chosen = read_pairs(file, root), []
-    notes += listed.notes
-    for image, depth in listed.pairs:
-        whole = image.relative_to(root).as_posix() if image.is_relative_to(root) else ""
-        found = known[whole] or known["/".join(image.parts[-2:])] or known[image.name]
-        if len(found) > 1:
-            raise InputError(f"{file}: both {found[0].name} and {found[1].name} may be {image}.")
-        same = found and found[0].files[-1].name == depth.name
-        chosen.append(found[0] if same else pair(root, image, depth, _millimetres))
-    return chosen
-
-
-def _millimetres(path: Path) -> Float[np.ndarray, "h w"]:
-    return read_16_bit(path) / np.float32(1000)
-
-
-def _densedepth_training_label(path: Path) -> Float[np.ndarray, "h w"]:
-    values = read_stored(path)
-    return values * np.float32(10) / 255 if values.dtype == np.uint8 else values / np.float32(1000)
-
-
-def _densedepth(folder: Path, notes: list[str], file: Path) -> list[Entry]:
-    """Lines name their files from the archive's root, as `data/...`. `folder` is that `data`."""
-    entries, listed = [], read_pairs(file, Path())
-    notes += listed.notes
-    for paths in listed.pairs:
-        image, depth = (folder.joinpath(*p.parts[p.parts[0] == "data" :]) for p in paths)
-        tested = file.name == "nyu2_test.csv" or "nyu2_test" in paths[1].parts
-        entries.append(
-            pair(folder, image, depth, _millimetres if tested else _densedepth_training_label)
-        )
-    return entries
-
-
-def _bts(root: Path) -> list[Entry]:
-    found = visible(root, "**/rgb_*.jpg") + visible(root, "**/sync_depth_*.png")
-    frames = sorted({(file.parent, file.stem.rpartition("_")[2]) for file in found})
-    return [
-        pair(root, folder / f"rgb_{n}.jpg", folder / f"sync_depth_{n}.png", _millimetres)
-        for folder, n in frames
-    ]
-
-
-def _h5(root: Path, file: Path) -> Entry:
-    def read() -> Labelled:
-        import h5py
-
-        with h5py.File(io.BytesIO(file.read_bytes())) as stored:
-            return Labelled(stored["rgb"][()].transpose(1, 2, 0), stored["depth"][()])
-
-    return Entry(file.relative_to(root).as_posix(), (file,), read)
-
-
-def _mat(file: Path, depth: str) -> Splits:
-    """MATLAB's axes arrive reversed, and `splits.mat` counts from 1."""
+def _mat_splits(file: Path, depth: str) -> Splits:
+    """Return the frames of the official file, split by a `splits.mat` beside it if there is one."""
     import h5py
     import scipy.io
 
-    key, split_file = {"raw": "rawDepths", "filled": "depths"}[depth], file.with_name("splits.mat")
     try:
         stored = h5py.File(file.open("rb") if in_bucket(file) else file)
-        images, labels = stored["images"], stored[key]
+        images = stored["images"]
+        labels = stored[_MAT_LABELS[depth]]
     except (OSError, KeyError) as error:
         raise InputError(
-            f"{file} is not a whole {_MAT}: {explain(error)} Copy it again."
+            f"{file} is not a whole {_MAT_FILE}: {explain(error)} Copy it again."
         ) from error
 
-    def entry(n: int) -> Entry:
-        return Entry(f"frame {n + 1}", (file,), lambda: Labelled(images[n].T, labels[n].T))
+    def entry(number: int) -> Entry:
+        """MATLAB counts from 1, and its axes arrive reversed."""
 
+        def read() -> Example:
+            return Example({"image": images[number - 1].T, "depth": labels[number - 1].T})
+
+        return Entry(f"frame {number}", (file,), read)
+
+    split_file = file.with_name("splits.mat")
     if not split_file.exists():
-        return {ALL: [entry(n) for n in range(len(images))]}
+        return {ALL: [entry(number) for number in range(1, len(images) + 1)]}
     try:
         lists = scipy.io.loadmat(io.BytesIO(split_file.read_bytes()))
-        return {s: [entry(int(n) - 1) for n in lists[f"{s}Ndxs"].flat] for s in ("train", "test")}
+        return {
+            split: [entry(int(number)) for number in lists[f"{split}Ndxs"].flat]
+            for split in ("train", "test")
+        }
     except (OSError, KeyError, ValueError, scipy.io.matlab.MatReadError) as error:
         raise InputError(
             f"Cannot read NYU's split from {split_file}: {explain(error)} Restore it."
         ) from error
+
+
+def _open_densedepth(root: Path, lists: Sequence[Path]) -> Collection:
+    read_list = functools.partial(_read_densedepth_list, lists[0].parent)
+    splits: Splits = {}
+    notes: list[str] = []
+    for file in lists:
+        listing = read_list(file)
+        splits[file.stem.removeprefix("nyu2_")] = listing.entries
+        notes += listing.notes
+    return Collection(root, splits, SCORING, layout=_LAYOUT, read_list=read_list, notes=notes)
+
+
+def _read_densedepth_list(data_folder: Path, file: Path) -> Listing:
+    """Read a list whose paths begin at the archive's root, as `data/...`."""
+
+    def locate(path: Path) -> Path:
+        parts = path.parts[1:] if path.parts[0] == "data" else path.parts
+        return data_folder.joinpath(*parts)
+
+    pairs, notes = read_pairs(file, Path())
+    entries = []
+    for image, depth in pairs:
+        is_test = file.name == "nyu2_test.csv" or "nyu2_test" in depth.parts
+        decode = _read_millimetres if is_test else _read_densedepth_training_label
+        entries.append(pair(data_folder, locate(image), locate(depth), decode))
+    return Listing(entries, notes)
+
+
+def _read_densedepth_training_label(file: Path) -> Float[np.ndarray, "h w"]:
+    """Read a label whose 8 bits span 10 m, or whose 16 bits are millimetres."""
+    stored = read_stored(file)
+    if stored.dtype == np.uint8:
+        return stored * np.float32(10) / 255
+    return stored / np.float32(1000)
+
+
+def _read_millimetres(file: Path) -> Float[np.ndarray, "h w"]:
+    return read_16_bit(file) / np.float32(1000)
+
+
+def _open_frame_files(root: Path) -> Collection:
+    """Open BTS's or FastDepth's files. Their folders tell the splits, or else lists do."""
+    entries = _bts_entries(root) or [_h5_entry(root, file) for file in visible(root, "**/*.h5")]
+    splits = _split_by_folders(entries)
+    notes: list[str] = []
+    if ALL in splits:
+        listed, notes = _split_by_lists(root, entries)
+        splits = listed or splits
+    if ALL in splits and len(splits) > 1:
+        raise InputError(
+            f"{splits[ALL][0].origin}: this frame is in neither a train nor a test folder, while "
+            "others are. Move it, or name a folder that holds one layout."
+        )
+    read_list = functools.partial(_read_frame_list, root, entries)
+    return Collection(root, splits, SCORING, layout=_LAYOUT, read_list=read_list, notes=notes)
+
+
+def _bts_entries(root: Path) -> list[Entry]:
+    files = visible(root, "**/rgb_*.jpg") + visible(root, "**/sync_depth_*.png")
+    entries = []
+    for folder, number in sorted({(file.parent, file.stem.rpartition("_")[2]) for file in files}):
+        image = folder / f"rgb_{number}.jpg"
+        entries.append(pair(root, image, folder / f"sync_depth_{number}.png", _read_millimetres))
+    return entries
+
+
+def _h5_entry(root: Path, file: Path) -> Entry:
+    def read() -> Example:
+        import h5py
+
+        with h5py.File(io.BytesIO(file.read_bytes())) as stored:
+            image = stored["rgb"][()].transpose(1, 2, 0)
+            return Example({"image": image, "depth": stored["depth"][()]})
+
+    return Entry(file.relative_to(root).as_posix(), (file,), read)
+
+
+def _split_by_folders(entries: Sequence[Entry]) -> Splits:
+    """Put each frame in the split that its innermost folder with such a name tells."""
+    splits = collections.defaultdict(list)
+    for entry in entries:
+        folders = [part for part in entry.name.lower().split("/") if part in _SPLIT_OF_FOLDER]
+        splits[_SPLIT_OF_FOLDER[folders[-1]] if folders else ALL].append(entry)
+    return dict(splits)
+
+
+def _split_by_lists(root: Path, entries: Sequence[Entry]) -> tuple[Splits, list[str]]:
+    """Return the splits that files such as `nyudepthv2_test_files_with_gt.txt` list, and notes.
+
+    No test frame ever trains. Without a training list, all other frames do.
+    """
+    splits: Splits = {}
+    notes: list[str] = []
+    lists = visible(root, "*", (".txt", ".csv"))
+    for split in ("train", "test"):
+        files = [file for file in lists if split in re.findall("[a-z]+", file.stem.lower())]
+        if len(files) > 1:
+            raise InputError(f"Both {files[0]} and {files[1]} list the {split} frames. Keep one.")
+        if files:
+            listing = _read_frame_list(root, entries, files[0])
+            splits[split] = listing.entries
+            notes += listing.notes
+    if not splits:
+        return {}, []
+
+    test_names = {entry.name for entry in splits.get("test", [])}
+    candidates = splits.get("train", entries)
+    training = [entry for entry in candidates if entry.name not in test_names]
+    dropped = len(candidates) - len(training)
+    if dropped and "train" in splits:
+        notes.append(f"Left out {dropped} training lines: they are test frames.")
+    used_names = test_names | {entry.name for entry in training}
+    unused = [entry.files[0] for entry in entries if entry.name not in used_names]
+    notes += left_out(root, unused, "no list has them")
+    return splits | {"train": training}, notes
+
+
+def _read_frame_list(root: Path, entries: Sequence[Entry], file: Path) -> Listing:
+    """Return the frames that a list names.
+
+    Each tool's list begins its paths in another folder, so a frame is also known by its scene and
+    its file's name.
+    """
+    by_name = collections.defaultdict(list)
+    for entry in entries:
+        by_name[entry.name].append(entry)
+        parts = entry.name.split("/")
+        if len(parts) > 2:
+            by_name["/".join(parts[-2:])].append(entry)
+
+    pairs, notes = read_pairs(file, root)
+    listed = []
+    for image, depth in pairs:
+        whole_name = image.relative_to(root).as_posix() if image.is_relative_to(root) else ""
+        matches = by_name[whole_name] or by_name["/".join(image.parts[-2:])] or by_name[image.name]
+        if len(matches) > 1:
+            raise InputError(
+                f"{file}: both {matches[0].name} and {matches[1].name} may be {image}."
+            )
+        if matches and matches[0].files[-1].name == depth.name:
+            listed.append(matches[0])
+        else:
+            listed.append(pair(root, image, depth, _read_millimetres))
+    return Listing(listed, notes)

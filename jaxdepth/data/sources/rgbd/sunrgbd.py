@@ -1,5 +1,6 @@
-"""SUN RGB-D: a folder for each frame, holding `image/`, `depth/` and `depth_bfx/`."""
+"""SUN RGB-D: a folder for each frame, which holds `image/`, `depth/` and `depth_bfx/`."""
 
+import dataclasses
 import io
 from pathlib import Path
 from typing import Literal
@@ -7,45 +8,50 @@ from typing import Literal
 import numpy as np
 from jaxtyping import Float
 
-from jaxdepth.data.sources.rgbd.collection import ALL, INDOORS, Collection, Entry, pair
+from jaxdepth.data.reader import ALL
+from jaxdepth.data.sources.rgbd.collection import INDOORS, Collection, Entry, pair
 from jaxdepth.formats.label_files import read_16_bit
 from jaxdepth.formats.listing import visible
 from jaxdepth.runtime.errors import InputError, explain
+from jaxdepth.runtime.settings import setting
 
+_LABEL_FOLDERS = {"raw": "depth", "filled": "depth_bfx"}
 _LSUN_TEST = "SUNRGBDv2Test"
-_LEFT_OUT = "2016-02-15T13.43.10.008-0000053860"  # of the test set, by the paper's authors
+_EXCLUDED = "2016-02-15T13.43.10.008-0000053860"  # from the test set, by the paper's authors
 
 
-def decode(path: Path) -> Float[np.ndarray, "h w"]:
-    """Millimetres are stored rotated by three bits, so the lowest bits count 8.192 m each."""
-    stored = read_16_bit(path)
-    return ((stored >> 3) | (stored << 13)) / np.float32(1000)
+@dataclasses.dataclass(frozen=True)
+class SunRgbdOptions:
+    """The options of `sunrgbd:PATH`."""
+
+    depth: Literal["raw", "filled"] = setting(
+        "raw", "The sensor's own depth, or the version whose holes are filled."
+    )
 
 
-def open_sunrgbd(root: Path, *, depth: Literal["raw", "filled"] = "raw") -> Collection:
-    """The split is the paper's if the LSUN test set is present, or else that of `allsplit.mat`."""
-    labels = {"raw": "depth", "filled": "depth_bfx"}[depth]
-
-    def entry(folder: Path) -> Entry:
-        image, label = (
-            next(iter(visible(folder / part, "*", (".jpg", ".png"))), folder / part / pattern)
-            for part, pattern in (("image", "*.jpg"), (labels, "*.png"))
-        )
-        return pair(root, image, label, decode)
-
-    found = visible(root, "**/image") + visible(root, f"**/{labels}")
-    folders = sorted({part.parent for part in found if part.parent.name != _LEFT_OUT})
-    tested = {folder for folder in folders if _LSUN_TEST in folder.relative_to(root).parts}
-    official = visible(root, "allsplit.mat") + visible(root, "*/traintestSUNRGBD/allsplit.mat")
-    if tested:
-        splits = {"train": [f for f in folders if f not in tested], "test": sorted(tested)}
-    else:
-        splits = _official(root, official[0]) if official else {ALL: folders}
-    entries = {name: [entry(folder) for folder in split] for name, split in splits.items()}
-    return Collection(root, entries, INDOORS, layout=f"folders with image/ and {labels}/ in them")
+def open_sunrgbd(root: Path, options: SunRgbdOptions) -> Collection:
+    """Open SUN RGB-D."""
+    label_folder = _LABEL_FOLDERS[options.depth]
+    parts = visible(root, "**/image") + visible(root, f"**/{label_folder}")
+    frames = sorted({part.parent for part in parts if part.parent.name != _EXCLUDED})
+    splits = {
+        split: [_entry(root, frame, label_folder) for frame in folders]
+        for split, folders in _split_frames(root, frames).items()
+    }
+    layout = f"folders with image/ and {label_folder}/ in them"
+    return Collection(root, splits, INDOORS, layout=layout)
 
 
-def _official(root: Path, file: Path) -> dict[str, list[Path]]:
+def _split_frames(root: Path, frames: list[Path]) -> dict[str, list[Path]]:
+    """Return the paper's split if the LSUN test set is there, or else that of `allsplit.mat`."""
+    test = {frame for frame in frames if _LSUN_TEST in frame.relative_to(root).parts}
+    if test:
+        return {"train": [frame for frame in frames if frame not in test], "test": sorted(test)}
+    split_files = visible(root, "allsplit.mat") + visible(root, "*/traintestSUNRGBD/allsplit.mat")
+    return _read_official_split(root, split_files[0]) if split_files else {ALL: frames}
+
+
+def _read_official_split(root: Path, file: Path) -> dict[str, list[Path]]:
     import scipy.io
 
     base = root / "SUNRGBD" if (root / "SUNRGBD").is_dir() else root
@@ -59,3 +65,21 @@ def _official(root: Path, file: Path) -> dict[str, list[Path]]:
         raise InputError(
             f"Cannot read SUN RGB-D's split from {file}: {explain(error)} Restore it."
         ) from error
+
+
+def _entry(root: Path, frame: Path, label_folder: str) -> Entry:
+    image = _first_file(frame / "image", "*.jpg")
+    label = _first_file(frame / label_folder, "*.png")
+    return pair(root, image, label, _read_metres)
+
+
+def _first_file(folder: Path, placeholder: str) -> Path:
+    """Return a folder's first image. If it has none, return a path for the checks to report."""
+    files = visible(folder, "*", (".jpg", ".png"))
+    return files[0] if files else folder / placeholder
+
+
+def _read_metres(file: Path) -> Float[np.ndarray, "h w"]:
+    """Read a label. Its millimetres are stored rotated by three bits."""
+    stored = read_16_bit(file)
+    return ((stored >> 3) | (stored << 13)) / np.float32(1000)

@@ -1,67 +1,81 @@
 """A prepared TensorFlow Datasets folder with `image` and `depth`, read without TensorFlow."""
 
+import dataclasses
 import functools
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxdepth.data.samples import Labelled
-from jaxdepth.data.sources.rgbd import folders, nyu
-from jaxdepth.data.sources.rgbd.collection import ALL, Collection, Entry
+from jaxdepth.data.example import Example
+from jaxdepth.data.options import DepthCap, Unit
+from jaxdepth.data.reader import ALL
+from jaxdepth.data.sources.rgbd import nyu
+from jaxdepth.data.sources.rgbd.collection import Collection, Entry, capped_at, unit_hint
 from jaxdepth.formats.label_files import refuse_8_bit
 from jaxdepth.formats.listing import visible
-from jaxdepth.formats.units import metres_per_step
 from jaxdepth.runtime.errors import InputError
+from jaxdepth.runtime.settings import setting
 
 
-def open_tfds(root: Path, *, unit: str = "", max_depth: str = "") -> Collection:
-    """Float labels are metres unless `unit` says otherwise. Whole numbers need a unit."""
-    builder = _builder(root)
+@dataclasses.dataclass(frozen=True)
+class TfdsOptions:
+    """The options of `tfds:PATH`."""
+
+    unit: Unit = setting(None, "The labels' unit. Floats are metres, and whole numbers need one.")
+    max_depth: DepthCap = setting(None, "The depth cap in metres. 80 by default, or 10 for NYU.")
+
+
+def open_tfds(root: Path, options: TfdsOptions) -> Collection:
+    """Open a prepared data set. `nyu_depth_v2` is scored by NYU's protocol."""
+    builder = _open_builder(root)
     features = builder.info.features
     if not {"image", "depth"} <= set(features.keys()):
         raise InputError(f"{root} has the features {list(features.keys())}, not image and depth.")
-    if not unit and np.dtype(features["depth"].np_dtype).kind != "f":
+    if not options.unit and np.dtype(features["depth"].np_dtype).kind != "f":
         raise InputError(f"{root} stores depth as whole numbers. State its unit: tfds:PATH,unit=mm")
-    scale = np.float32(metres_per_step(unit or "m"))
+    metres_per_step = options.unit or 1.0
 
-    def read(source: Any, index: int) -> Labelled:
-        example = source[index]
-        refuse_8_bit(depth := np.squeeze(example["depth"]), root)
-        return Labelled(example["image"], depth.astype(np.float32) * scale)
+    def read(records: Any, index: int) -> Example:
+        record = records[index]
+        stored = np.squeeze(record["depth"])
+        refuse_8_bit(stored, root)
+        depth = stored.astype(np.float32) * np.float32(metres_per_step)
+        return Example({"image": record["image"], "depth": depth})
 
-    is_nyu = builder.name == "nyu_depth_v2"  # whose `validation` is the official test set
-    names, splits = {"validation": "test" if is_nyu else "val"}, {}
+    is_nyu = builder.name == "nyu_depth_v2"
+    renamed = {"validation": "test" if is_nyu else "val"}  # NYU's is the official test set
+    splits = {}
     for split in builder.info.splits:
-        source = builder.as_data_source(split)
-        splits[names.get(split, split)] = [
-            Entry(f"{builder.name} {split} {index}", (), functools.partial(read, source, index))
-            for index in range(len(source))
+        records = builder.as_data_source(split)
+        splits[renamed.get(split, split)] = [
+            Entry(f"{builder.name} {split} {index}", (), functools.partial(read, records, index))
+            for index in range(len(records))
         ]
-    splits = {ALL: splits["train"]} if splits.keys() == {"train"} else splits
-    scoring = folders.scoring(max_depth) if max_depth or not is_nyu else nyu.SCORING
+    if splits.keys() == {"train"}:
+        splits = {ALL: splits["train"]}
     return Collection(
         root,
         splits,
-        scoring,
+        nyu.SCORING if is_nyu and not options.max_depth else capped_at(options.max_depth),
         layout="at least one example",
-        hint=folders.unit_hint(float(scale)),
-        stated_cap=is_nyu or bool(max_depth),
+        hint=unit_hint(metres_per_step),
+        stated_cap=is_nyu or bool(options.max_depth),
     )
 
 
-def _builder(root: Path) -> Any:
+def _open_builder(root: Path) -> Any:
     try:
         import tensorflow_datasets as tfds
     except ImportError as error:
         raise InputError(f"tfds: needs the `tfds` extra of jaxdepth ({error}).") from error
-    found = visible(root, "dataset_info.json") or visible(root, "*/dataset_info.json")
-    if len(found) != 1:
+    descriptions = visible(root, "dataset_info.json") or visible(root, "*/dataset_info.json")
+    if len(descriptions) != 1:
         raise InputError(
-            f"{root} holds {len(found)} prepared data sets. Name the folder of one, which has "
-            "dataset_info.json, such as tensorflow_datasets/nyu_depth_v2/0.0.1."
+            f"{root} holds {len(descriptions)} prepared data sets. Name the folder of one, which "
+            "has dataset_info.json, such as tensorflow_datasets/nyu_depth_v2/0.0.1."
         )
-    builder = tfds.builder_from_directory(str(found[0].parent))
+    builder = tfds.builder_from_directory(str(descriptions[0].parent))
     if builder.info.file_format != tfds.core.FileFormat.ARRAY_RECORD:
         raise InputError(
             f"{root} is not in the ArrayRecord format, which random access needs. Prepare it with "

@@ -1,0 +1,147 @@
+"""What a run's record says about its data, and what has changed when the run is resumed."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxdepth.data.fingerprints import combine, partial_fingerprints, sample_means
+from jaxdepth.data.spec_text import built_in_options
+from jaxdepth.data.training_source import TrainingSource
+from jaxdepth.formats.units import metres, metres_per_step, positive
+from jaxdepth.runtime.errors import InputError
+
+Record = dict[str, Any]
+
+# The options that change an example without changing a file. Each has the text that it stands for
+# when it is not given, and a function that gives one value for all spellings of it.
+_COMPARED_OPTIONS: dict[str, tuple[str, Callable[[str], Any]]] = {
+    "unit": ("m", metres_per_step),
+    "max_depth": ("80", lambda text: positive("max_depth", text)),
+    "camera_height": ("", lambda text: metres("camera_height", text)),
+    "baseline": ("", lambda text: metres("baseline", text)),
+    "fps": ("", lambda text: positive("fps", text)),
+    "fov": ("", lambda text: positive("fov", text)),
+    "depth": ("raw", str),
+    "echo": ("last", str),
+    "poses_as": ("", lambda text: text == "world_to_camera"),
+}
+
+
+def describe_sources(
+    sources: Sequence[TrainingSource],
+    batch_sizes: Sequence[int],
+    val_names: Sequence[str],
+    *,
+    contents: bool,
+) -> Record:
+    """Return the `data` of a run's record. It knows examples by name, so their folder may move.
+
+    Args:
+        sources: the run's training data.
+        batch_sizes: the number of examples that each gives to a batch.
+        val_names: the names of the data that was given to validate on.
+        contents: whether to add fingerprints of the examples. Every process must then call it.
+    """
+    records = []
+    for source, batch_size in zip(sources, batch_sizes, strict=True):
+        record = {"train": source.name, "examples": len(source), "digest": source.names_digest()}
+        if len(sources) > 1:
+            record["share"] = batch_size
+        if contents:
+            record |= _describe_contents(source)
+        records.append(record)
+
+    first, *others = records
+    first["val"] = list(val_names) if len(val_names) > 1 else next(iter(val_names), None)
+    if others:
+        first["mixed_with"] = others
+    return first
+
+
+def source_changes(old: Record, new: Record, may_change: bool) -> list[str]:
+    """Return how a run's data differs from the data that it began on, in words.
+
+    Args:
+        old: the stored result of `describe_sources`.
+        new: today's.
+        may_change: whether examples of the same names may have other contents.
+    """
+    old_sources = [old, *old.get("mixed_with", ())]
+    new_sources = [new, *new.get("mixed_with", ())]
+    if len(old_sources) != len(new_sources):
+        was = " and ".join(source["train"] for source in old_sources)
+        now = " and ".join(source["train"] for source in new_sources)
+        return [f"the training data was {was} and is now {now}"]
+
+    changes = []
+    for number, (before, after) in enumerate(zip(old_sources, new_sources, strict=True), 1):
+        prefix = f"in source {number}, " if len(old_sources) > 1 else ""
+        changes += [prefix + change for change in _changes_of_source(before, after, may_change)]
+    return changes
+
+
+def _describe_contents(source: TrainingSource) -> Record:
+    """Return a source's fingerprints. Each process reads a part of its files."""
+    from jaxdepth.runtime import cluster  # which imports JAX
+
+    contents = source.identity()
+    if contents is None:
+        try:
+            return {"means": sample_means(source)}
+        except (InputError, OSError):  # training skips and counts such an example
+            return {}
+    partial = cluster.together(lambda: partial_fingerprints(contents, cluster.process()))
+    record: Record = {"contents": combine(cluster.gather(partial))}
+    if source.reader.packing:
+        record["packed_from"] = source.reader.packing.spec
+    return record
+
+
+def _changes_of_source(old: Record, new: Record, may_change: bool) -> list[str]:
+    changes = []
+    if old.get("share") != new.get("share"):
+        changes.append(f"its weight gave {old['share']} of each batch, and now {new['share']}")
+    if "digest" not in old:
+        return changes
+    if old["digest"] != new["digest"]:
+        changes.append(
+            f"the training data was {old['examples']} examples of {old['train']} and is now "
+            f"another list, {new['examples']} examples of {new['train']}"
+        )
+    elif not may_change:
+        changes += _changed_options(old, new) or _changed_contents(old, new)
+    return changes
+
+
+def _changed_options(old: Record, new: Record) -> list[str]:
+    was = built_in_options(old.get("packed_from", old["train"]))
+    now = built_in_options(new.get("packed_from", new["train"]))
+    changes = []
+    for name, (default, parse) in _COMPARED_OPTIONS.items():
+        before = parse(was.get(name) or default)
+        after = parse(now.get(name) or default)
+        same = math.isclose(before, after) if isinstance(before, float) else before == after
+        if not same:
+            changes.append(
+                f"{name} was {was.get(name, 'not given')} and is now {now.get(name, 'not given')}"
+            )
+    return changes
+
+
+def _changed_contents(old: Record, new: Record) -> list[str]:
+    changed = []
+    if "contents" in old:
+        before = old["contents"]
+        after = new.get("contents", {})
+        changed += [name for name in sorted(before | after) if before.get(name) != after.get(name)]
+    for name, means in old.get("means", {}).items():
+        if not np.allclose(means, new.get("means", {}).get(name, means), rtol=2e-3):
+            changed.append(name)
+    if not changed:
+        return []
+    return [
+        f"the data's {' and '.join(changed)} changed (if you only mended damaged files, add "
+        "data.may_change=true)"
+    ]

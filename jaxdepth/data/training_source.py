@@ -1,0 +1,152 @@
+"""The training examples of one source: at the run's size, with the fields that the run wants."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxdepth.data.example import Kind
+from jaxdepth.data.labelled import label_triplets, training_frames
+from jaxdepth.data.needs import Needs
+from jaxdepth.data.reader import NoVideo, Reader
+from jaxdepth.data.source import DerivedSource, ListedSource, Source, first_readable, mapped
+from jaxdepth.data.specs import Input
+from jaxdepth.data.tracks import WithTracks
+from jaxdepth.formats.sizes import Size
+from jaxdepth.runtime.errors import InputError
+
+
+class SizeHint(NamedTuple):
+    """What data tells about the size to train at."""
+
+    exact: Size | None  # the only size at which it can be read
+    shape: Size | None  # the size of its frames
+
+
+class _Choice(NamedTuple):
+    """The examples that a reader has for a run."""
+
+    examples: Source
+    held_out: Source | None = None
+    lacks: str = ""
+
+
+class TrainingSource(DerivedSource):
+    """A source as one run trains on it. It pickles as its spec, and opens again in a worker.
+
+    Attributes:
+        name: its spec, or a label for a user's object.
+        reader: the data set that it comes from.
+        needs: what the run asked for.
+        fields: the fields that each example has.
+        kinds: the kind of each of those.
+        held_out: the labelled frames that `data.holdout` keeps from training, at their own sizes.
+        lacks: why a wanted field is absent, in words.
+    """
+
+    def __init__(self, data: Input, needs: Needs) -> None:
+        self._input = data
+        self.name = data.name
+        self.reader = data.reader
+        self.needs = needs
+        _check_packed_size(self.reader, self.name, needs)
+        choice = _choose(self.reader, self.name, needs)
+        self.held_out = choice.held_out
+        self.lacks = choice.lacks
+        self.kinds: Mapping[str, Kind] = {}
+        examples = choice.examples
+        if len(examples):
+            self.kinds = first_readable(examples).kinds
+            examples = _subset(examples, needs.subset, needs.seed)
+        self.fields = set(self.kinds)
+        super().__init__(examples)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TrainingSource, (self._input, self.needs)
+
+
+def training_source(data: Input, needs: Needs) -> TrainingSource:
+    """Return the examples that some data gives to a run.
+
+    If it lacks a wanted field, it gives what it has, and its `lacks` says why. If it has nothing
+    that is wanted, it may be empty: a video is not decoded for a run that wants only labels.
+    """
+    return TrainingSource(data, needs)
+
+
+def validation_frames(data: Input) -> Source | None:
+    """Return the labelled frames of the data's own `val` split, if it has one."""
+    return data.reader.labelled("val") if data.reader.has_labels("val") else None
+
+
+def input_size_hint(reader: Reader) -> SizeHint:
+    """Return what a data set tells a recipe whose size follows the data."""
+    if reader.packing:
+        return SizeHint(reader.packing.size, reader.packing.size)
+    return SizeHint(None, reader.frame_size())
+
+
+def _choose(reader: Reader, name: str, needs: Needs) -> _Choice:
+    """Take triplets if the run learns from video, or else labelled frames, or else images."""
+    no_video = ""
+    if "frames" in needs.fields:
+        try:
+            triplets = reader.triplets(needs)
+        except NoVideo as error:
+            no_video = str(error)
+        else:
+            return _complete_triplets(triplets, reader, name, needs)
+
+    no_labels = reader.missing_labels()
+    if not no_labels:
+        frames, held_out = training_frames(reader, name, needs)
+        unwanted = _unwanted_fields(reader, needs)
+        return _Choice(mapped(frames, lambda frame: frame.without(*unwanted)), held_out, no_video)
+
+    lacks = no_video
+    if "depth" in needs.fields:
+        lacks = f"{no_labels} {no_video}".strip()
+    if "image" in needs.fields or reader.has_custom_fields:
+        return _Choice(reader.images(needs), lacks=lacks)
+    return _Choice(ListedSource([], [].__getitem__), lacks=lacks or no_labels)
+
+
+def _complete_triplets(triplets: Source, reader: Reader, name: str, needs: Needs) -> _Choice:
+    """Add the tracks and the labels that the run wants."""
+    if "tracks" in needs.fields:
+        triplets = WithTracks(triplets)
+    if "depth" not in needs.fields:
+        return _Choice(triplets)
+    no_labels = reader.missing_labels()
+    if no_labels:
+        return _Choice(triplets, lacks=no_labels)
+    return _Choice(*label_triplets(triplets, reader, name, needs))
+
+
+def _unwanted_fields(reader: Reader, needs: Needs) -> Collection[str]:
+    """Return the fields to drop from labelled frames. A camera would change how they are zoomed."""
+    if reader.has_custom_fields:
+        return ()
+    return {"camera", "indoors"} - needs.fields
+
+
+def _check_packed_size(reader: Reader, name: str, needs: Needs) -> None:
+    packing = reader.packing
+    if packing and (packing.size, packing.keep_shape) != (needs.size, needs.keep_shape):
+        settings = "height={0[0]} width={0[1]} keep_shape={1}"
+        packed = settings.format(packing.size, packing.keep_shape)
+        wanted = settings.format(needs.size, needs.keep_shape)
+        raise InputError(
+            f"{name} was packed with {packed}, and this run has {wanted}. Change either."
+        )
+
+
+def _subset(examples: Source, count: int, seed: int) -> Source:
+    """Choose `count` examples, or all for 0. With one seed, a larger subset holds a smaller one."""
+    if count > len(examples):
+        raise InputError(f"data.subset is {count}, but there are only {len(examples)} examples.")
+    if not count:
+        return examples
+    # RandomState's stream is frozen, so a run resumes on the same subset under any NumPy.
+    order = np.random.RandomState(seed).permutation(len(examples))
+    return examples.take(sorted(order[:count]))
