@@ -1,1 +1,1 @@
-"""Searches and comparisons, which each train many runs."""
+"""Jobs that train runs and then score them: searches, comparisons and the demo."""

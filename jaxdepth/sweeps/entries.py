@@ -1,4 +1,4 @@
-"""The rows of a comparison, from the words of its command."""
+"""Parse the words of `jaxdepth compare` into the recipes and models to compare."""
 
 import hashlib
 import itertools
@@ -9,46 +9,57 @@ from typing import NamedTuple
 from jaxdepth.runtime.errors import InputError, unknown
 from jaxdepth.storage.models import find_model
 from jaxdepth.training.config.recipes import built_in_recipes, recipe
-from jaxdepth.training.config.schema import typed
+from jaxdepth.training.config.settings import read_settings
 
-_SETTING = r"[A-Za-z_][\w.]*="
+_SETTING = r"[A-Za-z_][\w.]*="  # how `key=value` begins
 
 
 class Entry(NamedTuple):
+    """A recipe with its settings, or a stored model. It gets a row in the table."""
+
     label: str
-    source: str  # a recipe, or a stored model
-    settings: tuple[str, ...] | None  # None for a stored model
-    varied: tuple[str, ...] = ()
+    source: str  # the recipe's name or file, or the model's path
+    overrides: tuple[str, ...] | None  # None for a stored model
+    varied: tuple[str, ...] = ()  # the overrides that come from `--vary`
 
     @property
     def folder(self) -> str:
-        plain = re.sub(r"[^\w.=-]+", "_", self.label).strip("._")[-60:]
-        return f"{plain}-{hashlib.sha256(ascii(self.label).encode()).hexdigest()[:6]}"
+        """The name of the folder for its runs: readable, and different for every label."""
+        readable = re.sub(r"[^\w.=-]+", "_", self.label).strip("._")[-60:]
+        return f"{readable}-{hashlib.sha256(ascii(self.label).encode()).hexdigest()[:6]}"
 
 
-def entries_of(words: Sequence[str], varied: Sequence[str]) -> list[Entry]:
-    """A word is `key=value` for every recipe, `RECIPE[,key=value...]`, or a model."""
+def parse_entries(words: Sequence[str], vary: Sequence[str]) -> list[Entry]:
+    """Return the entries, once their settings and their models are checked.
+
+    A word is `RECIPE[,key=value...]`, a model, or `key=value` for every recipe. Each text in `vary`
+    is `key=a,b`, and a recipe gives an entry for every combination of those values.
+    """
     shared = [word for word in words if re.match(_SETTING, word)]
     entries = []
-    for word in (word for word in words if word not in shared):
-        source, *own = re.split(f",(?={_SETTING})", word)
+    for word in words:
+        if word in shared:
+            continue
+        source, *specific = re.split(f",(?={_SETTING})", word)
         if source not in built_in_recipes() and not source.endswith(".py"):
             _check_model(word)
             entries.append(Entry(word, word, None))
             continue
-        for choice in itertools.product(*map(_choices, varied)):
-            settings = (*shared, *own, *choice)
-            typed(recipe(source, settings))
-            entries.append(Entry(" ".join([source, *own, *choice]), source, settings, choice))
-    labels = [entry.label for entry in entries]
-    if not entries or len(set(labels)) < len(labels):
+        for varied in itertools.product(*map(_parse_choices, vary)):
+            overrides = (*shared, *specific, *varied)
+            read_settings(recipe(source, overrides))  # raises now, before anything is trained
+            entries.append(Entry(" ".join([source, *specific, *varied]), source, overrides, varied))
+
+    labels = {entry.label for entry in entries}
+    if not entries or len(labels) < len(entries):
         raise InputError("Give one or more recipes or models to compare, each once.")
-    if (shared or varied) and all(entry.settings is None for entry in entries):
+    if (shared or vary) and all(entry.overrides is None for entry in entries):
         raise InputError("Settings and --vary are for recipes, and these are all stored models.")
     return entries
 
 
-def _choices(text: str) -> list[str]:
+def _parse_choices(text: str) -> list[str]:
+    """Turn `key=a,b` into the overrides `key=a` and `key=b`."""
     key, _, values = text.partition("=")
     if not values or key == "seed":
         raise InputError(f"--vary takes key=a,b, for any key but the seed, not '{text}'.")
@@ -56,11 +67,11 @@ def _choices(text: str) -> list[str]:
 
 
 def _check_model(word: str) -> None:
+    """Raise unless the word names a model. A plain word may be a mistyped recipe instead."""
     try:
         find_model(word)
     except InputError as error:
-        if word.isidentifier():
-            raise InputError(
-                f"{unknown('recipe', word, built_in_recipes())} As a model: {error}"
-            ) from None
-        raise
+        if not word.isidentifier():
+            raise
+        as_recipe = unknown("recipe", word, built_in_recipes())
+        raise InputError(f"{as_recipe} As a model: {error}") from None

@@ -5,94 +5,112 @@ next worker can tell an abandoned trial from a running one, and resume it.
 """
 
 import contextlib
-import fcntl
-import json
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+import filelock
 import optuna
 from optuna.distributions import BaseDistribution, FloatDistribution
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial
 
-from jaxdepth.runtime.errors import InputError
-from jaxdepth.runtime.writing import write_json
-from jaxdepth.storage.formats import parse_record, read_record
-from jaxdepth.training.config.recipes import flatten
-from jaxdepth.training.data_changes import source_changes
+Ranges = Mapping[str, tuple[float, float]]  # the lowest and the highest value, by dotted key
+Sampler = Literal["random", "tpe"]
 
-_RANDOM_FIRST = 5  # trials before the TPE sampler has enough to go on
+_RANDOM_TRIALS = 5  # before the TPE sampler has enough to go on
+_SHOWN_SCORES = ("rmse", "abs_rel", "delta1")
 
 
 class Trial(NamedTuple):
+    """One run of a search."""
+
     number: int
-    settings: dict[str, float]
+    settings: dict[str, float]  # the values that were drawn for it
     workdir: Path
-    status: str  # "finished", "diverged" or "running"
+    status: Literal["finished", "diverged", "running"]
     scores: dict[str, float]  # on the validation frames, after the last step
+
+    def as_row(self, rank: int) -> dict[str, Any]:
+        """Return its row in the search's table. Without scores, it has no rank."""
+        return {
+            "rank": rank if self.scores else "",
+            "trial": self.number,
+            "status": self.status,
+            **self.settings,
+            **{name: self.scores.get(name, "") for name in _SHOWN_SCORES},
+        }
+
+
+def study_lock(folder: Path) -> filelock.BaseFileLock:
+    """Return the lock that keeps other workers out of a search's record, study and tables."""
+    return filelock.FileLock(folder / "study.lock", fallback_to_soft=False)
 
 
 class Study:
-    """`record` describes the search. A folder that holds another one is refused."""
+    """The trials of a search. It draws new ones, and hands each to one worker at a time."""
 
-    def __init__(self, folder: Path, record: dict[str, Any]) -> None:
-        self._folder, self._record = folder, record
+    def __init__(self, folder: Path, ranges: Ranges, sampler: Sampler, seed: int) -> None:
+        self._folder = folder
+        self._ranges = ranges
+        self._sampler = sampler
+        self._seed = seed
         (folder / "trials").mkdir(parents=True, exist_ok=True)
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        with self.turn():
-            _check_same(folder / "search.json", record)
-            self._storage = JournalStorage(JournalFileBackend(str(folder / "study.journal")))
+        with study_lock(folder):
+            storage = JournalStorage(JournalFileBackend(str(folder / "study.journal")))
             self._study = optuna.create_study(
-                storage=self._storage, study_name="jaxdepth", load_if_exists=True
+                storage=storage, study_name="jaxdepth", load_if_exists=True
             )
 
-    @contextlib.contextmanager
-    def turn(self) -> Iterator[None]:
-        """Keeps other workers out of the study and its reports."""
-        with (self._folder / "study.lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
-
     def trials(self) -> list[Trial]:
-        """Every trial, the best first. One whose worker died while drawing it does not count."""
-        found = [self._describe(t) for t in self._study.trials if "drawn" in t.user_attrs]
-        return sorted(found, key=lambda trial: trial.scores.get("rmse", math.inf))
+        """Return every trial, the best first. One whose worker died while drawing it is left out."""
+        drawn = [trial for trial in self._study.trials if "drawn" in trial.user_attrs]
+        trials = [self._describe(trial) for trial in drawn]
+        return sorted(trials, key=lambda trial: trial.scores.get("rmse", math.inf))
 
     @contextlib.contextmanager
     def claim(self, count: int) -> Iterator[Trial | None]:
-        """An abandoned trial, or else a new one if there are fewer than `count`, or else None."""
+        """Hold an abandoned trial, or else a new one. Yield None if there are `count` already."""
         with contextlib.ExitStack() as held:
-            with self.turn():
-                trials = self.trials()
-                running = (trial for trial in trials if trial.status == "running")
-                trial = next((trial for trial in running if _lock(trial, held)), None)
-                if trial is None and len(trials) < count:
-                    _lock(trial := self._draw(), held)
+            with study_lock(self._folder):
+                trial = self._lock_next(count, held)
             yield trial
 
     def report(self, trial: Trial, scores: dict[str, float] | None) -> None:
-        """Ends a trial. Without scores it has diverged, and the sampler learns to avoid it."""
-        with self.turn():
+        """End a trial. Without scores it has diverged, and the sampler learns to avoid it."""
+        with study_lock(self._folder):
             self._study.set_user_attr(f"scores {trial.number}", scores or {})
             self._study.tell(trial.number, scores["rmse"] if scores else math.inf)
 
+    def _lock_next(self, count: int, held: contextlib.ExitStack) -> Trial | None:
+        trials = self.trials()
+        for trial in trials:
+            if trial.status == "running" and _try_to_lock(trial, held):
+                return trial
+        if len(trials) >= count:
+            return None
+        trial = self._draw()
+        _try_to_lock(trial, held)
+        return trial
+
     def _draw(self) -> Trial:
         # Seeded by its number, a random trial is the same however many workers there are.
-        seed = (1000 * self._record["settings"]["seed"] + len(self._study.trials)) % 2**32
-        self._study.sampler = optuna.samplers.RandomSampler(seed)
-        if self._record["sampler"] == "tpe":
+        seed = (1000 * self._seed + len(self._study.trials)) % 2**32
+        if self._sampler == "tpe":
             with warnings.catch_warnings(action="ignore"):  # `constant_liar` is experimental
                 self._study.sampler = optuna.samplers.TPESampler(
-                    seed=seed, n_startup_trials=_RANDOM_FIRST, constant_liar=True
+                    seed=seed, n_startup_trials=_RANDOM_TRIALS, constant_liar=True
                 )
-        space: dict[str, BaseDistribution] = {
+        else:
+            self._study.sampler = optuna.samplers.RandomSampler(seed)
+        distributions: dict[str, BaseDistribution] = {
             key: FloatDistribution(low, high, log=key == "learning_rate")
-            for key, (low, high) in self._record["ranges"].items()
+            for key, (low, high) in self._ranges.items()
         }
-        trial = self._study.ask(space)
+        trial = self._study.ask(distributions)
         trial.set_user_attr("drawn", True)
         return self._describe(self._study.trials[trial.number])
 
@@ -101,41 +119,17 @@ class Study:
         if not trial.state.is_finished():
             return Trial(trial.number, trial.params, workdir, "running", {})
         scores = self._study.user_attrs[f"scores {trial.number}"]
-        status = "finished" if scores else "diverged"
-        return Trial(trial.number, trial.params, workdir, status, scores)
-
-
-def _lock(trial: Trial, held: contextlib.ExitStack) -> bool:
-    trial.workdir.mkdir(exist_ok=True)
-    try:
-        lock = held.enter_context((trial.workdir / "trial.lock").open("a"))
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
-def _check_same(file: Path, record: dict[str, Any]) -> None:
-    if not file.exists():
-        write_json(file, record)
-    stored, given = read_record(file), parse_record(json.dumps(record), file)
-    was, now = stored.pop("data", None), given.pop("data", None)  # the first release stored none
-    old, new = flatten(stored), flatten(given)
-    conflicts = [
-        f"{key.removeprefix('settings.')} was {old.get(key)} and is now {new.get(key)}"
-        for key in sorted(old.keys() | new.keys())
-        if old.get(key) != new.get(key) and key != "settings.data.may_change"
-    ]
-    if was and not conflicts:
-        conflicts = source_changes(was, now, may_change := new["settings.data.may_change"])
-        for before, after in zip(_val_specs(was), _val_specs(now), strict=False):
-            conflicts += source_changes({"train": before}, {"train": after}, may_change)
-    if conflicts:
-        raise InputError(
-            f"Cannot resume the search in {file.parent}: {'; '.join(conflicts)}. "
-            "Repeat the settings in its search.json, or use another --workdir."
+        return Trial(
+            trial.number, trial.params, workdir, "finished" if scores else "diverged", scores
         )
 
 
-def _val_specs(data: dict[str, Any]) -> list[str]:
-    return data["val"] if isinstance(data["val"], list) else [data["val"] or ""]
+def _try_to_lock(trial: Trial, held: contextlib.ExitStack) -> bool:
+    """Lock a trial until `held` closes. Return False if another worker has it."""
+    trial.workdir.mkdir(exist_ok=True)
+    lock = filelock.FileLock(trial.workdir / "trial.lock", blocking=False, fallback_to_soft=False)
+    try:
+        held.enter_context(lock)
+    except filelock.Timeout:
+        return False
+    return True
