@@ -1,56 +1,71 @@
-"""A keyframe's flow label, made when training first draws it, and kept beside its frame."""
+"""Make a keyframe's flow label when it is first needed, and keep it in the disk cache."""
 
-import contextlib
-import hashlib
+from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
 from jaxtyping import Bool, Float
 
 from jaxdepth.formats.poses import Poses
-from jaxdepth.runtime.writing import whole_file
-from jaxdepth.sfm.flow_labels import OFFSETS, FlowLabel, flow_label
-from jaxdepth.sfm.opencv_tracking import View
-from jaxdepth.sfm.stretch import Stretch
-from jaxdepth.sfm.tracking import Homography, exists, fit_homography
+from jaxdepth.runtime.cache import cached
+from jaxdepth.sfm.flow_labels import FlowLabel, flow_label
+from jaxdepth.sfm.footage import Footage
+from jaxdepth.sfm.homography import Homography, fit_homography
+from jaxdepth.sfm.keyframe_cache import AFTER, BEFORE, CORNERS
+from jaxdepth.sfm.tracking import MIN_POINTS_FOR_WARP, View, is_tracked
 
-_VERSION = 1
+_VERSION = 2  # a part of the key: raise it when the content changes
+_NEIGHBOURS = (-5, -3, -2, -1, 1, 2, 3, 5)  # in keyframes
 
 
 def cached_flow_label(
-    stretch: Stretch,
+    footage: Footage,
     place: int,
     camera: Float[np.ndarray, "3 3"],
-    allowed: Bool[np.ndarray, "h w"] | None,
+    mask: Bool[np.ndarray, "h w"] | None,
     poses: Poses | None,
 ) -> tuple[FlowLabel, bool]:
-    """Also whether it is in the unit of `poses`, which it is not beside a lost frame."""
-    near = [place + n for n in OFFSETS if 0 <= place + n < len(stretch.numbers)]
-    numbers, given = np.array(stretch.numbers), None
-    if poses is not None and np.isfinite(poses[numbers[place - 1 : place + 2]]).all():
-        near = [n for n in near if np.isfinite(poses[numbers[n]]).all()]
-        given = np.linalg.inv(poses[numbers[near]]) @ poses[numbers[place]]
-    inputs = [each.round(5).tolist() for each in (camera, given) if each is not None]
-    digest = hashlib.sha256(repr((_VERSION, inputs)).encode()).hexdigest()[:16]
-    file = stretch.folder / f"{numbers[place]}-{digest}.safetensors"
-    with contextlib.suppress(FileNotFoundError, safetensors.SafetensorError):
-        return FlowLabel(**safetensors.numpy.load_file(file)), given is not None
-    guesses = _homographies(stretch, place, -1) | _homographies(stretch, place, 1)
-    linked = [k for k, n in enumerate(near) if n in guesses]
-    view, *others = (View(stretch.image(numbers[n])) for n in (place, *(near[k] for k in linked)))
-    warps, given = [guesses[near[k]] for k in linked], None if given is None else given[linked]
-    label = flow_label(view, others, warps, camera.astype(float), allowed, given)
-    with whole_file(file) as draft:
-        draft.write_bytes(safetensors.numpy.save(label._asdict()))
-    return label, given is not None
+    """Return the label of the keyframe at `place`, and whether it is in the unit of `poses`.
+
+    Beside a frame whose pose is lost, the motion is solved, and the label has a unit of its own.
+    """
+    numbers = footage.numbers
+    neighbours = [place + step for step in _NEIGHBOURS if 0 <= place + step < len(numbers)]
+    motions = None
+    if poses is not None and np.isfinite(poses[footage.triplet(place)]).all():
+        neighbours = [other for other in neighbours if np.isfinite(poses[numbers[other]]).all()]
+        neighbour_poses = poses[[numbers[other] for other in neighbours]]
+        motions = np.linalg.inv(neighbour_poses) @ poses[numbers[place]]
+
+    def build(folder: Path) -> None:
+        warps = _rough_warps(footage, place, -1) | _rough_warps(footage, place, 1)
+        same_shot = [other for other in neighbours if other in warps]
+        label = flow_label(
+            View(footage.image(numbers[place])),
+            [View(footage.image(numbers[other])) for other in same_shot],
+            [warps[other] for other in same_shot],
+            camera.astype(float),
+            mask,
+            None if motions is None else motions[np.isin(neighbours, same_shot)],
+        )
+        (folder / "label.safetensors").write_bytes(safetensors.numpy.save(label._asdict()))
+
+    geometry = [values.round(5).tolist() for values in (camera, motions) if values is not None]
+    entry = cached("video", ("flow", _VERSION, footage.cache_key(place), geometry), build)
+    label = FlowLabel(**safetensors.numpy.load_file(entry / "label.safetensors"))
+    return label, motions is not None
 
 
-def _homographies(stretch: Stretch, place: int, way: int) -> dict[int, Homography]:
-    """To the keyframes on one side, as far as the shot goes."""
-    found, warp = {}, np.eye(3)
-    for at in range(place, place + way * max(OFFSETS), way):
-        points, ends = stretch.tracks([at])[0, [1, 1 + way]]
-        if exists(ends).sum() < 8:
+def _rough_warps(footage: Footage, place: int, direction: int) -> dict[int, Homography]:
+    """Return homographies to the keyframes on one side, by place, as far as the shot goes."""
+    warps = {}
+    warp = np.eye(3)
+    for current in range(place, place + direction * max(_NEIGHBOURS), direction):
+        tracks = footage.tracks([current])[0]
+        ends = tracks[AFTER if direction > 0 else BEFORE]
+        tracked = is_tracked(ends)
+        if tracked.sum() < MIN_POINTS_FOR_WARP:
             break
-        found[at + way] = warp = fit_homography(points[exists(ends)], ends[exists(ends)]) @ warp
-    return found
+        warp = fit_homography(tracks[CORNERS, tracked], ends[tracked]) @ warp
+        warps[current + direction] = warp
+    return warps

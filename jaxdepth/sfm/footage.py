@@ -1,125 +1,167 @@
-"""A clip's keyframes and tracks. Of a long clip, only the stretches that are needed are read."""
+"""A clip's keyframes and their tracks. A long clip is read in stretches, and only as needed."""
 
-import contextlib
-import hashlib
+import bisect
 import json
 import math
 import os
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float, UInt8
 
-from jaxdepth.formats.sizes import Size
-from jaxdepth.runtime.progress import Countdown
-from jaxdepth.runtime.writing import write_json
-from jaxdepth.sfm.self_calibration import learn_focal
-from jaxdepth.sfm.stretch import Request, Stretch
+from jaxdepth.formats.clips import shrunk
+from jaxdepth.runtime.cache import cached
+from jaxdepth.runtime.progress import Progress
+from jaxdepth.sfm import keyframe_cache
+from jaxdepth.sfm.keyframe_cache import AFTER, CORNERS, TRACKS_SHAPE, TrackingJob
+from jaxdepth.sfm.self_calibration import learn_focal_length
+from jaxdepth.sfm.tracking import view_size
 
-SHORT, STRETCH = 1000, 250  # frames: the most that is read in one piece, and a piece of more
+LONG_CLIP = 1000  # a clip with more frames than this is read in stretches
+STRETCH = 250  # frames
+_CALIBRATION_KEYFRAMES = 1000  # about so many are offered to the self-calibration
 
 
 class Footage:
-    """`wanted` is the number of examples after which a long clip is left alone, or 0 for all.
+    """The tracked keyframes of one clip. Making it decodes whatever the cache does not have.
+
+    A frame has a *number* in the clip. A keyframe also has a *place* in the list of keyframes.
+
+    Args:
+        job: what to track.
+        wanted_examples: once a long clip has given so many, the rest stays unread. 0 reads it all.
 
     Attributes:
-        times: of every frame up to the span's end.
-        numbers: of the keyframes, each of which has its place in this list.
-        middles: the places of those with a neighbour on each side.
-        read_share: of the span's frames.
+        size: of the `View` that the tracks are in.
+        times: of every frame up to the end of the span, in seconds.
+        numbers: of the keyframes, by place.
+        middles: the places of the keyframes that have a neighbour on each side.
+        shots: how many runs of linked keyframes there are.
+        parallax: the median between neighbouring keyframes, in pixels.
+        focal_length: in pixels, as learned from the tracks. None if they do not tell.
+        fraction_read: of the frames of the span.
+        cut_off: a message, if the video ends before its header says.
     """
 
-    def __init__(self, request: Request, wanted: int = 0) -> None:
-        first, end = request.span
-        simple = request.tracker == "opencv" and not (request.right or request.also)
-        index = request.clip.frame_times() if simple else None
-        count = request.clip.measure()[1] if index is None else len(index)
+    def __init__(self, job: TrackingJob, wanted_examples: int = 0) -> None:
+        first, end = job.span
+        frame_size, count = job.clip.measure()
+        # Stereo frames and extra frames are matched by counting, which needs one pass.
+        frame_times = None if job.right or job.extra_frames else job.clip.frame_times()
+        if frame_times is not None:
+            count = len(frame_times)
         count = min(filter(None, (count, end)), default=0)
-        if index is None or count - first <= SHORT:
-            with _Reading(request, count) as reading:
-                self._stretches = [Stretch(request, None, reading.tick)]
-            self.times, self.read_share = self._stretches[0].times, 1.0
+
+        title = f"Reading {job.clip.path}, once:"
+        if frame_times is None or count - first <= LONG_CLIP:
+            with Progress(title, count) as progress:
+                entries = [keyframe_cache.cache_keyframes(job, None, progress.advance)]
+            self.times = np.array(keyframe_cache.read_index(entries[0])["times"], float)
+            self.fraction_read = 1.0
         else:
             spans = [(start, min(start + STRETCH, count)) for start in range(first, count, STRETCH)]
-            self._stretches = _read_spread(request, spans, index, wanted)
-            self.times, self.read_share = index[:count], len(self._stretches) / len(spans)
-        parts = self._stretches
-        self._starts = np.cumsum([0, *(len(part.numbers) for part in parts)]).tolist()
-        self.size: Size = parts[0].size  # of the `View` that the tracks are in
-        self.numbers = [number for part in parts for number in part.numbers]
-        self.middles = [
-            at + n for at, p in zip(self._starts, parts, strict=False) for n in p.middles
-        ]
-        self.shots = sum(part.shots for part in parts)
-        self.parallax = float(np.median([part.parallax for part in parts if part.middles] or [0]))
-        self.cut_off = parts[-1].cut_off  # says so, of a video that ends too soon
-        self.focal = self._learn_focal()
+            with Progress(title, count - first) as progress:
+                entries = _read_stretches(job, spans, frame_times, wanted_examples, progress)
+            self.times = frame_times[:count]
+            self.fraction_read = len(entries) / len(spans)
 
-    def stretch_at(self, place: int) -> tuple[Stretch, int]:
-        """The stretch of a keyframe, and the keyframe's place in it."""
-        part = int(np.searchsorted(self._starts, place, side="right")) - 1
-        return self._stretches[part], place - self._starts[part]
+        self.size = view_size(shrunk(frame_size, job.longest))
+        self._join(entries)
+        self.focal_length = self._cached_focal_length(entries)
+
+    def triplet(self, middle: int) -> list[int]:
+        """Return the numbers of the keyframe at a place and of its two neighbours, in order."""
+        return self.numbers[middle - 1 : middle + 2]
 
     def tracks(self, places: Sequence[int]) -> Float[np.ndarray, "k 4 n 2"]:
-        rows = [stretch.tracks([own])[0] for stretch, own in map(self.stretch_at, places)]
-        return np.array(rows) if rows else self._stretches[0].tracks([])
+        """Return the tracks of some keyframes. `keyframe_cache` names the second axis."""
+        rows = [keyframe_cache.read_tracks(*self._locations[place]) for place in places]
+        return np.array(rows, np.float32).reshape(-1, *TRACKS_SHAPE)
 
     def image(self, number: int) -> UInt8[np.ndarray, "h w 3"]:
-        begun = [part for part in self._stretches if part.numbers[:1] <= [number]]
-        return ([part for part in begun if part.numbers] or self._stretches)[-1].image(number)
+        """Return a keyframe, or one of the job's extra frames."""
+        place = max(bisect.bisect_right(self.numbers, number) - 1, 0)
+        return keyframe_cache.read_frame(self._locations[place][0], number)
 
-    def _learn_focal(self) -> float | None:
-        names = "".join(part.folder.name for part in self._stretches)
-        file = self._stretches[0].folder / f"{hashlib.sha256(names.encode()).hexdigest()[:16]}.json"
-        with contextlib.suppress(FileNotFoundError):
-            return json.loads(file.read_bytes())["focal"]
-        sampled = self.middles[:: len(self.middles) // 1000 + 1]
-        write_json(file, {"focal": (focal := learn_focal(self.tracks(sampled)[:, 1:3], self.size))})
-        return focal
+    def cache_key(self, place: int) -> tuple[str, int]:
+        """Return a key that identifies a keyframe together with all that it was made from."""
+        entry, row = self._locations[place]
+        return entry.name, row
+
+    def _join(self, entries: list[Path]) -> None:
+        """List the keyframes of all stretches as one sequence."""
+        self.numbers: list[int] = []
+        self.middles: list[int] = []
+        self._locations: list[tuple[Path, int]] = []  # each keyframe's entry, and its row there
+        indexes = [keyframe_cache.read_index(entry) for entry in entries]
+        for entry, index in zip(entries, indexes, strict=True):
+            self.middles += [len(self.numbers) + row for row in index["middles"]]
+            self.numbers += index["numbers"]
+            self._locations += [(entry, row) for row in range(len(index["numbers"]))]
+        parallaxes = [index["parallax"] for index in indexes if index["middles"]]
+        self.parallax = float(np.median(parallaxes or [0]))
+        self.shots: int = sum(index["shots"] for index in indexes)
+        self.cut_off: str | None = indexes[-1]["cut_off"]
+
+    def _cached_focal_length(self, entries: list[Path]) -> float | None:
+        def learn(folder: Path) -> None:
+            places = self.middles[:: len(self.middles) // _CALIBRATION_KEYFRAMES + 1]
+            pairs = self.tracks(places)[:, CORNERS : AFTER + 1]
+            (folder / "focal.json").write_text(json.dumps(learn_focal_length(pairs, self.size)))
+
+        key = ("focal length", [entry.name for entry in entries])
+        return json.loads((cached("video", key, learn) / "focal.json").read_bytes())
 
 
-class _Reading(contextlib.AbstractContextManager["_Reading"]):
-    """Progress over the frames of all threads. After Ctrl-C, each stops at its next frame."""
+def _read_stretches(
+    job: TrackingJob,
+    spans: list[tuple[int, int]],
+    frame_times: np.ndarray,
+    wanted_examples: int,
+    progress: Progress,
+) -> list[Path]:
+    """Track stretches in threads until they give enough examples, and return them in order.
 
-    def __init__(self, request: Request, total: int) -> None:
-        self.countdown = Countdown(f"Reading {request.clip.path}, once", "frames", total)
-        self.stopped = threading.Event()
+    The choice does not depend on the number of threads.
+    """
+    stopped = threading.Event()
 
-    def tick(self) -> None:
-        if self.stopped.is_set():
+    def on_frame() -> None:
+        if stopped.is_set():  # Ctrl-C reaches only the main thread
             raise KeyboardInterrupt
-        self.countdown.advance()
+        progress.advance()
 
-    def __exit__(self, *_: object) -> None:
-        self.stopped.set()
-        self.countdown.close()
+    def track(stretch: int) -> Path:
+        stretch_job = job._replace(span=spans[stretch])
+        return keyframe_cache.cache_keyframes(stretch_job, frame_times, on_frame)
+
+    order = _evenly_spread_order(len(spans))
+    threads = min(os.cpu_count() or 1, 8)
+    entries: dict[int, Path] = {}
+    examples = 0
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            for start in range(0, len(order), threads):
+                wave = order[start : start + threads]
+                for stretch, entry in zip(wave, pool.map(track, wave), strict=True):
+                    if not 0 < wanted_examples <= examples:
+                        entries[stretch] = entry
+                        examples += len(keyframe_cache.read_index(entry)["middles"])
+                if 0 < wanted_examples <= examples:
+                    break
+                needed = float(len(spans))
+                if wanted_examples and examples:
+                    needed = min(needed, len(entries) * wanted_examples / examples)
+                progress.total = progress.done + round((needed - len(entries)) * STRETCH)
+        finally:
+            stopped.set()
+    return [entries[stretch] for stretch in sorted(entries)]
 
 
-def _read_spread(
-    request: Request, spans: list[tuple[int, int]], index: np.ndarray, wanted: int
-) -> list[Stretch]:
-    """However many are read, they are spread evenly. The choice does not depend on the threads."""
-    golden = (int(n * (math.sqrt(5) - 1) / 2 % 1 * len(spans)) for n in range(3 * len(spans)))
-    order = list(dict.fromkeys([*golden, *range(len(spans))]))
-    threads, done, examples = min(os.cpu_count() or 1, 8), dict[int, Stretch](), 0
-    with ThreadPoolExecutor(threads) as pool, _Reading(request, len(spans) * STRETCH) as reading:
-
-        def read(n: int) -> Stretch:
-            return Stretch(request._replace(span=spans[n]), index, reading.tick)
-
-        for start in range(0, len(order), threads):
-            wave = order[start : start + threads]
-            for n, stretch in zip(wave, pool.map(read, wave), strict=True):
-                if not wanted or examples < wanted:
-                    done[n], examples = stretch, examples + len(stretch.middles)
-            if wanted and examples >= wanted:
-                break
-            needed = (
-                min(len(spans), len(done) * wanted / examples)
-                if wanted and examples
-                else len(spans)
-            )
-            reading.countdown.expect(round((needed - len(done)) * STRETCH))
-    return [done[n] for n in sorted(done)]
+def _evenly_spread_order(count: int) -> list[int]:
+    """Return the numbers below `count` in an order whose every beginning is spread evenly."""
+    golden_steps = [int(n * (math.sqrt(5) - 1) / 2 % 1 * count) for n in range(3 * count)]
+    return list(dict.fromkeys([*golden_steps, *range(count)]))

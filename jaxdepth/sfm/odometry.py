@@ -1,226 +1,287 @@
-"""The camera's path, from tracked corners and predicted depth, refined together."""
+"""Find the camera's path from tracked corners and predicted depth, and refine both together."""
 
 import collections
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxdepth.sfm import bundle_adjustment as bundle
-from jaxdepth.sfm.opencv_tracking import View, corners, follow
-from jaxdepth.sfm.tracking import (
-    Homography,
-    Points,
-    apply_homography,
-    exists,
-    fit_homography,
-)
+from jaxdepth.sfm.homography import Homography, Points, apply_homography, fit_homography
+from jaxdepth.sfm.tracking import View, find_corners, follow, is_tracked
 
-_LINKS = (1, 2, 3, 5, 8)  # how many keyframes apart those are that share corners
-_MOVED = 10.0  # pixels of a `View`: the median flow that makes a keyframe
-_FEWEST = 12  # corners that place a frame
-_SKIPPED = 3  # frames in a row that may fail, as in a flash, before a new piece begins
-_NOISE = 0.5  # pixels, of a corner
-_DOUBT = 0.25  # of predicted log depth; more than its error, which neighbouring corners share
-_METRES = 0.15  # the error of a metric model's log scale
+_LINKS = (1, 2, 3, 5, 8)  # keyframes that are so far apart share corners
+_KEYFRAME_FLOW = 10.0  # the median flow that makes a keyframe, in the pixels of a `View`
+_MIN_TRACKED = 12  # the fewest corners that place a frame
+_MAX_FAILURES = 3  # frames in a row that may fail, as in a flash, before a new piece begins
+_CORNER_SIGMA = 0.5  # pixels
+_DEPTH_SIGMA = 0.25  # of predicted log depth; more than its error, which nearby corners share
+_METRIC_SIGMA = 0.15  # of a metric model's log scale
 
-
-class _Key(NamedTuple):
-    view: View
-    points: Points
-    nearness: Float[np.ndarray, "h w"]  # the predicted log inverse depth
-    host: bundle.Host
-    from_before: Homography
+Pose = Float[np.ndarray, "4 4"]  # camera_from_world
 
 
 @dataclasses.dataclass
 class Piece:
-    """Frames in one coordinate system. Until `finish`, the lists hold the keyframes alone."""
+    """Frames that are placed in one coordinate system, in order.
+
+    Attributes:
+        numbers: of the frames in their clip.
+        log_scales: the logarithm of the factor that takes each frame's predicted depth to the
+            unit of the poses.
+        keyframes: the numbers of the frames that took part in the bundle adjustment.
+    """
+
+    numbers: list[int]
+    camera_from_world: Float[np.ndarray, "f 4 4"]
+    log_scales: Float[np.ndarray, " f"]
+    keyframes: set[int]
+
+
+class _Input(NamedTuple):
+    """A frame as it was added."""
+
+    number: int
+    view: View
+    log_inverse_depth: Float[np.ndarray, "h w"]  # as predicted
+
+
+class _RecentKeyframe(NamedTuple):
+    """What is needed to link a keyframe to the next few."""
+
+    frame: _Input
+    corners: Points
+    host: bundle.Host
+    warp_from_previous: Homography
+
+
+@dataclasses.dataclass
+class _GrowingPiece:
+    """The keyframes of a piece so far, and the other frames, which are placed at the end."""
 
     numbers: list[int] = dataclasses.field(default_factory=list)
-    camera_from_world: list[np.ndarray] = dataclasses.field(default_factory=list)
-    log_scales: list[float] = dataclasses.field(default_factory=list)  # on the predicted depth
+    poses: list[Pose] = dataclasses.field(default_factory=list)
+    log_scales: list[float] = dataclasses.field(default_factory=list)
     hosts: list[bundle.Host] = dataclasses.field(default_factory=list)
-    # Each other frame: its number, its keyframe's sighting of it, and its pose if that is given.
-    between: list[tuple[int, bundle.Host, np.ndarray | None]] = dataclasses.field(
-        default_factory=list
-    )
-    keyframes: set[int] = dataclasses.field(default_factory=set)
+    # Each has its number, where it sees the last keyframe's corners, and its pose if that is given.
+    others: list[tuple[int, bundle.Host, Pose | None]] = dataclasses.field(default_factory=list)
 
 
 class Odometry:
-    """`add` each frame in turn, and then `finish`. With `posed`, no pose is solved."""
+    """Place the frames of a clip: `add` each in turn, and then `finish`.
+
+    Args:
+        camera: in the pixels of a `View`.
+        mask: false where no corner may lie.
+        metric: whether the predicted depth is in metres.
+        has_poses: whether every frame comes with its pose. Then only the scales are solved.
+    """
 
     def __init__(
         self,
         camera: Float[np.ndarray, "3 3"],
-        allowed: Bool[np.ndarray, "h w"] | None,
+        mask: Bool[np.ndarray, "h w"] | None,
         metric: bool,
-        posed: bool,
+        has_poses: bool,
     ) -> None:
-        self._to_rays, self._noise = np.linalg.inv(camera.astype(float)), _NOISE / camera[0, 0]
-        self._allowed, self._metric, self._posed = allowed, metric, posed
-        self._keys = collections.deque[_Key](maxlen=max(_LINKS))
-        self._pieces, self._failures = [Piece()], 0
+        self._to_rays = np.linalg.inv(camera.astype(float))
+        self._ray_sigma = _CORNER_SIGMA / camera[0, 0]
+        self._mask = mask
+        self._metric = metric
+        self._has_poses = has_poses
+        self._recent = collections.deque[_RecentKeyframe](maxlen=max(_LINKS))
+        self._pieces = [_GrowingPiece()]
+        self._failures = 0
 
     def add(
         self,
         number: int,
         view: View,
-        inverse_depth: Float[np.ndarray, "_ _"],
+        inverse_depth: Float[np.ndarray, "h w"],
         world_from_camera: Float[np.ndarray, "4 4"] | None,
     ) -> None:
-        nearness = np.log(np.maximum(inverse_depth, 0.01 * inverse_depth.mean()))
-        given = None if world_from_camera is None else np.linalg.inv(world_from_camera)
-        piece, last = self._pieces[-1], self._keys[-1] if self._keys else None
-        ends = follow(last.view, view, last.points) if last else np.zeros((0, 2))
-        if last is None or (found := exists(ends)).sum() < _FEWEST:
-            self._failures += 1
-            begun = len(piece.numbers) + len(piece.between) > 1
-            if begun and not self._posed and self._failures <= _SKIPPED:
-                return
-            if last and not self._posed:
-                self._pieces.append(piece := Piece())
-            self._keys.clear()
-            scale = piece.log_scales[-1] if piece.log_scales else 0
-            self._add_key(
-                number, view, nearness, np.eye(4) if given is None else given, scale, np.eye(3)
-            )
+        """Take the next frame, with its predicted inverse depth at any size."""
+        floor = 0.01 * inverse_depth.mean()
+        frame = _Input(number, view, np.log(np.maximum(inverse_depth, floor)))
+        given_pose = None if world_from_camera is None else np.linalg.inv(world_from_camera)
+        if not self._recent:
+            self._start_again(frame, given_pose)
             return
+        last = self._recent[-1]
+        ends = follow(last.frame.view, view, last.corners)
+        tracked = is_tracked(ends)
+        if tracked.sum() < _MIN_TRACKED:
+            self._handle_failure(frame, given_pose)
+            return
+
         self._failures = 0
-        sighting = self._sighted(
-            dataclasses.replace(last.host, **_unseen(last.host)), 0, ends, view, nearness
-        )
-        flow = np.median(np.linalg.norm(ends - last.points, axis=1)[found])
-        if flow < _MOVED and found.mean() > 0.5:
-            piece.between.append((number, sighting, given))
+        piece = self._pieces[-1]
+        sighting = _host(last.host.frame, last.host.rays, last.host.prior, 0)
+        self._add_target(sighting, 1, ends, frame)
+        flow = np.median(np.linalg.norm(ends - last.corners, axis=1)[tracked])
+        if flow < _KEYFRAME_FLOW and tracked.mean() > 0.5:
+            piece.others.append((number, sighting, given_pose))
             return
-        pose, scale = self._place(piece, sighting, last.host.nearness, given)
-        warp = fit_homography(last.points[found], ends[found])
-        self._add_key(number, view, nearness, pose, scale, warp)
+        pose, log_scale = self._place(piece, sighting, given_pose)
+        if given_pose is not None:
+            # Given poses have a unit of their own, which the depths do not have yet.
+            log_scale = piece.log_scales[-1]
+        warp = fit_homography(last.corners[tracked], ends[tracked])
+        self._add_keyframe(frame, pose, log_scale, warp)
 
     def finish(self) -> list[Piece]:
-        """The pieces of more than one frame, each with all its frames in order."""
-        for piece in filter(lambda each: each.numbers, self._pieces):
+        """Refine the keyframes, place the other frames, and return the pieces of several frames."""
+        finished = []
+        for piece in self._pieces:
+            if len(piece.numbers) + len(piece.others) < 2:
+                continue
             self._refine(piece)
-            piece.keyframes = set(piece.numbers)
-            rows = list(zip(piece.numbers, piece.camera_from_world, piece.log_scales, strict=True))
-            for number, seen, given in piece.between:
-                rows.append(
-                    (number, *self._place(piece, seen, piece.hosts[seen.frame].nearness, given))
-                )
+            rows = list(zip(piece.numbers, piece.poses, piece.log_scales, strict=True))
+            for number, sighting, given_pose in piece.others:
+                rows.append((number, *self._place(piece, sighting, given_pose)))
             rows.sort(key=lambda row: row[0])
-            piece.numbers, piece.camera_from_world, piece.log_scales = map(
-                list, zip(*rows, strict=True)
-            )
-        return [piece for piece in self._pieces if len(piece.numbers) > 1]
+            numbers, poses, log_scales = zip(*rows, strict=True)
+            keyframes = set(piece.numbers)
+            finished.append(Piece(list(numbers), np.array(poses), np.array(log_scales), keyframes))
+        return finished
 
-    def _add_key(
-        self,
-        number: int,
-        view: View,
-        nearness: np.ndarray,
-        pose: np.ndarray,
-        scale: float,
-        warp: Homography,
+    def _handle_failure(self, frame: _Input, given_pose: Pose | None) -> None:
+        """Skip a frame in which the corners are lost, or go on from it without a link."""
+        self._failures += 1
+        if not self._has_poses:
+            piece = self._pieces[-1]
+            is_worth_waiting = len(piece.numbers) + len(piece.others) > 1
+            if is_worth_waiting and self._failures <= _MAX_FAILURES:
+                return
+            self._pieces.append(_GrowingPiece())
+        self._start_again(frame, given_pose)
+
+    def _start_again(self, frame: _Input, given_pose: Pose | None) -> None:
+        """Add a keyframe that shares no corners with the earlier ones."""
+        self._recent.clear()
+        self._failures = 0
+        log_scales = self._pieces[-1].log_scales
+        pose = np.eye(4) if given_pose is None else given_pose
+        self._add_keyframe(frame, pose, log_scales[-1] if log_scales else 0, np.eye(3))
+
+    def _add_keyframe(
+        self, frame: _Input, pose: Pose, log_scale: float, warp_from_previous: Homography
     ) -> None:
-        points, piece, self._failures = corners(view, self._allowed), self._pieces[-1], 0
-        points = points[exists(points)]
-        guess, rays = _sample(nearness, points, view), apply_homography(self._to_rays, points)
-        none = (np.zeros(0, int), np.zeros((0, len(points), 2)), np.zeros((0, len(points))))
-        key = _Key(
-            view,
-            points,
-            nearness,
-            bundle.Host(len(piece.numbers), rays, guess, guess - scale, *none),
-            warp,
-        )
-        for back, other in enumerate(reversed(self._keys), 1):
-            if back in _LINKS:
-                for first, second, way in ((other, key, warp), (key, other, np.linalg.inv(warp))):
-                    ends = follow(first.view, second.view, first.points, way)
-                    if exists(ends).sum() >= _FEWEST:
-                        self._sighted(
-                            first.host, second.host.frame, ends, second.view, second.nearness
-                        )
-            warp = warp @ other.from_before
-        self._keys.append(key)
-        piece.numbers.append(number)
-        piece.camera_from_world.append(pose)
-        piece.log_scales.append(scale)
-        piece.hosts.append(key.host)
+        piece = self._pieces[-1]
+        corners = find_corners(frame.view, self._mask)
+        corners = corners[is_tracked(corners)]
+        rays = apply_homography(self._to_rays, corners)
+        host = _host(len(piece.numbers), rays, _prediction_at(frame, corners), log_scale)
+        keyframe = _RecentKeyframe(frame, corners, host, warp_from_previous)
 
-    def _sighted(
-        self, host: bundle.Host, frame: int, ends: Points, view: View, nearness: np.ndarray
-    ) -> bundle.Host:
-        """Notes where a frame sees the host's corners."""
-        assert host.guesses_there is not None
-        host.targets = np.append(host.targets, frame)
-        host.ends = np.concatenate([host.ends, apply_homography(self._to_rays, ends)[None]])
-        host.guesses_there = np.vstack([host.guesses_there, _sample(nearness, ends, view)])
-        return host
+        warp = warp_from_previous
+        for distance, earlier in enumerate(reversed(self._recent), 1):
+            if distance in _LINKS:
+                self._link(earlier, keyframe, warp)
+                self._link(keyframe, earlier, np.linalg.inv(warp))
+            warp = warp @ earlier.warp_from_previous
+        self._recent.append(keyframe)
+        piece.numbers.append(frame.number)
+        piece.poses.append(pose)
+        piece.log_scales.append(log_scale)
+        piece.hosts.append(host)
+
+    def _link(self, source: _RecentKeyframe, target: _RecentKeyframe, warp: Homography) -> None:
+        """Follow one keyframe's corners into another, and note them if there are enough."""
+        ends = follow(source.frame.view, target.frame.view, source.corners, warp)
+        if is_tracked(ends).sum() >= _MIN_TRACKED:
+            self._add_target(source.host, target.host.frame, ends, target.frame)
+
+    def _add_target(self, host: bundle.Host, index: int, ends: Points, frame: _Input) -> None:
+        """Note where a frame sees a host's corners."""
+        assert host.target_priors is not None
+        rays = apply_homography(self._to_rays, ends)
+        host.targets = np.append(host.targets, index)
+        host.target_rays = np.concatenate([host.target_rays, rays[None]])
+        host.target_priors = np.vstack([host.target_priors, _prediction_at(frame, ends)])
 
     def _place(
-        self, piece: Piece, seen: bundle.Host, nearness: np.ndarray, given: np.ndarray | None
-    ) -> tuple[np.ndarray, float]:
-        """One frame's pose and scale, from a keyframe's corners at their present depths."""
-        start, scale = piece.camera_from_world[seen.frame], piece.log_scales[seen.frame]
-        assert seen.guesses_there is not None
-        frames = bundle.Frames.at(np.stack([start, start if given is None else given]))
-        if given is None:
-            host = bundle.Host(0, seen.rays, nearness, nearness, np.array([1]), seen.ends)
-            bundle.adjust(frames, [host], self._noise * np.geomspace(100, 2, 7), doubt=0.01)
-        motion = frames.camera_from_world[1] @ np.linalg.inv(start)
-        ratio = seen.rays @ motion[2, :2] + motion[2, 2] + np.exp(nearness) * motion[2, 3]
-        there = nearness - np.log(np.maximum(ratio, 0.05))
-        # Given poses have a unit of their own, which the depths do not have yet.
-        scale = (
-            scale
-            if given is not None and not piece.keyframes
-            else float(np.nanmedian(seen.guesses_there[0] - there))
-        )
-        return frames.camera_from_world[1], scale
-
-    def _refine(self, piece: Piece) -> None:
-        if not (hosts := [host for host in piece.hosts if len(host.targets)]):
-            return
-        frames = bundle.Frames.at(np.array(piece.camera_from_world))
-        frames.log_scale = np.array(piece.log_scales)
-        if self._posed:
-            frames.stiffness[:, :6] = bundle.FIXED
-            self._find_unit(frames, hosts)
-        if self._posed or self._metric:
-            frames.stiffness[:, 6] = _METRES**-2 if self._metric and not self._posed else 0
-        bundle.adjust(frames, hosts, self._noise * np.array([16, 8, 4, 2, 2, *[1] * 7]), _DOUBT)
-        piece.camera_from_world, piece.log_scales = [*frames.camera_from_world], [*frames.log_scale]
-
-    def _find_unit(self, frames: bundle.Frames, hosts: list[bundle.Host]) -> None:
-        """The one factor on all predicted depth that best fits the given poses."""
-
-        def error(scale: float) -> float:
-            tried = (
-                dataclasses.replace(h, nearness=h.guess - scale)
-                for h in hosts[:: len(hosts) // 50 + 1]
+        self, piece: _GrowingPiece, sighting: bundle.Host, given_pose: Pose | None
+    ) -> tuple[Pose, float]:
+        """Return a frame's pose and log scale, from a keyframe's corners at their present depth."""
+        keyframe_pose = piece.poses[sighting.frame]
+        log_inverse_depth = piece.hosts[sighting.frame].log_inverse_depth
+        pose = given_pose
+        if pose is None:
+            frames = bundle.Frames.starting_at(np.stack([keyframe_pose, keyframe_pose]))
+            host = bundle.Host(
+                frame=0,
+                rays=sighting.rays,
+                prior=log_inverse_depth,
+                log_inverse_depth=log_inverse_depth,
+                targets=np.array([1]),
+                target_rays=sighting.target_rays,
             )
-            return sum(np.nanmedian(bundle.misses(frames, host)) for host in tried)
+            sigmas = self._ray_sigma * np.geomspace(100, 2, 7)
+            bundle.adjust(frames, [host], sigmas, prior_sigma=0.01)
+            pose = frames.camera_from_world[1]
 
-        frames.log_scale[:] = scale = min(np.arange(-10, 10, 0.25), key=error)
-        for host in hosts:
-            host.nearness = host.guess - scale
+        z_row = (pose @ np.linalg.inv(keyframe_pose))[2]
+        depth_ratio = sighting.rays @ z_row[:2] + z_row[2] + np.exp(log_inverse_depth) * z_row[3]
+        in_this_frame = log_inverse_depth - np.log(np.maximum(depth_ratio, 0.05))
+        assert sighting.target_priors is not None
+        return pose, float(np.nanmedian(sighting.target_priors[0] - in_this_frame))
+
+    def _refine(self, piece: _GrowingPiece) -> None:
+        """Adjust all keyframes of a piece together."""
+        hosts = [host for host in piece.hosts if len(host.targets)]
+        if not hosts:
+            return
+        frames = bundle.Frames.starting_at(np.array(piece.poses))
+        frames.log_scale = np.array(piece.log_scales, float)
+        if self._has_poses:
+            frames.stiffness[:, bundle.POSE] = bundle.FIXED
+            frames.stiffness[:, bundle.SCALE] = 0
+            _scale_to_poses(frames, hosts)
+        elif self._metric:
+            frames.stiffness[:, bundle.SCALE] = _METRIC_SIGMA**-2
+        sigmas = self._ray_sigma * np.array([16, 8, 4, 2, 2, 1, 1, 1, 1, 1, 1, 1])
+        bundle.adjust(frames, hosts, sigmas, _DEPTH_SIGMA)
+        piece.poses = list(frames.camera_from_world)
+        piece.log_scales = list(frames.log_scale)
 
 
-def _unseen(host: bundle.Host) -> dict[str, Any]:
-    return {
-        "targets": host.targets[:0],
-        "ends": host.ends[:0],
-        "guesses_there": host.ends[:0, :, 0],
-    }
+def _host(
+    index: int, rays: Points, prior: Float[np.ndarray, " n"], log_scale: float
+) -> bundle.Host:
+    """Return a host that no other frame has seen yet."""
+    return bundle.Host(
+        frame=index,
+        rays=rays,
+        prior=prior,
+        log_inverse_depth=prior - log_scale,
+        targets=np.zeros(0, int),
+        target_rays=np.zeros((0, len(rays), 2)),
+        target_priors=np.zeros((0, len(rays))),
+    )
 
 
-def _sample(
-    values: Float[np.ndarray, "h w"], points: Points, view: View
-) -> Float[np.ndarray, " n"]:
-    at = (np.nan_to_num(points) + 0.5) * np.divide(values.shape, view.size)[::-1]
-    columns, rows = np.clip(at.astype(int), 0, np.subtract(values.shape[::-1], 1)).T
-    return np.where(exists(points), values[rows, columns], np.nan)
+def _scale_to_poses(frames: bundle.Frames, hosts: list[bundle.Host]) -> None:
+    """Search for the one factor on all predicted depth that best fits the poses, and apply it."""
+    sample = hosts[:: len(hosts) // 50 + 1]
+
+    def error(log_scale: float) -> float:
+        total = 0.0
+        for host in sample:
+            scaled = dataclasses.replace(host, log_inverse_depth=host.prior - log_scale)
+            total += np.nanmedian(bundle.reprojection_errors(frames, scaled))
+        return total
+
+    best = min(np.arange(-10, 10, 0.25), key=error)
+    frames.log_scale[:] = best
+    for host in hosts:
+        host.log_inverse_depth = host.prior - best
+
+
+def _prediction_at(frame: _Input, points: Points) -> Float[np.ndarray, " n"]:
+    """Return the predicted log inverse depth at points of the view, with NaN for lost points."""
+    values = frame.log_inverse_depth
+    positions = (np.nan_to_num(points) + 0.5) * np.divide(values.shape, frame.view.size)[::-1]
+    columns, rows = np.clip(positions.astype(int), 0, np.subtract(values.shape[::-1], 1)).T
+    return np.where(is_tracked(points), values[rows, columns], np.nan)

@@ -1,4 +1,4 @@
-"""How far the camera went between frames, from poses or speeds that the pictures bear out."""
+"""How far the camera went between frames, from poses or speeds, and a check of given poses."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -11,76 +11,105 @@ from jaxdepth.formats.poses import Poses, judge_poses
 from jaxdepth.formats.speeds import SpeedLog
 from jaxdepth.runtime.errors import InputError
 from jaxdepth.sfm.footage import Footage
+from jaxdepth.sfm.keyframe_cache import AFTER, CORNERS
 
-_PAIRS = 60  # of keyframes, on which poses are judged
-_NOISE = 1.0  # pixels of a `View`
-_SPEEDS = (0.005, 45.0)  # metres a second, from an endoscope's to a motorway's
-_USUAL_RATE = 10  # frames a second, where a folder states none
+_CHECKED_PAIRS = 60  # of keyframes, on which poses are judged
+_CORNER_NOISE = 1.0  # in the pixels of a `View`
+_USUAL_FRAME_RATE = 10  # for a folder of frames that states none
 
 
 class Travel(NamedTuple):
-    positions: Float[np.ndarray, "frames d"]  # in metres; NaN for a lost pose
+    """Where the camera is at each frame, in metres. A speed log gives positions on a line."""
+
+    positions: Float[np.ndarray, "frames d"]  # NaN for a lost pose
     unknown: Bool[np.ndarray, " frames"]
 
-    def around(self, numbers: list[int]) -> Float[np.ndarray, "2"]:
-        """From the middle one of three frames to the others. Zeros tell nothing to the loss."""
-        if self.unknown[numbers].any():
+    @classmethod
+    def from_speeds(cls, log: SpeedLog, times: Float[np.ndarray, " frames"]) -> "Travel":
+        """Return the distance covered at each of the frames' times."""
+        return cls(log.odometer(times)[:, None], log.in_gap(times))
+
+    @classmethod
+    def from_poses(cls, poses: Poses) -> "Travel":
+        """Return the positions of poses in metres."""
+        return cls(poses[:, :3, 3], np.isnan(poses[:, 0, 0]))
+
+    def distances(self, triplet: list[int]) -> Float[np.ndarray, "2"]:
+        """Return the distances from the middle one of three frames to the others.
+
+        Both are 0 if any position is unknown, and the loss then ignores them.
+        """
+        if self.unknown[triplet].any():
             return np.zeros(2, np.float32)
-        return np.linalg.norm(np.diff(self.positions[numbers], axis=0), axis=1).astype(np.float32)
+        return step_lengths(self.positions[triplet]).astype(np.float32)
 
     def summary(self, times: Float[np.ndarray, " frames"], first: int) -> dict[str, float]:
-        """`path_length` in metres, and where the frames have times, `median_speed` in m/s."""
+        """Return `path_length` from frame `first` on, and `median_speed` if there are times."""
         known = first + np.flatnonzero(np.isfinite(self.positions[first : len(times), 0]))
-        steps = np.linalg.norm(np.diff(self.positions[known], axis=0), axis=1)
-        timed = (seconds := np.diff(times[known])) > 0
-        found = {"path_length": float(steps.sum())}
+        lengths = step_lengths(self.positions[known])
+        seconds = np.diff(times[known])
+        timed = seconds > 0
+        summary = {"path_length": float(lengths.sum())}
         if timed.any():
-            found["median_speed"] = float(np.median(steps[timed] / seconds[timed]))
-        return found
+            summary["median_speed"] = float(np.median(lengths[timed] / seconds[timed]))
+        return summary
 
-    def moving_speed(self, times: Float[np.ndarray, " frames"], trios: list[list[int]]) -> float:
-        """The median over the examples, so that a long stop does not count."""
+    def moving_speed(self, times: Float[np.ndarray, " frames"], triplets: list[list[int]]) -> float:
+        """Return the median speed over the examples, so that a long stop does not count."""
         if np.isnan(times).any():
-            times = np.arange(len(times)) / _USUAL_RATE
-        speeds = [self.around(trio).sum() / max(np.ptp(times[trio]), 1e-6) for trio in trios]
+            times = np.arange(len(times)) / _USUAL_FRAME_RATE
+        speeds = [
+            self.distances(triplet).sum() / max(np.ptp(times[triplet]), 1e-6)
+            for triplet in triplets
+        ]
         return float(np.median([speed for speed in speeds if speed] or [1]))
 
 
-def is_plausible(speed: float) -> bool:
-    return _SPEEDS[0] < speed < _SPEEDS[1]
-
-
-def from_speeds(log: SpeedLog, times: Float[np.ndarray, " frames"]) -> Travel:
-    return Travel(log.odometer(times)[:, None], log.in_gap(times))
-
-
-def from_poses(poses: Poses) -> Travel:
-    return Travel(poses[:, :3, 3], np.isnan(poses[:, 0, 0]))
+def step_lengths(positions: Float[np.ndarray, "n d"]) -> Float[np.ndarray, " n-1"]:
+    """Return the distance from each position to the next."""
+    return np.linalg.norm(np.diff(positions, axis=0), axis=1)
 
 
 def check_poses(
-    poses: Poses, file: Path, reading: str, footage: Footage, camera: Camera
+    poses: Poses, file: Path, poses_as: str, footage: Footage, camera: Camera
 ) -> tuple[Poses | None, list[str]]:
-    """Raises unless the tracked corners move as the poses say. `reading` is `poses_as`.
+    """Raise unless the tracked corners move as the poses say.
 
-    Returns the poses in our camera's axes, if their rotations can be used, and any problem.
+    Args:
+        poses: camera to world, for every frame.
+        file: names them in messages.
+        poses_as: how the file was read, so that a message can suggest the other way.
+        footage: the clip's tracks.
+        camera: of the frames that were tracked.
+
+    Returns:
+        The poses in our camera's axes, or None if only their positions can be used, and any
+        problems to report.
     """
-    pairs = [(middle, footage.numbers[middle : middle + 2]) for middle in footage.middles]
-    pairs = [(middle, numbers) for middle, numbers in pairs if np.isfinite(poses[numbers]).all()]
-    if not (pairs := pairs[:: len(pairs) // _PAIRS + 1]):
+    places = [
+        place
+        for place in footage.middles
+        if np.isfinite(poses[footage.numbers[place : place + 2]]).all()
+    ]
+    places = places[:: len(places) // _CHECKED_PAIRS + 1]
+    if not places:
         return poses, []
-    matrix, ends = camera.at(footage.size), poses[np.array([numbers for _, numbers in pairs])]
-    tracks = footage.tracks([middle for middle, _ in pairs])[:, 1:3]
+    pose_pairs = poses[np.array([footage.numbers[place : place + 2] for place in places])]
+    matrix = camera.at(footage.size)
+    tracks = footage.tracks(places)[:, CORNERS : AFTER + 1]
     rays = (tracks - matrix[:2, 2]) / matrix.diagonal()[:2]
+    # The focal length may be off: a little if it is known, and by any factor if it is assumed.
     zooms = np.geomspace(0.25, 4, 17) if camera.source == "assumed" else np.array([1, 0.9, 1.1])
-    noise = _NOISE / matrix[0, 0]
-    verdict, axes = judge_poses(ends[:, 0], ends[:, 1], np.multiply.outer(zooms, rays), noise)
+    zoomed_rays = np.multiply.outer(zooms, rays)
+    noise = _CORNER_NOISE / matrix[0, 0]
+    verdict, axes = judge_poses(pose_pairs[:, 0], pose_pairs[:, 1], zoomed_rays, noise)
+
     if verdict == "right":
         turned = poses.copy()
         turned[:, :3, :3] = poses[:, :3, :3] @ axes.T
         return turned, []
     if verdict == "inverted":
-        other = "camera_to_world" if reading == "world_to_camera" else "world_to_camera"
+        other = "camera_to_world" if poses_as == "world_to_camera" else "world_to_camera"
         raise InputError(
             f"The poses in {file} disagree with the motion in the frames, and their inverses "
             f"agree: these look like {other.replace('_', '-')}. Add poses_as={other} to read "
@@ -91,6 +120,7 @@ def check_poses(
         "this camera, one for each frame and in order? If you trust their positions, as of a GPS "
         "or a body frame, add poses_as=positions."
     )
-    if np.allclose(ends[..., :3, :3], ends[0, 0, :3, :3]):  # they claim no rotation to check
+    rotations = pose_pairs[..., :3, :3]
+    if np.allclose(rotations, rotations[0, 0]):  # they claim no rotation that could be wrong
         return None, [message]
     raise InputError(message)

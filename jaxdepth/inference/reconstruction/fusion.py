@@ -1,103 +1,139 @@
-"""Many depth maps as one cloud, with a point for each voxel, or as one mesh."""
+"""Fuse many depth maps into one point cloud, with a point for each voxel, or into one mesh."""
 
 import collections
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Bool, Float, Int, UInt8
 
 from jaxdepth.inference.point_cloud import cloud_of, write_ply
 from jaxdepth.runtime.errors import InputError
 
-_AGREE, _WITNESSES = 0.04, 10  # a share of depth, and the keyframes before one that vote on it
-_BITS = 21  # of a voxel's place along each axis
+_TOLERANCE = 0.04  # two depths agree if they differ by less than this fraction
+_VOTERS = 10  # the frames before a new one that vote on its points
+_BITS = 21  # of a voxel's index along each axis, so that all three fit in one integer
 
 
-class Shot(NamedTuple):
+class PosedDepth(NamedTuple):
+    """One frame to fuse."""
+
     image: UInt8[np.ndarray, "h w 3"]
     depth: Float[np.ndarray, "h w"]  # 0 where it is not to be used
     camera: Float[np.ndarray, "3 3"]
     world_from_camera: Float[np.ndarray, "4 4"]
 
 
-class Cloud:
-    """A point counts if two more keyframes have seen a surface there than have seen through it."""
+class _VoxelSums(NamedTuple):
+    """The sums of some points' positions and colours, and their count, by voxel."""
+
+    voxels: Int[np.ndarray, " n"]
+    sums: Float[np.ndarray, "n 7"]
+
+
+class FusedCloud:
+    """The mean position and colour of the confirmed points in each voxel.
+
+    A point is confirmed if, of the frames just before it, two more have seen a surface there than
+    have seen through it.
+    """
 
     def __init__(self, voxel: float) -> None:
-        self.voxel, self._recent = voxel, collections.deque[Shot](maxlen=_WITNESSES)
-        self._parts: list[tuple[np.ndarray, np.ndarray]] = []  # voxels, and their sums
-        self._origin: np.ndarray | None = None
+        self.voxel = voxel
+        self._recent = collections.deque[PosedDepth](maxlen=_VOTERS)
+        self._parts = [_VoxelSums(np.zeros(0, np.int64), np.zeros((0, 7)))]
+        self._origin: Float[np.ndarray, "3"] | None = None
 
-    def add(self, shot: Shot) -> Float[np.ndarray, "h w"]:
-        """Returns the depth that was confirmed."""
-        local, colours = cloud_of(*shot[:3])
-        pose = shot.world_from_camera
-        points = local @ pose[:3, :3].T + pose[:3, 3]
-        witnesses = list(self._recent)[:-1] or self._recent  # the nearest makes the same errors
-        votes = sum((_vote(points, other) for other in witnesses), np.zeros(len(points)))
-        confirmed = votes >= (2 if len(witnesses) > 2 else 1)
-        self._recent.append(shot)
+    def add(self, frame: PosedDepth) -> Float[np.ndarray, "h w"]:
+        """Fuse the next frame, and return its depth with 0 for what was not confirmed."""
+        local_points, colours = cloud_of(frame.image, frame.depth, frame.camera)
+        pose = frame.world_from_camera
+        points = local_points @ pose[:3, :3].T + pose[:3, 3]
+        confirmed = self._confirmed(points)
+        self._recent.append(frame)
+
         if self._origin is None:
             self._origin = pose[:3, 3]
         cells = np.floor((points - self._origin) / self.voxel).astype(np.int64) + 2 ** (_BITS - 1)
         confirmed &= np.all((cells >= 0) & (cells < 2**_BITS), axis=1)
+        voxels = cells[confirmed] @ 2 ** (_BITS * np.arange(3))
         sums = np.column_stack([points, colours, np.ones(len(points))])[confirmed]
-        self._parts.append(_merged([(cells[confirmed] @ 2 ** (_BITS * np.arange(3)), sums)]))
-        # Merging only when the new parts outweigh the old keeps the time near linear.
-        if sum(len(part[0]) for part in self._parts) > 2 * len(self._parts[0][0]):
-            self._parts = [_merged(self._parts)]
-        kept = np.zeros(shot.depth.shape, np.float32)
-        kept[shot.depth > 0] = local[:, 2] * confirmed
-        return kept
+        self._parts.append(_merge([_VoxelSums(voxels, sums)]))
+        # Merging only when the new parts outweigh the old one keeps the total time near linear.
+        if sum(len(part.voxels) for part in self._parts) > 2 * len(self._parts[0].voxels):
+            self._parts = [_merge(self._parts)]
+
+        confirmed_depth = np.zeros(frame.depth.shape, np.float32)
+        confirmed_depth[frame.depth > 0] = local_points[:, 2] * confirmed
+        return confirmed_depth
 
     def points(self) -> tuple[Float[np.ndarray, "n 3"], UInt8[np.ndarray, "n 3"]]:
-        sums = _merged(self._parts)[1] if self._parts else np.zeros((0, 7))
-        return sums[:, :3] / sums[:, 6:], (sums[:, 3:6] / sums[:, 6:]).round().astype(np.uint8)
+        """Return the position and the colour of each occupied voxel."""
+        sums = _merge(self._parts).sums
+        means = sums[:, :6] / sums[:, 6:]
+        return means[:, :3], means[:, 3:].round().astype(np.uint8)
 
     def write(self, file: Path) -> None:
+        """Write the scene as a PLY file."""
         write_ply(file, *self.points())
 
+    def _confirmed(self, points: Float[np.ndarray, "n 3"]) -> Bool[np.ndarray, " n"]:
+        # The last frame makes the same errors as the new one, so it votes only if it is alone.
+        voters = list(self._recent)[:-1] or list(self._recent)
+        votes = np.zeros(len(points), int)
+        for voter in voters:
+            votes += _vote(voter, points)
+        return votes >= (2 if len(voters) > 2 else 1)
 
-class Mesh(Cloud):
-    """Open3D's truncated signed distance field of the confirmed depth."""
+
+class FusedMesh(FusedCloud):
+    """The surface of the confirmed depth, from Open3D's truncated signed distance field."""
 
     def __init__(self, voxel: float) -> None:
         super().__init__(voxel)
-        # Its older ScalableTSDFVolume stays empty in version 0.20.
-        kinds, self._is_empty = (open3d().core.float32,) * 3, True
+        self._is_empty = True
+        # The older ScalableTSDFVolume stays empty in Open3D 0.20.
         self._grid = open3d().t.geometry.VoxelBlockGrid(
-            ("tsdf", "weight", "color"), kinds, (1, 1, 3), voxel, 8, 4096
+            attr_names=("tsdf", "weight", "color"),
+            attr_dtypes=(open3d().core.float32,) * 3,
+            attr_channels=(1, 1, 3),
+            voxel_size=voxel,
+            block_resolution=8,
+            block_count=4096,
         )
 
-    def add(self, shot: Shot) -> Float[np.ndarray, "h w"]:
-        library, depth = open3d(), super().add(shot)
-        if not depth[::4, ::4].any():  # it looks for its blocks at that stride, and must find one
+    def add(self, frame: PosedDepth) -> Float[np.ndarray, "h w"]:
+        depth = super().add(frame)
+        if not depth[
+            ::4, ::4
+        ].any():  # Open3D samples at this stride, and fails if it finds nothing
             return depth
-        maps = [
-            library.t.geometry.Image(x) for x in (depth[..., None], shot.image / np.float32(255))
-        ]
-        matrices = (shot.camera, np.linalg.inv(shot.world_from_camera))
-        view = [library.core.Tensor(each.astype(float)) for each in matrices]
+        o3d = open3d()
+        depth_image = o3d.t.geometry.Image(depth[..., None])
+        colour_image = o3d.t.geometry.Image(frame.image / np.float32(255))
+        camera = o3d.core.Tensor(frame.camera.astype(float))
+        pose = o3d.core.Tensor(np.linalg.inv(frame.world_from_camera).astype(float))
         limits = {
             "depth_scale": 1.0,
             "depth_max": 2 * float(depth.max()),
             "trunc_voxel_multiplier": 4.0,
         }
-        blocks = self._grid.compute_unique_block_coordinates(maps[0], *view, **limits)
-        self._grid.integrate(blocks, *maps, *view, **limits)
+        blocks = self._grid.compute_unique_block_coordinates(depth_image, camera, pose, **limits)
+        self._grid.integrate(blocks, depth_image, colour_image, camera, pose, **limits)
         self._is_empty = False
         return depth
 
     def write(self, file: Path) -> None:
         if self._is_empty:
-            return super().write(file)
+            super().write(file)
+            return
         mesh = self._grid.extract_triangle_mesh(weight_threshold=0.5)
         colours = (255 * mesh.vertex.colors.numpy()).round().astype(np.uint8)
         write_ply(file, mesh.vertex.positions.numpy(), colours, mesh.triangle.indices.numpy())
 
 
 def open3d() -> Any:
+    """Return the `open3d` module, or raise an error that names the extra to install."""
     try:
         import open3d
     except ImportError as error:
@@ -107,22 +143,24 @@ def open3d() -> Any:
     return open3d
 
 
-def _vote(points: Float[np.ndarray, "n 3"], shot: Shot) -> np.ndarray:
-    """1 where it sees a surface at the point, -1 where it sees one well behind, and else 0."""
-    pose = shot.world_from_camera
-    x, y, z = ((points - pose[:3, 3]) @ pose[:3, :3] @ shot.camera.T).T
-    columns, rows = (
-        np.round(np.clip(v / np.maximum(z, 1e-9), -1, 1e6)).astype(int) for v in (x, y)
-    )
-    inside = (
-        (rows >= 0) & (rows < len(shot.depth)) & (columns >= 0) & (columns < shot.depth.shape[1])
-    )
-    behind = shot.depth[rows * inside, columns * inside] - z
-    agrees, sees_through = np.abs(behind) < _AGREE * z, behind > 2 * _AGREE * z
-    return (inside & (z > 0)) * (agrees.astype(int) - sees_through)
+def _vote(frame: PosedDepth, points: Float[np.ndarray, "n 3"]) -> Int[np.ndarray, " n"]:
+    """Return 1 where a frame sees a surface at a point, -1 where it sees through it, and else 0."""
+    pose = frame.world_from_camera
+    projected = (points - pose[:3, 3]) @ pose[:3, :3] @ frame.camera.T
+    depth = projected[:, 2]
+    pixels = projected[:, :2] / np.maximum(depth, 1e-9)[:, None]
+    columns, rows = np.clip(pixels, -1, 1e6).round().astype(int).T
+    height, width = frame.depth.shape
+    in_view = (depth > 0) & (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+    gap_behind = frame.depth[rows * in_view, columns * in_view] - depth
+    agrees = np.abs(gap_behind) < _TOLERANCE * depth
+    sees_through = gap_behind > 2 * _TOLERANCE * depth
+    return in_view * (agrees.astype(int) - sees_through)
 
 
-def _merged(parts: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
-    voxels, sums = (np.concatenate(each) for each in zip(*parts, strict=True))
-    voxels, places = np.unique(voxels, return_inverse=True)
-    return voxels, np.stack([np.bincount(places, column, len(voxels)) for column in sums.T], axis=1)
+def _merge(parts: list[_VoxelSums]) -> _VoxelSums:
+    """Add up the rows that belong to the same voxel."""
+    sums = np.concatenate([part.sums for part in parts])
+    voxels, rows = np.unique(np.concatenate([part.voxels for part in parts]), return_inverse=True)
+    totals = [np.bincount(rows, column, len(voxels)) for column in sums.T]
+    return _VoxelSums(voxels, np.stack(totals, axis=1))

@@ -1,185 +1,223 @@
-"""Two passes over a clip: one finds the poses and the scales, and one writes depth and fuses it."""
+"""Reconstruct a scene from a clip, in two passes over its frames.
 
-import collections
-import contextlib
-import itertools
+The first pass predicts depth, and finds each frame's pose and scale. The second writes the scaled
+depth and fuses it. In between, the network's outputs wait in a temporary file.
+"""
+
+import math
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from scipy.spatial.transform import Rotation
+from jaxtyping import Float
 
 from jaxdepth.data.sources.video.recording import Recording
-from jaxdepth.formats.clips import CutOff, Frame, shrunk
+from jaxdepth.data.specs import Input, open_input
+from jaxdepth.formats.clips import Frame, shrunk
 from jaxdepth.formats.images import resize_image, resize_map
 from jaxdepth.formats.labels import resize_nearest
-from jaxdepth.formats.marked import MARK, save_npy, save_png
+from jaxdepth.inference.loading import Precision, load
 from jaxdepth.inference.model import Model
 from jaxdepth.inference.point_cloud import reliable
-from jaxdepth.inference.reconstruction.fusion import Cloud, Mesh, Shot
-from jaxdepth.inference.reconstruction.top_view import top_view
+from jaxdepth.inference.reconstruction.fusion import FusedCloud, FusedMesh, PosedDepth, open3d
+from jaxdepth.inference.reconstruction.output import OutputFolder
+from jaxdepth.inference.reconstruction.trajectory import Trajectory, find_trajectory, read_frames
 from jaxdepth.runtime.errors import InputError
-from jaxdepth.runtime.writing import whole_file
-from jaxdepth.sfm.odometry import Odometry, Piece
-from jaxdepth.sfm.opencv_tracking import View
-from jaxdepth.storage.formats import FORMAT_VERSION
-from jaxdepth.storage.scenes import PICTURE
+from jaxdepth.runtime.locations import in_bucket, location
+from jaxdepth.runtime.logs import get_logger
+from jaxdepth.storage.scenes import SCENE_VERSION, keep_scene
 
-HEADER = f"# {MARK}: time x y z qx qy qz qw"
-_READ, _FUSED = 640, 240  # pixels along the longer side: of frames as they are read, and as fused
-Track = Callable[[Iterable[Any], int | None], Iterable[Any]]
+log = get_logger(__name__)
+
+_SAMPLED_EXAMPLES = 300  # of a long clip, which tell its focal length and check its poses
+_FUSED_SIDE = 240  # pixels along the longer side of a depth map that is fused
+# In units of a piece's median depth:
+_DEFAULT_VOXEL = 0.01
+_MAX_FUSED_DEPTH = 10
 
 
 def reconstruct(
-    model: Model,
-    recording: Recording,
-    out: Path,
+    model: Model | str | Path,
+    data: Input | str | Path,
+    out: str | Path,
     *,
     mesh: bool = False,
     voxel: float | None = None,
     every: int = 1,
-    track: Track = lambda items, total: items,
+    dtype: Precision = "float32",
+    overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Writes all but the summary, which it returns. The longest piece has the plain names."""
-    total, posed = len(recording.times) - recording.first, recording.poses is not None
+    """Find the camera's path through a clip, and fuse the clip's depth into one scene.
 
-    def frames() -> Iterable[Frame]:
-        return track(_frames(recording, max(_READ, *model.size)), total)
+    It writes `trajectory.txt`, `scene.ply`, `top.png`, `reconstruction.json` and `depth/`. If the
+    model is a work folder, that keeps the summary and the picture for `jaxdepth report`.
 
-    with tempfile.TemporaryFile() as spool:
-        pieces, medians = _solve(model, recording, frames(), spool)
-        if not pieces:
-            raise InputError(f"No two frames of {recording.clip.path} could be followed.")
-        unit = _unit(model, recording, pieces)
-        pieces.sort(key=lambda piece: -len(piece.numbers))
-        places = {
-            n: (p, at) for p, piece in enumerate(pieces) for at, n in enumerate(piece.numbers)
-        }
-        typical = [
-            np.median([medians[n] for n in p.numbers] * np.exp(p.log_scales)) for p in pieces
-        ]
-        clouds = [(Mesh if mesh else Cloud)(voxel or each / 100) for each in typical]
-        spool.seek(0)
-        for frame in frames():
-            if frame.number not in medians:
-                continue
-            inverse_depth, confidence = np.load(spool)
-            if frame.number not in places:
-                continue
-            piece, at = places[frame.number]
-            inverse_depth = inverse_depth * np.float32(np.exp(-pieces[piece].log_scales[at]))
-            if every and frame.number % every == 0:
-                depth, lens = model.depth_at(inverse_depth, recording.size), recording.clip.lens
-                save_npy(
-                    out / f"depth/{frame.number:06d}.npy", lens.distort(depth) if lens else depth
-                )
-            if frame.number in pieces[piece].keyframes:
-                pose = np.linalg.inv(pieces[piece].camera_from_world[at])
-                maps = (inverse_depth, confidence, 10 * typical[piece])
-                clouds[piece].add(_shot(frame, *maps, recording, pose))
-    found = [
-        _write(n, *each, recording, out) for n, each in enumerate(zip(pieces, clouds, strict=True))
-    ]
-    return {
-        "format_version": FORMAT_VERSION,
-        "frames": total,
-        "poses": "given" if posed else "solved",
-        "unit": unit,
+    Args:
+        model: a model, or anything that `load` opens.
+        data: the spec of one video, folder of frames, RGB-D recording or bag.
+        out: the folder to write.
+        mesh: make `scene.ply` a mesh instead of a point cloud. This needs the `mesh` extra.
+        voxel: the side of a voxel, in the scene's unit. By default, 1% of the median depth.
+        every: write the depth of every so many frames, or of none if it is 0.
+        dtype: as for `load`, if `model` is a path.
+        overwrite: also replace files that jaxdepth did not write.
+
+    Returns:
+        The content of `reconstruction.json`. Its `pieces` are the stretches through which the
+        camera could be followed, with the longest first.
+
+    Example:
+        >>> summary = reconstruct("runs/walk", "walk.mp4", "room")
+        >>> summary["pieces"][0]["path_length"]
+    """
+    if every < 0 or not (voxel is None or 0 < voxel < math.inf):
+        raise InputError("--every must be a number of frames or 0, and --voxel a size above 0.")
+    if mesh:
+        open3d()
+    output = OutputFolder(location(out), overwrite)
+    model_path = None
+    if isinstance(model, str | Path):
+        model_path = location(model)
+        model = load(model_path, dtype=dtype)
+    _check_model(model)
+    data = open_input(data)
+    recording = _only_recording(data, model)
+
+    with tempfile.TemporaryFile() as predictions:
+        trajectory = find_trajectory(model, recording, predictions)
+        predictions.seek(0)
+        fusion = FusedMesh if mesh else FusedCloud
+        scenes = [fusion(voxel or _DEFAULT_VOXEL * depth) for depth in trajectory.median_depths]
+        _fuse(model, recording, trajectory, predictions, scenes, output, every)
+    summary = {
+        "format_version": SCENE_VERSION,
+        "frames": len(recording.times) - recording.options.frames.first,
+        "poses": "solved" if recording.poses is None else "given",
+        "unit": trajectory.unit,
         "camera": recording.camera.to_json(),
-        "pieces": found,
+        "pieces": [
+            output.write_piece(rank, piece, scenes[rank], recording)
+            for rank, piece in enumerate(trajectory.pieces)
+        ],
+        "model": str(model_path or model),
+        "data": data.name,
     }
+    output.finish(summary)
+    if model_path:
+        _keep_for_report(output.folder, model_path, data.name)
+    return summary
 
 
-def _frames(recording: Recording, longest: int) -> Iterator[Frame]:
-    with contextlib.closing(recording.clip.frames(longest)) as frames, contextlib.suppress(CutOff):
-        yield from itertools.islice(frames, recording.first, len(recording.times))
+def describe_reconstruction(summary: Mapping[str, Any], out: str | Path) -> list[str]:
+    """Return the lines that tell a user what `reconstruct` wrote into `out`."""
+    pieces = summary["pieces"]
+    template = "Frames {first_frame} to {last_frame}: {trajectory}, {path_length:.2f} long; {scene}"
+    in_order = sorted(pieces, key=lambda piece: piece["first_frame"])
+    lines = [template.format(**piece) for piece in in_order]
+    if len(pieces) > 1:
+        lines.append(
+            f"The camera was lost between those {len(pieces)} pieces. Each has its own axes."
+        )
+    unplaced = summary["frames"] - sum(piece["frames"] for piece in pieces)
+    if unplaced:
+        lines.append(f"{unplaced} frames could not be placed, and have no pose and no depth.")
+    lines.append(f"Wrote {out}. Poses are {summary['poses']}, and the unit is {summary['unit']}.")
+    return lines
 
 
-def _solve(
-    model: Model, recording: Recording, frames: Iterable[Frame], spool: IO[bytes]
-) -> tuple[list[Piece], dict[int, float]]:
-    """Also returns each frame's median depth. The network's outputs go to `spool`."""
-    poses, camera = recording.poses, recording.pinhole.at(recording.footage.size)
-    odometry = Odometry(camera, recording.mask, model.metric, poses is not None)
-    waiting, medians = collections.deque[tuple[int, View]](), {}
-
-    def images() -> Iterator[np.ndarray]:
-        for frame in frames:
-            if poses is None or np.isfinite(poses[frame.number]).all():
-                waiting.append((frame.number, View(image := frame.image())))
-                yield model.resized(image)
-
-    for inverse_depth, _, confidence in model.outputs(images(), sure=True):
-        number, view = waiting.popleft()
-        odometry.add(number, view, inverse_depth, None if poses is None else poses[number])
-        np.save(spool, np.array([inverse_depth, confidence]))
-        medians[number] = 1 / float(np.median(inverse_depth))
-    return odometry.finish(), medians
+def _check_model(model: Model) -> None:
+    if model.input_names:
+        raise InputError(
+            f"This model needs {' and '.join(model.input_names)} beside each image, and "
+            "reconstruct gives it images alone."
+        )
+    if model.kind == "affine":
+        log.warning(
+            "This model's inverse depth has an unknown shift, which bends each frame's depth. "
+            "Fine-tune it with the recipe video first."
+        )
 
 
-def _unit(model: Model, recording: Recording, pieces: list[Piece]) -> str:
-    """Solved pieces are brought to the distances that the user gave, if any."""
-    travel = recording.travel
-    if recording.poses is not None:
-        return "metres" if travel else "that of the poses"
-    if travel is None:
-        return "metres, as true as the model's" if model.metric else "relative"
-    for piece in pieces:
-        known = [n for n, number in enumerate(piece.numbers) if not travel.unknown[number]]
-        solved = np.linalg.inv(piece.camera_from_world)[known, :3, 3]
-        lengths = [_length(x) for x in (travel.positions[np.array(piece.numbers)[known]], solved)]
-        if not min(lengths) > 0:
-            return "relative"
-        for pose in piece.camera_from_world:
-            pose[:3, 3] *= lengths[0] / lengths[1]
-        piece.log_scales = [each + np.log(lengths[0] / lengths[1]) for each in piece.log_scales]
-    return "metres"
+def _only_recording(data: Input, model: Model) -> Recording:
+    """Track the data's one clip. Without a camera, it gets a calibrated one of the model's."""
+    size = data.reader.frame_size()
+    cameras = model.cameras.values()
+    fitting = (camera for camera in cameras if camera.source == "given" and camera.size == size)
+    recordings = data.reader.recordings(_SAMPLED_EXAMPLES, next(fitting, None))
+    if not recordings:
+        raise InputError(
+            f"{data.name} is not one recording. Give a video, its frames, rgbd: or bag:."
+        )
+    recording = recordings[0]
+    if len(recordings) > 1:
+        raise InputError(
+            f"{data.name} holds {len(recordings)} clips. Name one, such as {recording.clip.path}."
+        )
+    for problem in recording.problems():
+        log.warning(problem)
+    log.info(f"Camera: {recording.camera}")
+    return recording
 
 
-def _length(positions: np.ndarray) -> float:
-    return float(np.linalg.norm(np.diff(positions, axis=0), axis=1).sum())
-
-
-def _shot(
-    frame: Frame,
-    inverse_depth: np.ndarray,
-    confidence: np.ndarray,
-    farthest: float,
+def _fuse(
+    model: Model,
     recording: Recording,
-    pose: np.ndarray,
-) -> Shot:
-    size = shrunk(recording.size, _FUSED)
-    depth, camera = 1 / resize_map(inverse_depth, size), recording.pinhole.at(size)
-    usable = reliable(depth, resize_map(confidence, size), camera) & (depth < farthest)
+    trajectory: Trajectory,
+    predictions: IO[bytes],
+    scenes: list[FusedCloud],
+    output: OutputFolder,
+    every: int,
+) -> None:
+    """Scale each placed frame's depth and write it, and add each keyframe to its piece's scene."""
+    places = {
+        number: (rank, row)
+        for rank, piece in enumerate(trajectory.pieces)
+        for row, number in enumerate(piece.numbers)
+    }
+    lens = recording.clip.lens
+    for frame in read_frames(model, recording, "Fusing"):
+        inverse_depth, confidence = np.load(predictions)
+        if frame.number not in places:
+            continue
+        rank, row = places[frame.number]
+        piece = trajectory.pieces[rank]
+        inverse_depth = inverse_depth * np.float32(np.exp(-piece.log_scales[row]))
+        if every and frame.number % every == 0:
+            depth = model.depth_at(inverse_depth, recording.size)
+            output.write_depth(frame.number, lens.distort(depth) if lens else depth)
+        if frame.number in piece.keyframes:
+            pose = np.linalg.inv(piece.camera_from_world[row])
+            max_depth = _MAX_FUSED_DEPTH * trajectory.median_depths[rank]
+            scenes[rank].add(
+                _posed_depth(recording, frame, inverse_depth, confidence, pose, max_depth)
+            )
+
+
+def _posed_depth(
+    recording: Recording,
+    frame: Frame,
+    inverse_depth: Float[np.ndarray, "h w"],
+    confidence: Float[np.ndarray, "h w"],
+    world_from_camera: Float[np.ndarray, "4 4"],
+    max_depth: float,
+) -> PosedDepth:
+    """Return a frame at the size for fusing, with holes where its depth cannot be trusted."""
+    size = shrunk(recording.size, _FUSED_SIDE)
+    depth = 1 / resize_map(inverse_depth, size)
+    camera = recording.pinhole.at(size)
+    usable = reliable(depth, resize_map(confidence, size), camera) & (depth < max_depth)
     if recording.mask is not None:
         usable &= resize_nearest(recording.mask, size)
-    return Shot(resize_image(frame.image(), size), depth * usable, camera, pose)
+    return PosedDepth(resize_image(frame.image(), size), depth * usable, camera, world_from_camera)
 
 
-def _write(
-    place: int, piece: Piece, cloud: Cloud, recording: Recording, out: Path
-) -> dict[str, Any]:
-    suffix, poses = f"-{place + 1}" if place else "", np.linalg.inv(piece.camera_from_world)
-    stamps, numbers = recording.clip.stamps(), np.array(piece.numbers)
-    times = stamps[numbers] if len(stamps) else recording.times[numbers]
-    turns = Rotation.from_matrix(poses[:, :3, :3]).as_quat()
-    rows = np.column_stack([np.where(np.isnan(times), numbers, times), poses[:, :3, 3], turns])
-    with whole_file(out / f"trajectory{suffix}.txt") as draft:
-        np.savetxt(draft, rows, "%.6f", header=HEADER, comments="")
-    cloud.write(out / f"scene{suffix}.ply")
-    points, colours = cloud.points()
-    found = {
-        "trajectory": f"trajectory{suffix}.txt",
-        "scene": f"scene{suffix}.ply",
-        "first_frame": piece.numbers[0],
-        "last_frame": piece.numbers[-1],
-        "frames": len(numbers),
-        "path_length": _length(poses[:, :3, 3]),
-        "points": len(points),
-    }
-    if not place:
-        picture, found["top_view_width"] = top_view(points, colours, poses, cloud.voxel)
-        save_png(out / PICTURE, picture)
-    return found
+def _keep_for_report(out: Path, model_path: Path, spec: str) -> None:
+    """Copy the summary and the picture into the model's work folder, if it is one."""
+    if in_bucket(model_path) or not (model_path / "metrics.jsonl").is_file():
+        return
+    try:
+        keep_scene(out, model_path, spec)
+    except InputError as error:
+        log.warning(f"The scene is not kept for `jaxdepth report`: {error}")

@@ -1,4 +1,4 @@
-"""A scene and its trajectory, from above."""
+"""Draw a scene and the camera's path from above."""
 
 import numpy as np
 from jaxtyping import Float, UInt8
@@ -7,49 +7,86 @@ from scipy import ndimage
 
 from jaxdepth.formats.poses import Poses
 
-_SIDE = 900  # pixels
+_SIDE = 900  # pixels, with the margins
+_MARGIN = 20
+_PATH_COLOUR = "#d4145a"
 
 
 def top_view(
     points: Float[np.ndarray, "n 3"], colours: UInt8[np.ndarray, "n 3"], poses: Poses, voxel: float
 ) -> tuple[UInt8[np.ndarray, "h w 3"], float]:
-    """Also returns its width in the scene's unit. The path begins at the dot.
+    """Return the picture, and its width in the scene's unit. A dot marks the start of the path.
 
     What lies above the camera is left out, so that a ceiling hides nothing.
     """
-    down = _down(poses)
-    path = poses[:, :3, 3]
-    right = poses[0, :3, 0] - down * (poses[0, :3, 0] @ down)
-    right = (
-        right / np.linalg.norm(right)
-        if np.linalg.norm(right) > 0.1
-        else np.cross(down, poses[0, :3, 2])
-    )
-    axes = np.stack([right, np.cross(down, right), down], axis=1)
-    points, path = points @ axes, path @ axes
+    axes = _map_axes(poses)
+    path = poses[:, :3, 3] @ axes
+    points = points @ axes
     below = points[:, 2] > path[:, 2].min()
-    points, colours = points[below], colours[below]
-    extent = np.percentile(points[:, :2], (0.2, 99.8), axis=0) if len(points) else path[:, :2]
-    low, high = (edge(np.vstack([extent, path[:, :2]]), axis=0) for edge in (np.min, np.max))
-    step = max(np.max(high - low), voxel) / (_SIDE - 40)
-    low, (width, height) = low - 20 * step, ((high - low) / step).astype(int) + 41
-    columns, rows = ((points[:, :2] - low) / step).astype(int).T
-    inside = np.flatnonzero((columns >= 0) & (columns < width) & (rows >= 0) & (rows < height))
-    order = inside[np.argsort(-points[inside, 2])]  # the highest is drawn last
-    ranks, size = np.zeros((height, width), int), max(round(1.2 * voxel / step), 1)
-    ranks[rows[order], columns[order]] = 1 + np.arange(len(order))
-    palette = np.vstack([np.full((1, 3), 255, np.uint8), colours[order]])
-    picture = Image.fromarray(palette[ndimage.maximum_filter(ranks, size)])
-    line, pen = [tuple(each) for each in (path[:, :2] - low) / step], ImageDraw.Draw(picture)
-    for colour, thickness in (("white", 7), ("#d4145a", 3)):
-        pen.line(line, colour, thickness, "curve")
-    pen.circle(line[0], 7, "#d4145a", "white", 2)
-    return np.asarray(picture), float(width * step)
+    points = points[below]
+
+    shown = path[:, :2]
+    if len(points):
+        shown = np.vstack([shown, np.percentile(points[:, :2], (0.2, 99.8), axis=0)])
+    extent = np.ptp(shown, axis=0)
+    pixel = max(extent.max(), voxel) / (_SIDE - 2 * _MARGIN)
+    corner = shown.min(axis=0) - _MARGIN * pixel
+    width, height = (extent / pixel).astype(int) + 2 * _MARGIN + 1
+
+    lowest_first = np.argsort(-points[:, 2])
+    picture = _draw_points(
+        (points[lowest_first, :2] - corner) / pixel,
+        colours[below][lowest_first],
+        (height, width),
+        dot_size=max(round(1.2 * voxel / pixel), 1),
+    )
+    _draw_path(picture, (path[:, :2] - corner) / pixel)
+    return np.asarray(picture), float(width * pixel)
 
 
-def _down(poses: Poses) -> Float[np.ndarray, "3"]:
-    """Cameras tilt more than they roll, so their x axes lie level. Without turns, y must do."""
-    mean, across = poses[:, :3, 1].mean(axis=0), poses[:, :3, 0]
-    scatter = across.T @ across / len(across) - 0.01 * np.outer(mean, mean)
-    down = np.linalg.eigh(scatter)[1][:, 0]
-    return down if down @ mean > 0 else -down
+def _draw_points(
+    positions: Float[np.ndarray, "n 2"],
+    colours: UInt8[np.ndarray, "n 3"],
+    size: tuple[int, int],
+    dot_size: int,
+) -> Image.Image:
+    """Draw square dots on white. A later dot covers an earlier one."""
+    columns, rows = positions.astype(int).T
+    inside = np.flatnonzero((rows >= 0) & (rows < size[0]) & (columns >= 0) & (columns < size[1]))
+    indices = np.zeros(size, int)
+    indices[rows[inside], columns[inside]] = 1 + inside
+    palette = np.vstack([np.full((1, 3), 255, np.uint8), colours])
+    return Image.fromarray(palette[ndimage.maximum_filter(indices, dot_size)])
+
+
+def _draw_path(picture: Image.Image, positions: Float[np.ndarray, "n 2"]) -> None:
+    line = [tuple(position) for position in positions]
+    pen = ImageDraw.Draw(picture)
+    pen.line(line, "white", width=7, joint="curve")
+    pen.line(line, _PATH_COLOUR, width=3, joint="curve")
+    pen.circle(line[0], radius=7, fill=_PATH_COLOUR, outline="white", width=2)
+
+
+def _map_axes(poses: Poses) -> Float[np.ndarray, "3 3"]:
+    """Return three directions as columns: the picture's right, the picture's down, and gravity."""
+    gravity = _gravity(poses)
+    first_right = poses[0, :3, 0]
+    right = first_right - gravity * (first_right @ gravity)
+    if np.linalg.norm(right) > 0.1:
+        right /= np.linalg.norm(right)
+    else:  # the first camera lies on its side
+        right = np.cross(gravity, poses[0, :3, 2])
+    return np.stack([right, np.cross(gravity, right), gravity], axis=1)
+
+
+def _gravity(poses: Poses) -> Float[np.ndarray, "3"]:
+    """Estimate which way is down.
+
+    Cameras tilt more than they roll, so their x axes lie in the level plane. If the camera never
+    turns, those do not span it, and the mean y axis decides.
+    """
+    x_axes = poses[:, :3, 0]
+    mean_y_axis = poses[:, :3, 1].mean(axis=0)
+    scatter = x_axes.T @ x_axes / len(x_axes) - 0.01 * np.outer(mean_y_axis, mean_y_axis)
+    normal = np.linalg.eigh(scatter).eigenvectors[:, 0]
+    return normal if normal @ mean_y_axis > 0 else -normal

@@ -1,129 +1,169 @@
-"""One RGB-D recording, which gives labels, neighbours and poses together."""
+"""The reader of one RGB-D recording, which gives labels, neighbouring frames and poses together."""
 
-from collections.abc import Callable, Sequence
+import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from jaxtyping import Float
-
-from jaxdepth.data.contents import Contents
-from jaxdepth.data.samples import Labelled, NoVideo, Remarks, Samples, Scoring, Triplet
-from jaxdepth.data.sources.rgbd.collection import ALL, Collection, Entry, entry_name, pair
+from jaxdepth.data.example import Example
+from jaxdepth.data.needs import Needs
+from jaxdepth.data.reader import ALL, NoVideo
+from jaxdepth.data.scoring import Scoring
+from jaxdepth.data.source import Remarks, Source
+from jaxdepth.data.sources.rgbd.collection import Collection, Decoder, Entry, entry_name, pair
 from jaxdepth.data.sources.rgbd.layouts import Layout
-from jaxdepth.data.sources.video.given_camera import given_camera
-from jaxdepth.data.sources.video.options import Options, Preparation
-from jaxdepth.data.sources.video.reader import NoMotion, Video
-from jaxdepth.formats.camera_files import check_camera
-from jaxdepth.formats.cameras import Camera, Capture
+from jaxdepth.data.sources.video.camera import check_given_camera, given_calibration, given_camera
+from jaxdepth.data.sources.video.options import RecordingOptions, VideoOptions
+from jaxdepth.data.sources.video.reader import Video
+from jaxdepth.data.sources.video.recording import Recording
+from jaxdepth.data.sources.video.triplets import NoMotion
+from jaxdepth.formats.cameras import Camera
 from jaxdepth.formats.clips import Clip
-from jaxdepth.formats.lens import Lens, lens_of
+from jaxdepth.formats.lens import lens_of, pinhole_of
 from jaxdepth.formats.sizes import Size
 from jaxdepth.runtime.errors import InputError
 
 
 class RgbdSequence(Collection):
-    """`options` are those of video. By default, the camera and the poses are the layout's."""
+    """Labelled frames that are also a video.
+
+    Args:
+        root: the folder that the frames are named from.
+        layout: its files.
+        decode: reads a label as metres.
+        scoring: how its labels are scored.
+        options: a camera or poses that they give replace those of the layout.
+        notes, hint, stated_cap: as `Collection` has them.
+    """
 
     def __init__(
         self,
         root: Path,
         layout: Layout,
-        decode: Callable[[Path], Float[np.ndarray, "h w"]],
+        decode: Decoder,
         scoring: Scoring,
-        options: dict[str, Any],
+        options: RecordingOptions,
+        *,
         notes: Sequence[str] = (),
-        **rest: Any,
+        hint: str = "",
+        stated_cap: bool = True,
     ) -> None:
         if not layout.images:
             raise InputError(f"{root} holds no frames.")
-        options = {name: text for name, text in options.items() if text}
-        self._found_poses = "poses" not in options
-        if layout.camera and "fov" not in options:
-            options.setdefault("camera", str(layout.camera))
-        if layout.poses:
-            options.setdefault("poses", str(layout.poses))
         self._clip = Clip(root.name, layout.images[0].parent, layout.images, layout.times)
-        self._options, checked = options, Options(**options)
-        self.video, self._has_triplets, self._is_earlier = (
-            Video(root, self._clip, **options),
-            False,
-            False,
-        )
-        self.camera = self._read_camera(checked)
-        lens = lens_of(self.camera) if self.camera else None
-        chosen = [*zip(layout.images, layout.labels, strict=True)][slice(*checked.span())]
-        if not chosen:
-            raise InputError(
-                f"{root} has {len(layout.images)} frames, so none in {checked.frames}."
-            )
-        entries = [pair(root, image, label, decode) for image, label in chosen if label]
-        notes = list(notes)
-        if entries and (unlabelled := len(chosen) - len(entries)):
-            notes.append(
-                f"Left out {unlabelled} images of {root} from the labels: they have no depth."
-            )
-        splits = {ALL: [_undistorted(each, lens) for each in entries] if lens else entries}
-        super().__init__(root, splits, scoring, layout="", notes=notes, **rest)
+        self._user_gave_poses = bool(options.poses)
+        self._options = _with_files_of(layout, options)
+        self._pose_log = None if options.poses else layout.pose_log
+        camera = self._read_camera()
 
-    def prepare(self, wanted: Preparation) -> None:
-        self._is_earlier = wanted.tracker == "numpy"  # such a run took it for single images
-        if self._found_poses and not wanted.metres:
-            unposed = {
-                k: v
-                for k, v in self._options.items()
-                if k not in ("poses", "poses_as", "start", "unit")
-            }
-            self.video = Video(self.root, self._clip, **unposed)
-        self.video.prepare(wanted)
+        span = options.frames
+        frames = list(zip(layout.images, layout.labels, strict=True))[span.first : span.end]
+        if not frames:
+            raise InputError(f"{root} has {len(layout.images)} frames, so none in {span}.")
+        entries = [pair(root, image, label, decode) for image, label in frames if label]
+        if camera:
+            entries = [_with_camera(entry, camera) for entry in entries]
+        if 0 < len(entries) < len(frames):
+            count = len(frames) - len(entries)
+            notes = [
+                *notes,
+                f"Left out {count} images of {root} from the labels: they have no depth.",
+            ]
+        super().__init__(
+            root,
+            {ALL: entries},
+            scoring,
+            layout="",
+            notes=notes,
+            hint=hint,
+            stated_cap=stated_cap,
+            cameras={root.name: camera} if camera and self._options.camera else None,
+        )
 
     def frame_size(self) -> Size:
-        return self.video.frame_size()
+        return self._clip.measure()[0]
 
-    def triplets(self, size: Size) -> Samples[Triplet]:
-        """Each has the name of its middle frame's label."""
-        if self._is_earlier:
-            return super().triplets(size)
+    def recordings(self, video_examples: int = 0, camera: Camera | None = None) -> list[Recording]:
+        return self._video(self._options).recordings(video_examples, camera)
+
+    def triplets(self, needs: Needs) -> Source:
+        """Return the triplets, each under the name of its middle frame's label.
+
+        A run that cannot learn metres gets none of the recording's own poses.
+        """
+        options = self._options
+        if "travel" not in needs.fields and not self._user_gave_poses:
+            options = dataclasses.replace(
+                options, poses="", poses_as="camera_to_world", start=None, unit=None
+            )
         try:
-            found = self.video.triplets(size)
+            return self._adopt(self._video(options).triplets(needs))
         except NoMotion as error:
             raise NoVideo(str(error)) from None
-        self._has_triplets = True
-        files = [self._clip.pictures[int(name.rpartition(" ")[2])] for name in found.names]
-        return Samples([entry_name(self.root, file) for file in files], found.read)
 
-    def capture(self, size: Size) -> Capture:
-        if self._has_triplets:
-            return self.video.capture(size)
-        return Capture({self.root.name: self.camera} if self.camera else {})
-
-    def remarks(self) -> Remarks:
-        own = super().remarks()
-        return own.joined(self.video.remarks()) if self._has_triplets else own
-
-    def contents(self) -> Contents:
-        labels = super().contents() if "train" in self._asked else {}
-        return labels | (self.video.contents() if self._has_triplets else {})
+    def images(self, needs: Needs) -> Source:
+        return self._adopt(self._video(self._options).images(needs))
 
     def inspect(self) -> dict[str, Any]:
-        """What stops only training on its motion is a note, unless poses or a camera were given."""
-        labels, motion = super().inspect(), self.video.inspect()
-        doubts = "problems" if {"poses", "camera"} & self._options.keys() else "notes"
-        labels[doubts] += motion["problems"]
-        labels["notes"] += motion["notes"]
-        counts = {name: labels[name] or motion[name] for name in ("frames", "examples")}
-        return motion | labels | counts
+        """Describe the labels and the motion.
 
-    def _read_camera(self, options: Options) -> Camera | None:
-        camera, file = given_camera(self._clip, options)[0], options.file("camera", self._clip)
-        if camera and file and options.trust_camera != "true":
-            check_camera(camera, file, self._clip.path, "trust_camera=true")
+        Without a camera or poses, the frames may never be meant as video. What would stop training
+        on their motion is then only a note.
+        """
+        labels = super().inspect()
+        motion = self._video(self._options).inspect()
+        is_meant_as_video = self._options.poses or self._options.camera
+        labels["problems" if is_meant_as_video else "notes"] += motion["problems"]
+        labels["notes"] += motion["notes"]
+        counts = {key: labels[key] or motion[key] for key in ("frames", "examples")}
+        return motion | labels | counts | {"cameras": motion["cameras"] or labels["cameras"]}
+
+    def _video(self, options: VideoOptions) -> Video:
+        return Video(
+            self.root,
+            options,
+            clip=self._clip,
+            pose_log=self._pose_log,
+            name_of=lambda clip, number: entry_name(self.root, clip.pictures[number]),
+        )
+
+    def _adopt(self, source: Source) -> Source:
+        """Give a new source of the video this reader's scoring and notes."""
+        source.scoring = self.scoring
+        source.remarks = Remarks(notes=self._notes).joined(source.remarks)
+        return source
+
+    def _read_camera(self) -> Camera | None:
+        if not (self._options.camera or self._options.fov):
+            return None
+        calibration = given_calibration(self._clip, self._options)
+        camera = given_camera(self._clip, self._options, self.frame_size(), calibration)
+        if camera:
+            check_given_camera(camera, self._clip, self._options)
         return camera
 
 
-def _undistorted(entry: Entry, lens: Lens) -> Entry:
-    def read() -> Labelled:
+def _with_files_of(layout: Layout, options: RecordingOptions) -> VideoOptions:
+    """Return the options, with the layout's camera and poses where the user gave none."""
+    if layout.camera and not (options.camera or options.fov):
+        options = dataclasses.replace(options, camera=str(layout.camera))
+    if layout.poses and not options.poses:
+        options = dataclasses.replace(options, poses=str(layout.poses))
+    return options.for_video()
+
+
+def _with_camera(entry: Entry, camera: Camera) -> Entry:
+    """Return an entry whose frame has its `camera`, and is undistorted if the lens distorts."""
+    lens = lens_of(camera)
+    pinhole = pinhole_of(camera)
+
+    def read() -> Example:
         frame = entry.read()
-        return Labelled(lens.undistort(frame.image), lens.undistort_label(frame.depth))
+        image = frame["image"]
+        fields = {"camera": pinhole.at(image.shape[:2])}
+        if lens:
+            fields["image"] = lens.undistort(image)
+            fields["depth"] = lens.undistort_label(frame["depth"])
+        return frame.with_fields(fields)
 
     return entry._replace(read=read)

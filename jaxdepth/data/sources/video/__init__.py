@@ -1,1 +1,1 @@
-"""A user's own video as training triplets (docs/video.md)."""
+"""A user's own video, or folder of frames, as training examples. See docs/video.md."""

@@ -1,188 +1,188 @@
-"""A video, a folder of videos or a folder of frames, as a data set."""
+"""The reader of a video, a folder of videos or a folder of frames."""
 
-import collections
-import functools
+import math
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import UInt8
 
-from jaxdepth.data.contents import Contents
-from jaxdepth.data.samples import Labelled, Remarks, Samples, Scoring, Triplet
-from jaxdepth.data.sources.video.given_camera import given_camera
-from jaxdepth.data.sources.video.options import METRES, Options, Preparation
-from jaxdepth.data.sources.video.recording import Recording
-from jaxdepth.data.sources.video.stills import stills_of
-from jaxdepth.formats.cameras import ASSUMED_FOV, Camera, Capture
+from jaxdepth.data.example import Example
+from jaxdepth.data.needs import Needs
+from jaxdepth.data.reader import Reader
+from jaxdepth.data.resizing import fit_image
+from jaxdepth.data.scoring import Scoring
+from jaxdepth.data.source import ListedSource, Remarks, Source
+from jaxdepth.data.sources.video.camera import given_calibration, given_camera
+from jaxdepth.data.sources.video.options import VideoOptions
+from jaxdepth.data.sources.video.recording import STORED_SIDE, Recording
+from jaxdepth.data.sources.video.stills import still_files
+from jaxdepth.data.sources.video.triplets import triplet_source
+from jaxdepth.formats.cameras import Camera
 from jaxdepth.formats.clips import Clip
 from jaxdepth.formats.discovery import find_clips
 from jaxdepth.formats.images import read_image
-from jaxdepth.formats.lens import lens_of
+from jaxdepth.formats.lens import lens_of, pinhole_of
+from jaxdepth.formats.pose_files import PoseLog
 from jaxdepth.formats.sizes import Size
 from jaxdepth.runtime.errors import InputError
-from jaxdepth.sfm.keyframes import PARALLAX
-
-_STORED = 640  # pixels along a cached frame's longer side, unless the network wants more
 
 
-class NoMotion(InputError):
-    """No clip gives an example."""
+def _frame_name(clip: Clip, number: int) -> str:
+    return f"{clip.name} frame {number}"
 
 
-class Video:
-    """A clip in which the camera never moves is left out, and all being so is an error."""
+class Video(Reader):
+    """The clips under a path.
+
+    Args:
+        path: a video, or a folder of videos or of frames.
+        options: what the user says about them.
+        clip: for a reader that has found the frames itself. The path is then not searched.
+        pose_log: that reader's poses, if it has read them itself.
+        name_of: names a triplet, from its clip and the number of its middle frame.
+    """
 
     scoring = Scoring(max_depth=80.0, align="median")
 
-    def __init__(self, path: Path, clip: Clip | None = None, **options: Any) -> None:
-        """`clip` is for a reader that has found the frames itself."""
-        self._path, self._options, self._longest = path, Options(**options), _STORED
+    def __init__(
+        self,
+        path: Path,
+        options: VideoOptions,
+        *,
+        clip: Clip | None = None,
+        pose_log: PoseLog | None = None,
+        name_of: Callable[[Clip, int], str] = _frame_name,
+    ) -> None:
+        self.name = str(path)
+        self._options = options
         self._clips, self._notes = ([clip], []) if clip else find_clips(path)
-        self._wanted = Preparation()
-        self._stills: list[Any] = []  # their sources, once they have been asked for
-        self._recording = functools.cache(self._open)
-        for name in ("speeds", "poses", "right", "depths"):
-            if len(self._clips) > 1 and "{name}" not in options.get(name, "{name}"):
+        self._pose_log = pose_log
+        self._name_of = name_of
+        for option in ("speeds", "poses", "right", "depths"):
+            text = getattr(options, option)
+            if text and len(self._clips) > 1 and "{name}" not in text:
                 raise InputError(
-                    f"{path} has {len(self._clips)} clips, and each needs its own {name}. Put "
-                    f"{{name}} in that path, which stands for a clip's name."
+                    f"{path} has {len(self._clips)} clips, and each needs its own {option}. Put "
+                    "{name} in that path, which stands for a clip's name."
                 )
-
-    def prepare(self, wanted: Preparation) -> None:
-        """Before the first examples are asked for."""
-        self._wanted = wanted._replace(examples=-(-wanted.examples // len(self._clips)))
-        self._recording.cache_clear()
-
-    def frame_size(self) -> Size:
-        return self._clips[0].measure()[0]
-
-    def triplets(self, size: Size) -> Samples[Triplet]:
-        self._longest = max(_STORED, *size)
-        pairs = [(each, middle) for each in self._moving() for middle in each.footage.middles]
-        return Samples(
-            [f"{each.clip.name} frame {each.footage.numbers[middle]}" for each, middle in pairs],
-            lambda index: pairs[index][0].example(pairs[index][1], size),
-        )
-
-    def stills(self, longest: int) -> Samples[UInt8[np.ndarray, "_ _ 3"]]:
-        """Undistorted images of any sizes."""
-        files: dict[str, Path] = {}
-        cameras: list[Camera | None] = []
-        for clip in self._clips:
-            found = stills_of(
-                clip, self._options.span(), max(_STORED, longest), self._wanted.examples
-            )
-            files |= found
-            cameras += [given_camera(clip, self._options)[0] or self._wanted.camera] * len(found)
-        if not (paths := list(files.values())):
-            raise InputError(f"{self._path} has no frames in frames={self._options.frames}.")
-        self._stills = [file for clip in self._clips for file in clip.pictures or [clip.path]]
-
-        def read(index: int) -> UInt8[np.ndarray, "_ _ 3"]:
-            image, camera = read_image(paths[index]), cameras[index]
-            lens = lens_of(camera) if camera and camera.fits(image.shape[:2]) else None
-            return lens.undistort(image) if lens else image
-
-        return Samples(list(files), read)
-
-    def capture(self, size: Size) -> Capture:
-        metres = [name for name in METRES if getattr(self._options, name)]
-        if self._options.poses and not all(each.travel for each in self._moving()):
-            metres.remove("poses")
-        return Capture({each.clip.name: each.camera for each in self._moving()}, tuple(metres))
-
-    def remarks(self) -> Remarks:
-        if self._stills:
-            return Remarks(notes=self._notes)
-        problems = [problem for each in self.recordings() for problem in _problems(each)]
-        return Remarks(
-            problems, [*self._notes, *(n for each in self.recordings() for n in each.notes)]
-        )
-
-    def contents(self) -> Contents:
-        if self._stills:
-            return {"images": self._stills}
-        joined: Contents = collections.defaultdict(list)
-        for each in self._moving():
-            for name, items in each.contents.items():
-                joined[name] += items
-        return dict(joined)
-
-    def labelled(self, split: str) -> Samples[Labelled]:
-        raise InputError(
-            f"{self._path} is video, which has no depth labels. Train on it with the recipe "
-            "`video`, and score on labelled frames, such as rgbd:PATH,unit=mm."
-        )
 
     def has_labels(self, split: str) -> bool:
         return False
 
+    def labelled(self, split: str) -> Source:
+        raise InputError(self.missing_labels())
+
+    def missing_labels(self) -> str:
+        return (
+            f"{self.name} is video, which has no depth labels. Train on it with the recipe "
+            "`video`, and score on labelled frames, such as rgbd:PATH,unit=mm."
+        )
+
+    def frame_size(self) -> Size:
+        return self._clips[0].measure()[0]
+
+    def recordings(
+        self, video_examples: int = 0, camera: Camera | None = None, longest: int = STORED_SIDE
+    ) -> list[Recording]:
+        """Return the tracked clips. `Recording` describes the arguments."""
+        wanted = self._for_each_clip(video_examples)
+        return [
+            Recording(clip, self._options, longest, wanted, camera, self._pose_log)
+            for clip in self._clips
+        ]
+
+    def triplets(self, needs: Needs) -> Source:
+        longest = max(STORED_SIDE, *needs.size)
+        recordings = self.recordings(needs.video_examples, needs.camera, longest)
+        return triplet_source(recordings, needs, self._name_of, self.scoring, self._notes)
+
+    def images(self, needs: Needs) -> Source:
+        """Return undistorted frames, whether or not the camera moves."""
+        longest = max(STORED_SIDE, *needs.size, *(needs.teacher_size or ()))
+        wanted = self._for_each_clip(needs.video_examples)
+        stills: dict[str, tuple[Path, Camera | None]] = {}
+        for clip in self._clips:
+            camera = self._given_camera(clip, needs.camera)
+            for name, file in still_files(clip, self._options.frames, longest, wanted).items():
+                stills[name] = (file, camera)
+        if not stills:
+            raise InputError(f"{self.name} has no frames in frames={self._options.frames}.")
+        listed = list(stills.values())
+        with_camera = "camera" in needs.fields and all(camera for _, camera in listed)
+        return ListedSource(
+            list(stills),
+            lambda index: fit_image(_read_still(*listed[index], with_camera), needs),
+            scoring=self.scoring,
+            remarks=Remarks(notes=self._notes),
+            contents={"images": [f for clip in self._clips for f in clip.pictures or [clip.path]]},
+        )
+
     def inspect(self) -> dict[str, Any]:
-        clips: dict[str, dict[str, Any]] = {}
-        problems, notes, cameras = [], list(self._notes), []
+        remarks = Remarks(notes=self._notes)
+        clips = {}
+        cameras = []
         for clip in self._clips:
             try:
-                each = self._recording(clip, _STORED)
+                recording = Recording(clip, self._options, pose_log=self._pose_log)
             except InputError as error:
-                problems.append(str(error))
+                remarks = remarks.joined(Remarks([str(error)]))
                 continue
-            problems += _problems(each)
-            notes += each.notes
-            cameras.append(each.camera.numbers())
-            clips[clip.name] = {
-                "frames": len(each.footage.times) - self._options.span()[0],
-                "examples": len(each.footage.middles),
-                "shots": each.footage.shots,
-                "camera": each.camera.to_json(),
-            }
-            if each.travel:
-                clips[clip.name] |= each.travel.summary(each.times, self._options.span()[0])
-        totals = {key: sum(clip[key] for clip in clips.values()) for key in ("frames", "examples")}
-        for key, join in (("path_length", np.sum), ("median_speed", np.median)):
-            if values := [clip[key] for clip in clips.values() if key in clip]:
-                totals[key] = float(join(values))
-        remarks = {"problems": list(dict.fromkeys(problems)), "notes": notes}
-        return {**totals, "clips": clips, "cameras": cameras, "splits": {}, **remarks}
+            remarks = remarks.joined(Remarks(recording.problems(), recording.findings.notes))
+            clips[clip.name] = _describe(recording)
+            cameras.append(recording.camera.numbers())
+        return {
+            **_totals(list(clips.values())),
+            "clips": clips,
+            "cameras": cameras,
+            "splits": {},
+            "problems": list(remarks.problems),
+            "notes": list(remarks.notes),
+        }
 
-    def _open(self, clip: Clip, longest: int) -> Recording:
-        return Recording(clip, self._options, longest, self._wanted)
+    def _for_each_clip(self, examples: int) -> int:
+        return math.ceil(examples / len(self._clips))
 
-    def recordings(self) -> list[Recording]:
-        return [self._recording(clip, self._longest) for clip in self._clips]
-
-    def _moving(self) -> list[Recording]:
-        if not (moving := [each for each in self.recordings() if each.footage.middles]):
-            raise NoMotion(_problems(self.recordings()[0])[0])
-        return moving
+    def _given_camera(self, clip: Clip, default: Camera | None) -> Camera | None:
+        """Return the camera of a clip's stills. A folder's photos may have several shapes."""
+        if not (self._options.camera or self._options.fov):
+            return default
+        calibration = given_calibration(clip, self._options)
+        return given_camera(clip, self._options, clip.measure()[0], calibration)
 
 
-def _problems(recording: Recording) -> list[str]:
-    footage, path = recording.footage, recording.clip.path
-    if len(footage.times) < 3:
-        return [f"{path} is too short: training needs three frames, and it has fewer."]
-    if not footage.middles and len(footage.numbers) > max(2, len(footage.times) / 2):
-        return [
-            f"The frames of {path} cannot be followed from one to the next. The camera must "
-            "move smoothly, and the frames be in order, and neither blank nor blurred."
-        ]
-    if not footage.middles:
-        return [
-            f"The camera never moves in {path}, or too briefly, and depth is learned from its "
-            "motion. Film while you walk or drive. If a bonnet fills half the view, give a mask."
-        ]
-    problems = list(recording.problems)
-    if footage.cut_off:
-        problems.append(footage.cut_off)
-    if footage.parallax < PARALLAX / 4:
-        problems.append(
-            f"{path} shows almost no parallax: the camera only turns, or the scene is flat or far "
-            "away. There is little depth to learn from it."
-        )
-    if recording.camera.source == "assumed":
-        problems.append(
-            f"The motion in {path} does not tell the focal length, as is usual on a road or in a "
-            f"short clip, so a view of {ASSUMED_FOV:g} degrees is assumed. For true point clouds, "
-            "and for metres from a height or a baseline, add ,fov=DEGREES or ,camera=FILE."
-        )
-    return problems
+def _read_still(file: Path, camera: Camera | None, with_camera: bool) -> Example:
+    """Read an image, and undistort it if it has the camera's shape."""
+    image = read_image(file)
+    size = (image.shape[0], image.shape[1])
+    lens = lens_of(camera) if camera and camera.fits(size) else None
+    fields = {"image": lens.undistort(image) if lens else image}
+    if camera and with_camera:
+        fields["camera"] = pinhole_of(camera).at(size)
+    return Example(fields)
+
+
+def _describe(recording: Recording) -> dict[str, Any]:
+    """Return a clip's entry in the result of `inspect`."""
+    first = recording.options.frames.first
+    description = {
+        "frames": len(recording.times) - first,
+        "examples": len(recording.footage.middles),
+        "shots": recording.footage.shots,
+        "camera": recording.camera.to_json(),
+    }
+    if recording.travel:
+        description |= recording.travel.summary(recording.times, first)
+    return description
+
+
+def _totals(clips: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Return the counts of all clips together, and their path and speed if those are known."""
+    totals = {key: sum(clip[key] for clip in clips) for key in ("frames", "examples")}
+    lengths = [clip["path_length"] for clip in clips if "path_length" in clip]
+    speeds = [clip["median_speed"] for clip in clips if "median_speed" in clip]
+    if lengths:
+        totals["path_length"] = float(np.sum(lengths))
+    if speeds:
+        totals["median_speed"] = float(np.median(speeds))
+    return totals

@@ -1,48 +1,51 @@
-"""The pictures and the videos' frames under a path as single images, with no need of motion."""
+"""The frames of clips as single images. They need no motion, so they may be unrelated photos."""
 
 import contextlib
-import fcntl
-import hashlib
 import itertools
 import json
 from pathlib import Path
 
 from PIL import Image
 
+from jaxdepth.data.sources.video.options import Span
 from jaxdepth.formats.clips import Clip
-from jaxdepth.runtime.cache import cache_folder
-from jaxdepth.runtime.progress import Countdown
-from jaxdepth.runtime.writing import write_json
+from jaxdepth.runtime.cache import cached
+from jaxdepth.runtime.file_stamps import file_stamps
+from jaxdepth.runtime.progress import Progress
 
+_VERSION = 1  # a part of the cache's key: raise it when the content changes
 _INTERVAL = 0.2  # seconds; frames that are nearer in time say little more
 
 
-def stills_of(clip: Clip, span: tuple[int, int | None], longest: int, most: int) -> dict[str, Path]:
-    """Files, by their examples' names. A video gives five a second, up to about `most`."""
+def still_files(clip: Clip, span: Span, longest: int, wanted: int) -> dict[str, Path]:
+    """Return image files by their examples' names.
+
+    A folder gives its own files. A video is decoded into the cache, at five frames a second, with
+    no side over `longest`. Unless `wanted` is 0, a long video gives only about that many.
+    """
     if clip.pictures:
-        return {f"{clip.name}/{file.name}": file for file in clip.pictures[slice(*span)]}
-    facts = (str(clip.path.resolve()), (stat := clip.path.stat()).st_size, stat.st_mtime)
-    digest = hashlib.sha256(ascii(("stills", facts, span, longest, most)).encode()).hexdigest()[:32]
-    (folder := cache_folder("video") / digest).mkdir(exist_ok=True)
-    with (folder / "lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / "index.json").exists():
-            write_json(folder / "index.json", {"numbers": _fill(folder, clip, span, longest, most)})
-    numbers = json.loads((folder / "index.json").read_bytes())["numbers"]
-    return {f"{clip.name} frame {number}": folder / f"{number}.jpg" for number in numbers}
+        return {f"{clip.name}/{file.name}": file for file in clip.pictures[span.first : span.end]}
+    key = ("stills", _VERSION, file_stamps([clip.path]), tuple(span), longest, wanted)
+    entry = cached("video", key, lambda folder: _decode(clip, span, longest, wanted, folder))
+    numbers = json.loads((entry / "numbers.json").read_bytes())
+    return {f"{clip.name} frame {number}": entry / f"{number}.jpg" for number in numbers}
 
 
-def _fill(
-    folder: Path, clip: Clip, span: tuple[int, int | None], longest: int, most: int
-) -> list[int]:
-    count = min(filter(None, (clip.measure()[1], span[1])), default=0) - span[0]
-    stride, numbers, due = max(count // most, 1) if most else 1, [], 0.0
-    countdown = Countdown(f"Reading {clip.path}, once", "frames", count // stride)
-    with contextlib.closing(clip.frames(longest)) as frames, contextlib.closing(countdown):
-        for frame in itertools.islice(frames, *span, stride):
-            countdown.advance()
-            if frame.time >= due:
+def _decode(clip: Clip, span: Span, longest: int, wanted: int, folder: Path) -> None:
+    """Write the chosen frames of a video, and the list of their numbers."""
+    _, stated_count = clip.measure()
+    count = min(filter(None, (stated_count, span.end)), default=0) - span.first
+    stride = max(count // wanted, 1) if wanted else 1
+    numbers = []
+    next_time = 0.0
+    with (
+        contextlib.closing(clip.frames(longest)) as frames,
+        Progress(f"Reading {clip.path}, once:", max(count // stride, 0)) as progress,
+    ):
+        for frame in itertools.islice(frames, span.first, span.end, stride):
+            progress.advance()
+            if frame.time >= next_time:
                 Image.fromarray(frame.image()).save(folder / f"{frame.number}.jpg", quality=97)
                 numbers.append(frame.number)
-                due = frame.time + 0.99 * _INTERVAL
-    return numbers
+                next_time = frame.time + 0.99 * _INTERVAL
+    (folder / "numbers.json").write_text(json.dumps(numbers))

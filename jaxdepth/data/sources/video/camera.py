@@ -1,0 +1,89 @@
+"""Choose a clip's camera: the one that is given, or else a learned one, or else an assumed one."""
+
+import math
+
+import numpy as np
+
+from jaxdepth.data.sources.video.findings import Findings
+from jaxdepth.data.sources.video.options import VideoOptions
+from jaxdepth.formats.calibrations import Calibration
+from jaxdepth.formats.camera_files import camera_for, check_camera, read_calibration, rectified
+from jaxdepth.formats.cameras import ASSUMED_FOV, Camera
+from jaxdepth.formats.clips import Clip
+from jaxdepth.formats.lens import pinhole_of
+from jaxdepth.formats.sizes import Size
+from jaxdepth.runtime.errors import InputError
+from jaxdepth.sfm.footage import Footage
+
+_AGREEMENT = 0.7  # a given and a learned focal length should be within this factor of each other
+
+
+def given_calibration(clip: Clip, options: VideoOptions) -> Calibration | None:
+    """Return the calibration in `camera=FILE`, if that is given."""
+    file = options.file("camera", clip)
+    if file is None:
+        return None
+    calibration = read_calibration(file, options.camera_id, clip.path)
+    return rectified(calibration) if options.rectified else calibration
+
+
+def given_camera(
+    clip: Clip,
+    options: VideoOptions,
+    size: Size,
+    calibration: Calibration | None,
+    default: Camera | None = None,
+) -> Camera | None:
+    """Return the camera that the options state, for frames of `size`.
+
+    If they state none, it returns `default` at that size, provided that it has the frames' shape.
+    """
+    file = options.file("camera", clip)
+    if file and calibration:
+        return camera_for(calibration, size, file, clip.path)
+    if options.fov:
+        return Camera.of_view(options.fov, size, "given")
+    if default and default.fits(size):
+        return default._replace(matrix=default.at(size), size=size)
+    return None
+
+
+def check_given_camera(camera: Camera, clip: Clip, options: VideoOptions) -> None:
+    """Raise if the matrix in `camera=FILE` cannot be in the pixels of the clip's frames."""
+    file = options.file("camera", clip)
+    if file and not options.trust_camera:
+        check_camera(camera, file, clip.path, "trust_camera=true")
+
+
+def choose_camera(
+    given: Camera | None,
+    clip: Clip,
+    options: VideoOptions,
+    size: Size,
+    footage: Footage,
+    findings: Findings,
+) -> Camera:
+    """Return the camera of a tracked clip. A given one is compared with what the motion says."""
+    learned = None
+    if footage.focal_length:
+        fov = math.degrees(2 * math.atan(max(footage.size) / 2 / footage.focal_length))
+        learned = Camera.of_view(fov, size, "learned")
+    if given is None:
+        return learned or Camera.of_view(ASSUMED_FOV, size, "assumed")
+
+    findings.contents["camera"] = [given.matrix]
+    if given.distorts:
+        findings.contents["camera"].append(np.array([*given.distortion, given.fisheye]))
+    motion_says = f" The motion in {clip.path} says {learned}." if learned else ""
+    try:
+        check_given_camera(given, clip, options)
+    except InputError as error:
+        raise InputError(f"{error}{motion_says}") from None
+    if learned and not options.trust_camera:
+        ratio = pinhole_of(given).matrix[0, 0] / learned.matrix[0, 0]
+        if not _AGREEMENT < ratio < 1 / _AGREEMENT:
+            findings.problems.append(
+                f"The camera has {given}.{motion_says} Is it for frames of another size, or in "
+                "another unit? If it is right, add trust_camera=true."
+            )
+    return given
