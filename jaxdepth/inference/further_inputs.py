@@ -73,6 +73,8 @@ def _select(spec: ModelSpec, fields: Mapping[str, Any]) -> dict[str, Any]:
 
 def _checked(spec: ModelSpec, name: str, values: Any, leading_axes: int = 0) -> Any:
     """Return an input in the network's dtype, once its shape and its dtype make sense."""
+    if not (jnp.issubdtype(values.dtype, jnp.number) or values.dtype == bool):
+        raise InputError(f"The input '{name}' must hold numbers. Pass it as an array.")
     expected = input_shape(spec, name, ("height", "width"))
     if input_kinds(spec)[name] is Kind.POINTS:
         expected = (*("n" for _ in expected[:-1]), expected[-1])
@@ -90,6 +92,11 @@ def _checked(spec: ModelSpec, name: str, values: Any, leading_axes: int = 0) -> 
     if jnp.issubdtype(values.dtype, jnp.floating) and not jnp.issubdtype(dtype, jnp.floating):
         raise InputError(f"The input '{name}' must be {dtype}, as in training, not {values.dtype}.")
     return values.astype(dtype)
+
+
+def _is_measured(depth: Any) -> Any:
+    """Return where a depth map has no hole. As in training, NaN and infinity are holes too."""
+    return (depth > 0) & (depth < np.inf)
 
 
 # One example, in NumPy
@@ -112,6 +119,8 @@ def resize_example(
     resized = {}
     for name, kind in input_kinds(spec).items():
         values = _checked(spec, name, np.asarray(given[name]))
+        if kind is Kind.DEPTH:
+            values = np.where(_is_measured(values), values, 0)
         resized[name] = resize_field(values, kind, image_size, size).astype(values.dtype)
     return resized
 
@@ -182,6 +191,8 @@ def resize_batch(
 def _resize_batched_field(values: Array, kind: Kind, image_size: Size, size: Size) -> Array:
     if kind is Kind.IMAGE:
         return _resize_batched_images(values, size)
+    if kind is Kind.DEPTH:
+        values = jnp.where(_is_measured(values), values, 0)
     if kind in _MAPS and values.shape[1:3] != size:
         resize = {
             Kind.DENSE_MAP: lambda maps: resizing.resize_maps_antialiased(jnp.float32(maps), size),
