@@ -1,25 +1,27 @@
-"""A module as a flat dictionary of named arrays: the form that is trained and stored."""
+"""A module as a flat dictionary of named arrays, which is the form that is trained and stored."""
 
 import dataclasses
 from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
 
 import jax
+import numpy as np
 from flax import nnx
 from jaxtyping import Array
 
 from jaxdepth.runtime.errors import InputError
 
 Arrays = dict[str, Array]
+Tensors = dict[str, np.ndarray]  # on the host, as files hold them
 M = TypeVar("M", bound=nnx.Module)
 
 
 class ScaleParam(nnx.Param):
-    """A logarithm of the scene's scale. It must travel far in few steps, so it has its own rate."""
+    """A logarithm of the scene's scale. It must move far in few steps, so it has its own rate."""
 
 
 class AdapterParam(nnx.Param):
-    """A change to frozen weights. It learns though its encoder does not."""
+    """A change to frozen weights. It learns although its encoder does not."""
 
 
 class StackedParam(nnx.Param):
@@ -27,47 +29,57 @@ class StackedParam(nnx.Param):
 
 
 def variables(module: nnx.Module) -> dict[str, nnx.Variable]:
-    """The module's own variables, by names such as `encoder.layer1.0.conv1.kernel`."""
+    """Return a module's variables, by names such as `encoder.stem.conv.kernel`."""
     flat = nnx.to_flat_state(nnx.state(module))
     return {".".join(map(str, path)): variable for path, variable in flat}
 
 
 def arrays_of(module: nnx.Module) -> Arrays:
-    """The values of the module's variables."""
+    """Return the values of a module's variables, by name."""
     return {name: variable.get_value() for name, variable in variables(module).items()}
 
 
 def under(prefix: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
-    """The arrays of one network, such as `depth` or `depth.encoder`, under its own names."""
+    """Return the arrays of one part, such as `depth.encoder`, without that prefix on their names."""
     start = f"{prefix}."
-    return {k.removeprefix(start): v for k, v in arrays.items() if k.startswith(start)}
+    return {
+        name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)
+    }
 
 
-def check_shapes(found: Mapping[str, Any], expected: Mapping[str, Any], source: str) -> None:
-    """Stops at a missing, extra or mis-shaped tensor, and names it."""
-    for name in sorted(found.keys() | expected.keys()):
-        if name not in found:
+def prefixed(prefix: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the arrays with a prefix on their names. It undoes `under`."""
+    return {f"{prefix}.{name}": array for name, array in arrays.items()}
+
+
+def check_shapes(actual: Mapping[str, Any], expected: Mapping[str, Any], source: str) -> None:
+    """Raise an error that names the first missing, extra or mis-shaped tensor in `source`."""
+    for name in sorted(actual.keys() | expected.keys()):
+        if name not in actual:
             raise InputError(f"{source} lacks the tensor '{name}'. Is it for another network?")
         if name not in expected:
             raise InputError(f"{source} has an extra tensor '{name}'. Is it for another network?")
-        if found[name].shape != expected[name].shape:
+        if actual[name].shape != expected[name].shape:
             raise InputError(
-                f"'{name}' in {source} has shape {found[name].shape}, not {expected[name].shape}."
+                f"'{name}' in {source} has shape {actual[name].shape}, not {expected[name].shape}."
             )
 
 
 def assign(module: nnx.Module, arrays: Mapping[str, Any], source: str) -> None:
-    """Replaces every array of the module. Its adapters may stay as they are."""
-    own = variables(module)
-    kept = {name: own[name].get_value() for name in Skeleton.of(module).names_of(AdapterParam)}
-    check_shapes(arrays := kept | dict(arrays), arrays_of(module), source)
-    for name, variable in own.items():
-        variable.set_value(jax.device_put(arrays[name]))
+    """Replace every array of a module. Adapters that `arrays` lacks stay as they are."""
+    own_variables = variables(module)
+    values = dict(arrays)
+    for name, variable in own_variables.items():
+        if isinstance(variable, AdapterParam):
+            values.setdefault(name, variable.get_value())
+    check_shapes(values, arrays_of(module), source)
+    for name, variable in own_variables.items():
+        variable.set_value(jax.device_put(values[name]))
 
 
 @dataclasses.dataclass(frozen=True)
 class Skeleton(Generic[M]):
-    """A module without its arrays. It is static and hashable, so jitted code can hold it."""
+    """A module without its arrays. It is static and hashable, so compiled code can hold it."""
 
     graph: nnx.GraphDef[M]
     tree: Any
@@ -76,13 +88,17 @@ class Skeleton(Generic[M]):
 
     @classmethod
     def of(cls, module: M) -> "Skeleton[M]":
+        """Return the skeleton of a module."""
         graph, state = nnx.split(module)
-        found = variables(module)
-        types = tuple(map(type, found.values()))
-        return cls(graph, jax.tree.structure(state), tuple(found), types)
+        named = variables(module)
+        types = tuple(type(variable) for variable in named.values())
+        return cls(graph, jax.tree.structure(state), tuple(named), types)
 
     def names_of(self, kind: type[nnx.Variable]) -> set[str]:
-        return {n for n, each in zip(self.names, self.types, strict=True) if issubclass(each, kind)}
+        """Return the names of the variables of one class, such as `nnx.Param`."""
+        typed_names = zip(self.names, self.types, strict=True)
+        return {name for name, variable_type in typed_names if issubclass(variable_type, kind)}
 
     def build(self, arrays: Mapping[str, Array]) -> M:
+        """Return the module that has these arrays."""
         return nnx.merge(self.graph, self.tree.unflatten(arrays[name] for name in self.names))

@@ -1,4 +1,4 @@
-"""Layers with PyTorch's padding, initial values and statistics, on top of our fast kernels."""
+"""Layers with PyTorch's padding, initial values and statistics, built on our kernels."""
 
 import math
 
@@ -12,34 +12,44 @@ from jaxtyping import Array, Float
 from jaxdepth.kernels.convolution import convolve, dense
 from jaxdepth.kernels.normalisation import batch_norm, biased_elu, normalise
 
-# PyTorch's names for the arrays of `BatchNorm`, where they differ.
+# Our names for the arrays of `BatchNorm`, by PyTorch's, where they differ.
 NORM_NAMES = {"weight": "scale", "running_mean": "mean", "running_var": "variance"}
-_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
-_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
+_IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+_IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
 
 
 def standardise_image(image: Float[Array, "b h w 3"]) -> Float[Array, "b h w 3"]:
-    """RGB in [0, 1], standardised by ImageNet's statistics."""
-    return ((image - _MEAN) / _DEVIATION).astype(image.dtype)
+    """Standardise RGB in [0, 1] by ImageNet's statistics for each channel."""
+    return ((image - _IMAGENET_MEAN) / _IMAGENET_DEVIATION).astype(image.dtype)
+
+
+def standardise_channels_alike(image: Float[Array, "b h w c"]) -> Float[Array, "b h w c"]:
+    """Standardise RGB in [0, 1] by Monodepth2's single mean and deviation for all channels."""
+    return ((image.astype(jnp.float32) - 0.45) / 0.225).astype(image.dtype)
 
 
 def uniform(rngs: nnx.Rngs, shape: tuple[int, ...], fan_in: int) -> nnx.Param:
-    """A parameter drawn from +-1 / sqrt(fan_in)."""
-    key, bound = rngs.params(), 1 / math.sqrt(fan_in)
+    """Return a parameter drawn uniformly from +-1 / sqrt(fan_in)."""
+    key = rngs.params()
+    bound = 1 / math.sqrt(fan_in)
     if isinstance(key, jax.core.Tracer):
         return nnx.Param(jax.random.uniform(key, shape, jnp.float32, -bound, bound))
     # JAX would compile its sampler once for each shape, which takes 20 s for a whole model.
-    draws = np.random.default_rng(np.asarray(jax.random.key_data(key))).random(shape, np.float32)
+    generator = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    draws = generator.random(shape, np.float32)
     return nnx.Param(jax.device_put((2 * draws - 1) * bound))
 
 
 def filled(shape: int | tuple[int, ...], value: float) -> Float[Array, "..."]:
-    """A constant array, made without compiling."""
+    """Return a constant array, without compiling anything."""
     return jax.device_put(np.full(shape, value, np.float32))
 
 
 class Conv(nnx.Module):
-    """A square convolution that keeps the size, or divides it by the stride."""
+    """A square convolution that keeps the size, or divides it by the stride.
+
+    It pads with zeros, or with a mirror image if `reflect` is set.
+    """
 
     def __init__(
         self,
@@ -52,19 +62,22 @@ class Conv(nnx.Module):
         bias: bool = True,
         rngs: nnx.Rngs,
     ) -> None:
-        self.stride, self.reflect = stride, reflect
-        self.kernel = uniform(rngs, (size, size, inputs, outputs), size * size * inputs)
-        self.bias = uniform(rngs, (outputs,), size * size * inputs) if bias else None
+        self.stride = stride
+        self.reflect = reflect
+        fan_in = size * size * inputs
+        self.kernel = uniform(rngs, (size, size, inputs, outputs), fan_in)
+        self.bias = uniform(rngs, (outputs,), fan_in) if bias else None
 
     def __call__(
         self, x: Float[Array, "b h w i"], dtype: DTypeLike | None = None
     ) -> Float[Array, "b oh ow o"]:
+        """Convolve `x`. The result has the type `dtype`, or else that of `x`."""
         y = convolve(x, self.kernel[...], stride=self.stride, reflect=self.reflect, dtype=dtype)
         return y if self.bias is None else (y + self.bias[...]).astype(y.dtype)
 
 
 class ConvElu(nnx.Module):
-    """The decoders' unit: mirrored padding, a 3 x 3 convolution with a bias, and an ELU."""
+    """Mirrored padding, a 3 x 3 convolution with a bias, and an ELU."""
 
     def __init__(self, inputs: int, outputs: int, *, stride: int = 1, rngs: nnx.Rngs) -> None:
         self.stride = stride
@@ -103,11 +116,31 @@ class BatchNorm(nnx.Module):
         shortcut: Float[Array, "b h w c"] | None = None,
         relu: bool = False,
     ) -> Float[Array, "b h w c"]:
-        rest = (self.scale[...], self.bias[...], shortcut, relu)
+        """Normalise `x`, add `shortcut`, and apply a ReLU. Training updates the statistics."""
+        scale = self.scale[...]
+        bias = self.bias[...]
         if not train:
-            return normalise(x, self.mean[...], self.variance[...], *rest)
-        y, mean, variance = batch_norm(x, *rest)
+            return normalise(x, self.mean[...], self.variance[...], scale, bias, shortcut, relu)
+        y, mean, variance = batch_norm(x, scale, bias, shortcut, relu)
+        # As in PyTorch, the momentum is 0.1 and the running variance is the unbiased one.
         count = math.prod(x.shape[:-1])
         self.mean[...] = 0.9 * self.mean[...] + 0.1 * mean
         self.variance[...] = 0.9 * self.variance[...] + 0.1 * count / max(count - 1, 1) * variance
         return y
+
+
+class ConvNorm(nnx.Module):
+    """A convolution and its batch normalisation, by default with a ReLU."""
+
+    def __init__(self, inputs: int, outputs: int, size: int, stride: int, rngs: nnx.Rngs) -> None:
+        self.conv = Conv(inputs, outputs, size, stride=stride, bias=False, rngs=rngs)
+        self.norm = BatchNorm(outputs)
+
+    def __call__(
+        self,
+        x: Float[Array, "b h w i"],
+        train: bool,
+        shortcut: Float[Array, "b oh ow o"] | None = None,
+        relu: bool = True,
+    ) -> Float[Array, "b oh ow o"]:
+        return self.norm(self.conv(x), train, shortcut, relu)

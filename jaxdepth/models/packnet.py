@@ -1,4 +1,7 @@
-"""PackNet-SfM's three networks (Guizilini et al., CVPR 2020). Parts have their published names."""
+"""PackNet-SfM's encoder, decoder and pose network (Guizilini et al., CVPR 2020).
+
+Their parts have the published names.
+"""
 
 import dataclasses
 import itertools
@@ -13,17 +16,16 @@ from jaxdepth.geometry.motion import euler_transform
 from jaxdepth.kernels.blocks import run_block
 from jaxdepth.kernels.resampling import double
 from jaxdepth.models.decoders.prediction import SKY, Features, Prediction
-from jaxdepth.models.decoders.pyramid import at_stride
-from jaxdepth.models.encoders.interface import Encoder, level_at
+from jaxdepth.models.decoders.pyramid import at_strides
+from jaxdepth.models.encoders.interface import FeatureShapes, level_at
 from jaxdepth.models.layers import Conv, filled
 
-Map = Float[Array, "b _ _ _"]
 _GROUPS = 16
 _STRIDES = (1, 2, 4, 8, 16, 32)
 
 
-def _conv(inputs: int, outputs: int, size: int, rngs: nnx.Rngs, stride: int = 1) -> Conv:
-    """With Xavier's initial kernel, and no initial bias."""
+def _xavier_conv(inputs: int, outputs: int, size: int, rngs: nnx.Rngs, stride: int = 1) -> Conv:
+    """Return a convolution with Xavier's initial kernel, and a bias of 0."""
     conv = Conv(inputs, outputs, size, stride=stride, rngs=rngs)
     conv.kernel.set_value(conv.kernel.get_value() * (6 * inputs / (inputs + outputs)) ** 0.5)
     conv.bias = nnx.Param(filled(outputs, 0))
@@ -31,10 +33,13 @@ def _conv(inputs: int, outputs: int, size: int, rngs: nnx.Rngs, stride: int = 1)
 
 
 class GroupNorm(nnx.Module):
-    def __init__(self, channels: int) -> None:
-        self.scale, self.bias = nnx.Param(filled(channels, 1)), nnx.Param(filled(channels, 0))
+    """Group normalisation with 16 groups, in float32."""
 
-    def __call__(self, x: Map) -> Map:
+    def __init__(self, channels: int) -> None:
+        self.scale = nnx.Param(filled(channels, 1))
+        self.bias = nnx.Param(filled(channels, 0))
+
+    def __call__(self, x: Float[Array, "b h w c"]) -> Float[Array, "b h w c"]:
         groups = x.astype(jnp.float32).reshape(x.shape[0], -1, _GROUPS, x.shape[3] // _GROUPS)
         groups -= jnp.mean(groups, (1, 3), keepdims=True)
         groups *= jax.lax.rsqrt(jnp.mean(groups * groups, (1, 3), keepdims=True) + 1e-5)
@@ -42,66 +47,90 @@ class GroupNorm(nnx.Module):
 
 
 class Unit(nnx.Module):
-    def __init__(self, inputs: int, outputs: int, size: int, rngs: nnx.Rngs) -> None:
-        self.conv_base, self.normalize = _conv(inputs, outputs, size, rngs), GroupNorm(outputs)
+    """A convolution, group normalisation and an ELU."""
 
-    def __call__(self, x: Map) -> Map:
+    def __init__(self, inputs: int, outputs: int, size: int, rngs: nnx.Rngs) -> None:
+        self.conv_base = _xavier_conv(inputs, outputs, size, rngs)
+        self.normalize = GroupNorm(outputs)
+
+    def __call__(self, x: Float[Array, "b h w i"]) -> Float[Array, "b h w o"]:
         return jax.nn.elu(self.normalize(self.conv_base(x)))
 
 
 class Residual(nnx.Module):
-    def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs) -> None:
-        self.conv1, self.conv2 = Unit(inputs, outputs, 3, rngs), Unit(outputs, outputs, 3, rngs)
-        self.conv3, self.normalize = _conv(inputs, outputs, 1, rngs), GroupNorm(outputs)
+    """Two units, added to a projection of their input."""
 
-    def __call__(self, x: Map, train: bool) -> Map:
+    def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs) -> None:
+        self.conv1 = Unit(inputs, outputs, 3, rngs)
+        self.conv2 = Unit(outputs, outputs, 3, rngs)
+        self.conv3 = _xavier_conv(inputs, outputs, 1, rngs)
+        self.normalize = GroupNorm(outputs)
+
+    def __call__(self, x: Float[Array, "b h w i"], train: bool) -> Float[Array, "b h w o"]:
         return jax.nn.elu(self.normalize(self.conv2(self.conv1(x)) + self.conv3(x)))
 
 
-def _expanded(conv: Conv, x: Float[Array, "b h w c"]) -> Float[Array, "b h w 8*c"]:
-    """A 3D convolution from one feature to eight, as a 2D one over neighbouring channels."""
-    b, h, w, c = x.shape
+def _convolve_3d(conv: Conv, x: Float[Array, "b h w c"]) -> Float[Array, "b h w 8*c"]:
+    """Convolve over rows, columns and channels, from one feature to eight.
+
+    It is computed as a 2D convolution of each channel with its two neighbours.
+    """
+    batch, height, width, channels = x.shape
     padded = jnp.pad(x.transpose(0, 3, 1, 2), ((0, 0), (1, 1), (0, 0), (0, 0)))
-    y = conv(jnp.stack([padded[:, n : n + c] for n in range(3)], axis=-1).reshape(b * c, h, w, 3))
-    return y.reshape(b, c, h, w, 8).transpose(0, 2, 3, 4, 1).reshape(b, h, w, 8 * c)
+    triples = jnp.stack([padded[:, start : start + channels] for start in range(3)], axis=-1)
+    y = conv(triples.reshape(batch * channels, height, width, 3))
+    y = y.reshape(batch, channels, height, width, 8).transpose(0, 2, 3, 4, 1)
+    return y.reshape(batch, height, width, 8 * channels)
 
 
 class Pack(nnx.Module):
-    def __init__(self, width: int, size: int, rngs: nnx.Rngs) -> None:
-        self.conv, self.conv3d = Unit(32 * width, width, size, rngs), _conv(3, 8, 3, rngs)
+    """Halves the size by folding each 2 x 2 cell into the channels, and compressing those."""
 
-    def __call__(self, x: Map, train: bool) -> Map:
-        b, h, w, c = x.shape
-        cells = x.reshape(b, h // 2, 2, w // 2, 2, c).transpose(0, 1, 3, 5, 2, 4)
-        return self.conv(_expanded(self.conv3d, cells.reshape(b, h // 2, w // 2, 4 * c)))
+    def __init__(self, channels: int, size: int, rngs: nnx.Rngs) -> None:
+        self.conv = Unit(32 * channels, channels, size, rngs)
+        self.conv3d = _xavier_conv(3, 8, 3, rngs)
+
+    def __call__(self, x: Float[Array, "b h w c"], train: bool) -> Float[Array, "b h//2 w//2 c"]:
+        batch, height, width, channels = x.shape
+        cells = x.reshape(batch, height // 2, 2, width // 2, 2, channels)
+        cells = cells.transpose(0, 1, 3, 5, 2, 4)
+        folded = cells.reshape(batch, height // 2, width // 2, 4 * channels)
+        return self.conv(_convolve_3d(self.conv3d, folded))
 
 
 class Unpack(nnx.Module):
-    def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs) -> None:
-        self.conv, self.conv3d = Unit(inputs, outputs // 2, 3, rngs), _conv(3, 8, 3, rngs)
+    """Doubles the size by expanding the channels, and unfolding them into 2 x 2 cells."""
 
-    def __call__(self, x: Map) -> Map:
-        b, h, w, _ = x.shape
-        cells = _expanded(self.conv3d, self.conv(x)).reshape(b, h, w, -1, 2, 2)
-        return cells.transpose(0, 1, 4, 2, 5, 3).reshape(b, 2 * h, 2 * w, -1)
+    def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs) -> None:
+        self.conv = Unit(inputs, outputs // 2, 3, rngs)
+        self.conv3d = _xavier_conv(3, 8, 3, rngs)
+
+    def __call__(self, x: Float[Array, "b h w i"]) -> Float[Array, "b 2*h 2*w o"]:
+        batch, height, width, _ = x.shape
+        cells = _convolve_3d(self.conv3d, self.conv(x)).reshape(batch, height, width, -1, 2, 2)
+        return cells.transpose(0, 1, 4, 2, 5, 3).reshape(batch, 2 * height, 2 * width, -1)
 
 
 class PackNetEncoder(nnx.Module):
+    """Five stages, each of which ends with a packing layer."""
+
     channels: tuple[int, ...] = (64, 64, 64, 128, 256, 512)
     strides: tuple[int, ...] = _STRIDES
-    has_blocks = True
 
     def __init__(self, *, rngs: nnx.Rngs) -> None:
-        self.pre_calc, self.conv1 = Unit(3, 64, 5, rngs), Unit(64, 64, 7, rngs)
+        self.pre_calc = Unit(3, 64, 5, rngs)
+        self.conv1 = Unit(64, 64, 7, rngs)
         stages: list[nnx.List[Any]] = [nnx.List([Pack(64, 5, rngs)])]
-        for (inputs, width), count in zip(
-            itertools.pairwise(self.channels[1:]), (2, 2, 3, 3), strict=True
-        ):
-            blocks = [Residual(width if n else inputs, width, rngs) for n in range(count)]
-            stages.append(nnx.List([*blocks, Pack(width, 3, rngs)]))
+        widths = itertools.pairwise(self.channels[1:])
+        for (inputs, outputs), count in zip(widths, (2, 2, 3, 3), strict=True):
+            blocks = [Residual(inputs, outputs, rngs)]
+            blocks += [Residual(outputs, outputs, rngs) for _ in range(count - 1)]
+            stages.append(nnx.List([*blocks, Pack(outputs, 3, rngs)]))
         self.stages = nnx.List(stages)
 
-    def __call__(self, image: Float[Array, "b h w 3"], train: bool = False) -> list[Map]:
+    def __call__(
+        self, image: Float[Array, "b h w 3"], train: bool = False
+    ) -> list[Float[Array, "b _ _ _"]]:
         features = [self.pre_calc(image)]
         x = self.conv1(features[0])
         for stage in self.stages:
@@ -113,48 +142,56 @@ class PackNetEncoder(nnx.Module):
 
 @dataclasses.dataclass(frozen=True)
 class PackNetSettings:
-    pass
+    """The `packnet` decoder has no settings."""
 
 
 class PackNetDecoder(nnx.Module):
-    """Inverse depth up to 2, at four scales. Each also joins the next finer level."""
+    """Predicts inverse depth up to 2 at four scales. Each is also an input to the next finer."""
 
-    def __init__(self, encoder: Encoder, settings: PackNetSettings, rngs: nnx.Rngs) -> None:
+    def __init__(self, encoder: FeatureShapes, settings: PackNetSettings, rngs: nnx.Rngs) -> None:
         self.levels = tuple(level_at(encoder, stride) for stride in _STRIDES)
-        self.coarsest, skips = encoder.strides[-1], [encoder.channels[n] for n in self.levels]
+        self.coarsest_stride = encoder.strides[-1]
+        skips = [encoder.channels[level] for level in self.levels]
         widths = (64, 64, 128, 256, 512, skips[-1])
+        coarser_outputs = (1, 1, 1, 0, 0)
         self.unpack = nnx.List([Unpack(widths[n + 1], widths[n], rngs) for n in range(5)])
         self.iconv = nnx.List(
-            [Unit(widths[n] + skips[n] + (n < 3), widths[n], 3, rngs) for n in range(5)]
+            [Unit(widths[n] + skips[n] + coarser_outputs[n], widths[n], 3, rngs) for n in range(5)]
         )
-        self.heads = nnx.List([_conv(width, 1, 3, rngs) for width in widths[:4]])
+        self.heads = nnx.List([_xavier_conv(width, 1, 3, rngs) for width in widths[:4]])
 
     def __call__(
         self, features: Features, image: Float[Array, "b h w 3"], train: bool
     ) -> Prediction:
-        maps = [
-            at_stride(features, n, self.coarsest, s)
-            for n, s in zip(self.levels, _STRIDES, strict=True)
-        ]
-        x, outputs = maps[-1], list[Array]()
-        for n in reversed(range(5)):
-            coarser = [double(each).astype(x.dtype) for each in outputs[-1:]]
-            x = self.iconv[n](jnp.concatenate([self.unpack[n](x), maps[n], *coarser], axis=-1))
-            if n < 4:
-                outputs.append(2 * jax.nn.sigmoid(self.heads[n](x, jnp.float32)))
-        return Prediction([jnp.maximum(each[..., 0], SKY) for each in outputs[::-1]])
+        skips = at_strides(features, self.levels, _STRIDES, self.coarsest_stride)
+        x = skips[-1]
+        outputs: list[Array] = []  # coarsest first
+        for level in reversed(range(5)):
+            coarser = [double(outputs[-1]).astype(x.dtype)] if outputs else []
+            joined = jnp.concatenate([self.unpack[level](x), skips[level], *coarser], axis=-1)
+            x = self.iconv[level](joined)
+            if level < len(self.heads):
+                outputs.append(2 * jax.nn.sigmoid(self.heads[level](x, jnp.float32)))
+        return Prediction([jnp.maximum(output[..., 0], SKY) for output in reversed(outputs)])
 
 
 class PackNetPose(nnx.Module):
+    """Estimates the camera's motion to both neighbours of a frame at once."""
+
     def __init__(self, rngs: nnx.Rngs) -> None:
         widths = (9, 16, 32, 64, 128, 256, 256, 256)
-        plan = zip(itertools.pairwise(widths), (7, 5, 3, 3, 3, 3, 3), strict=True)
-        self.convs = nnx.List([_conv(*pair, size, rngs, stride=2) for pair, size in plan])
+        sizes = (7, 5, 3, 3, 3, 3, 3)
+        self.convs = nnx.List(
+            [
+                _xavier_conv(inputs, outputs, size, rngs, stride=2)
+                for (inputs, outputs), size in zip(itertools.pairwise(widths), sizes, strict=True)
+            ]
+        )
         self.norms = nnx.List([GroupNorm(width) for width in widths[1:]])
-        self.head = _conv(256, 12, 1, rngs)
+        self.head = _xavier_conv(256, 12, 1, rngs)
 
     def __call__(self, frames: Float[Array, "b 3 h w 3"]) -> Float[Array, "b 2 4 4"]:
-        """`source_from_target`, for the previous and the next frame at once."""
+        """Return `source_from_target` for the previous frame and for the next."""
         x = jnp.concatenate([frames[:, 1], frames[:, 0], frames[:, 2]], axis=-1)
         for conv, norm in zip(self.convs, self.norms, strict=True):
             x = jax.nn.relu(norm(conv(x)))

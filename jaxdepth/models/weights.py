@@ -1,4 +1,4 @@
-"""Pretrained tensors, from a file, a folder or the Hugging Face hub."""
+"""Reading pretrained tensors from a file, a folder or the Hugging Face hub."""
 
 from pathlib import Path
 from typing import Any
@@ -6,19 +6,24 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
+from jaxdepth.models.arrays import Tensors
 from jaxdepth.models.published import read_pth
 from jaxdepth.runtime.errors import InputError, explain
 from jaxdepth.runtime.hub import NotServed, hub_file, read_json
 from jaxdepth.runtime.locations import in_bucket, location
 
+_WEIGHTS = "model.safetensors"
+_CONFIG = "config.json"
 
-def read_weights(source: str) -> dict[str, np.ndarray]:
+
+def read_weights(source: str) -> Tensors:
+    """Read the float32 tensors of a PyTorch file, a safetensors file, a folder or a hub name."""
     path = location(source)
-    if path.suffix.lower() in (".pth", ".pt"):
+    if _is_pytorch_file(path):
         return {key: np.asarray(value) for key, value in read_pth(path).items()}
-    if not (path.exists() or in_bucket(path)):
-        path = _fetch(source, "model.safetensors")
-    file = path / "model.safetensors" if path.is_dir() else path
+    if _is_hub_name(path):
+        path = _download(source, _WEIGHTS)
+    file = path / _WEIGHTS if path.is_dir() else path
     try:
         if in_bucket(file):
             tensors = safetensors.numpy.load(file.read_bytes())
@@ -28,20 +33,28 @@ def read_weights(source: str) -> dict[str, np.ndarray]:
         raise InputError(
             f"Cannot read safetensors weights from {file}: {explain(error)}"
         ) from error
-    return {name: tensor.astype(np.float32, copy=False) for name, tensor in tensors.items()}
+    return {key: tensor.astype(np.float32, copy=False) for key, tensor in tensors.items()}
 
 
 def read_config(source: str) -> dict[str, Any] | None:
-    """The `config.json` of a folder or of a hub's model. A lone file of weights has none."""
+    """Read the config.json of a folder or of a hub's model. A lone file of weights has none."""
     path = location(source)
-    if path.suffix.lower() in (".pth", ".pt"):
+    if _is_pytorch_file(path):
         return None
-    stored = path.exists() or in_bucket(path)
-    file = path / "config.json" if stored else _fetch(source, "config.json")
+    file = _download(source, _CONFIG) if _is_hub_name(path) else path / _CONFIG
     return read_json(file) if file.is_file() else None
 
 
-def _fetch(name: str, file: str) -> Path:
+def _is_pytorch_file(path: Path) -> bool:
+    return path.suffix.lower() in (".pth", ".pt")
+
+
+def _is_hub_name(path: Path) -> bool:
+    return not (path.exists() or in_bucket(path))
+
+
+def _download(name: str, file: str) -> Path:
+    """Return the hub cache's copy of one file of a model."""
     try:
         return hub_file(name, file)
     except NotServed as error:

@@ -1,43 +1,74 @@
-"""The DPT decoder (Ranftl et al., ICCV 2021), as Depth Anything V2 (Yang et al., 2024) has it."""
+"""The DPT decoder (Ranftl et al., ICCV 2021), with a head for relative depth or for metres."""
 
 import dataclasses
 import math
 import re
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
+from jaxdepth.kernels import dispatch
 from jaxdepth.kernels.convolution import dense
 from jaxdepth.kernels.resampling import resize_aligned
-from jaxdepth.models.arrays import ScaleParam
+from jaxdepth.models.arrays import Arrays, ScaleParam, Skeleton, arrays_of
 from jaxdepth.models.decoders.prediction import SKY, Features, Prediction
+from jaxdepth.models.decoders.transfer import Images
 from jaxdepth.models.encoders.dinov2_files import PATCH
-from jaxdepth.models.encoders.interface import Encoder
+from jaxdepth.models.encoders.interface import FeatureShapes, last_levels
 from jaxdepth.models.layers import Conv, filled, uniform
 from jaxdepth.runtime.errors import InputError
-from jaxdepth.runtime.settings import Count, Positive, Rule
+from jaxdepth.runtime.settings import Count, Positive, Rule, setting
+
+if TYPE_CHECKING:
+    from jaxdepth.models.network import DepthNetwork
 
 _STRIDES = (4, 8, 16, 32)
-# The published neck and fusion widths, by the encoder's. Other encoders get the first.
-_WIDTHS = {
+# The published widths of the neck and of the fusion layers, by the encoder's width. Any other
+# encoder gets the first.
+_PUBLISHED_WIDTHS = {
     384: ("48,96,192,384", 64),
     768: ("96,192,384,768", 128),
     1024: ("256,512,1024,1024", 256),
 }
-_FOUR = Rule(lambda text: bool(re.fullmatch(r"([1-9]\d*(,[1-9]\d*){3})?", text)), "four widths")
+_FOUR_WIDTHS = Rule(
+    lambda text: bool(re.fullmatch(r"([1-9]\d*(,[1-9]\d*){3})?", text)), "four widths"
+)
+# The standard deviation of log depth across an image. It is between a room's and a street's.
+_LOG_DEPTH_SPREAD = 0.6
+
+
+def _is_metric(settings: "DptSettings") -> bool:
+    return not settings.relative
 
 
 @dataclasses.dataclass(frozen=True)
 class DptSettings:
-    relative: bool = False  # inverse depth up to a scale and a shift, in place of metres
-    max_depth: float = 0.0  # 0 is that of the starting model, or else 80 m
-    initial_depth: Positive = 3.0
-    neck: Annotated[str, _FOUR] = ""  # this and `fusion` follow the encoder unless they are set
-    fusion: int = 0
-    head: Count = 32
+    """The settings of the `dpt` decoder."""
+
+    relative: bool = setting(
+        False, "Predict inverse depth up to a scale and a shift, in place of metres."
+    )
+    max_depth: float = setting(
+        0.0,
+        "The largest depth, in metres. 0 takes the starting model's, or else 80.",
+        used_if=_is_metric,
+    )
+    initial_depth: Positive = setting(
+        3.0, "The depth that a new head starts at, in metres.", used_if=_is_metric
+    )
+    neck: Annotated[str, _FOUR_WIDTHS] = setting(
+        "",
+        "The widths of the four maps, such as 48,96,192,384. By default they follow the encoder.",
+        optional=True,
+    )
+    fusion: int = setting(
+        0, "The width of the fusion layers. 0 follows the encoder.", optional=True
+    )
+    head: Count = setting(32, "The width of the last hidden layer.", optional=True)
 
     def __post_init__(self) -> None:
         if self.initial_depth >= self.farthest:
@@ -45,51 +76,64 @@ class DptSettings:
 
     @property
     def farthest(self) -> float:
+        """The largest depth that the metric head can give."""
         return self.max_depth or 80.0
 
 
 class Enlarge(nnx.Module):
-    """A transposed convolution whose size is its stride: a product and a reshape."""
+    """A transposed convolution whose size is its stride, computed as a product and a reshape."""
 
-    def __init__(self, width: int, factor: int, rngs: nnx.Rngs) -> None:
-        self.kernel = uniform(rngs, (factor, factor, width, width), width)  # outputs before inputs
-        self.bias = uniform(rngs, (width,), width)
+    def __init__(self, channels: int, factor: int, rngs: nnx.Rngs) -> None:
+        # Unlike in other kernels, the outputs come before the inputs.
+        self.kernel = uniform(rngs, (factor, factor, channels, channels), channels)
+        self.bias = uniform(rngs, (channels,), channels)
 
     def __call__(self, x: Float[Array, "b h w c"]) -> Float[Array, "b _ _ c"]:
-        (b, h, w, c), k = x.shape, self.kernel.shape[0]
-        y = dense(x, self.kernel[...].reshape(-1, c).T).reshape(b, h, w, k, k * c).swapaxes(2, 3)
-        return (y.reshape(b, h * k, w * k, c) + self.bias[...]).astype(x.dtype)
+        batch, height, width, channels = x.shape
+        factor = self.kernel.shape[0]
+        y = dense(x, self.kernel[...].reshape(-1, channels).T)
+        y = y.reshape(batch, height, width, factor, factor * channels).swapaxes(2, 3)
+        y = y.reshape(batch, height * factor, width * factor, channels)
+        return (y + self.bias[...]).astype(x.dtype)
 
 
 class Reassemble(nnx.Module):
-    """From one of the encoder's maps, at `stride`, to one at `wanted`."""
+    """Projects one of the encoder's maps, and takes it from `stride` to `new_stride`."""
 
-    def __init__(self, inputs: int, width: int, stride: int, wanted: int, rngs: nnx.Rngs) -> None:
-        self.projection = Conv(inputs, width, 1, rngs=rngs)
+    def __init__(
+        self, inputs: int, outputs: int, stride: int, new_stride: int, rngs: nnx.Rngs
+    ) -> None:
+        self.projection = Conv(inputs, outputs, 1, rngs=rngs)
         resize: Enlarge | Conv | None = None
-        if stride > wanted:
-            resize = Enlarge(width, stride // wanted, rngs)
-        elif stride < wanted:
-            resize = Conv(width, width, 3, stride=wanted // stride, rngs=rngs)
+        if stride > new_stride:
+            resize = Enlarge(outputs, stride // new_stride, rngs)
+        elif stride < new_stride:
+            resize = Conv(outputs, outputs, 3, stride=new_stride // stride, rngs=rngs)
         self.resize = resize
 
-    def __call__(self, x: Float[Array, "b h w i"]) -> Float[Array, "b _ _ c"]:
-        return self.projection(x) if self.resize is None else self.resize(self.projection(x))
+    def __call__(self, x: Float[Array, "b h w i"]) -> Float[Array, "b _ _ o"]:
+        x = self.projection(x)
+        return x if self.resize is None else self.resize(x)
 
 
 class Residual(nnx.Module):
-    def __init__(self, width: int, rngs: nnx.Rngs) -> None:
-        self.convolution1, self.convolution2 = (Conv(width, width, 3, rngs=rngs) for _ in range(2))
+    """Two convolutions, each after a ReLU, added to their input."""
+
+    def __init__(self, channels: int, rngs: nnx.Rngs) -> None:
+        self.convolution1 = Conv(channels, channels, 3, rngs=rngs)
+        self.convolution2 = Conv(channels, channels, 3, rngs=rngs)
 
     def __call__(self, x: Float[Array, "b h w c"]) -> Float[Array, "b h w c"]:
         return x + self.convolution2(jax.nn.relu(self.convolution1(jax.nn.relu(x))))
 
 
 class FusionLayer(nnx.Module):
-    def __init__(self, width: int, first: bool, rngs: nnx.Rngs) -> None:
-        self.residual_layer1 = None if first else Residual(width, rngs)
-        self.residual_layer2 = Residual(width, rngs)
-        self.projection = Conv(width, width, 1, rngs=rngs)
+    """Adds a skip connection, unless it is the first layer, and enlarges the result."""
+
+    def __init__(self, channels: int, first: bool, rngs: nnx.Rngs) -> None:
+        self.residual_layer1 = None if first else Residual(channels, rngs)
+        self.residual_layer2 = Residual(channels, rngs)
+        self.projection = Conv(channels, channels, 1, rngs=rngs)
 
     def __call__(
         self, x: Float[Array, "b h w c"], skip: Float[Array, "b h w c"], size: tuple[int, ...]
@@ -101,28 +145,31 @@ class FusionLayer(nnx.Module):
 
 
 class DptDecoder(nnx.Module):
-    """It gives 14 pixels for each token. Its parts have their published names.
+    """Gives 14 pixels for each token. Its parts have their published names.
 
-    Metres are max_depth sigmoid(exp(log_gain) x + level). Those two numbers are ours: they let the
-    range move quickly while the edges stay, and an export folds them into the last convolution.
+    Depth in metres is `max_depth * sigmoid(exp(log_gain) * x + level)`. The gain and the level are
+    our addition: they let the range move quickly while the edges stay. An export to `transformers`
+    folds them into the last convolution.
     """
 
-    def __init__(self, encoder: Encoder, settings: DptSettings, rngs: nnx.Rngs) -> None:
-        self.relative, self.max_depth = settings.relative, settings.farthest
-        self.levels = tuple(max(len(encoder.strides) - n, 0) for n in (4, 3, 2, 1))
-        neck, fusion = _WIDTHS.get(encoder.channels[0], _WIDTHS[384])
-        widths, fusion = (
-            list(map(int, (settings.neck or neck).split(","))),
-            settings.fusion or fusion,
+    def __init__(self, encoder: FeatureShapes, settings: DptSettings, rngs: nnx.Rngs) -> None:
+        self.relative = settings.relative
+        self.max_depth = settings.farthest
+        self.levels = last_levels(encoder, 4)
+        usual_neck, usual_fusion = _PUBLISHED_WIDTHS.get(
+            encoder.channels[0], _PUBLISHED_WIDTHS[384]
         )
+        neck = [int(width) for width in (settings.neck or usual_neck).split(",")]
+        fusion = settings.fusion or usual_fusion
+
         self.reassemble = nnx.List(
             [
-                Reassemble(encoder.channels[level], width, encoder.strides[level], wanted, rngs)
-                for level, width, wanted in zip(self.levels, widths, _STRIDES, strict=True)
+                Reassemble(encoder.channels[level], width, encoder.strides[level], stride, rngs)
+                for level, width, stride in zip(self.levels, neck, _STRIDES, strict=True)
             ]
         )
-        self.convs = nnx.List([Conv(width, fusion, 3, bias=False, rngs=rngs) for width in widths])
-        self.fusions = nnx.List([FusionLayer(fusion, n == 0, rngs) for n in range(4)])
+        self.convs = nnx.List([Conv(width, fusion, 3, bias=False, rngs=rngs) for width in neck])
+        self.fusions = nnx.List([FusionLayer(fusion, index == 0, rngs) for index in range(4)])
         self.conv1 = Conv(fusion, fusion // 2, 3, rngs=rngs)
         self.conv2 = Conv(fusion // 2, settings.head, 3, rngs=rngs)
         self.conv3 = Conv(settings.head, 1, 1, rngs=rngs)
@@ -130,7 +177,8 @@ class DptDecoder(nnx.Module):
         self.conv3.bias = nnx.Param(filled(1, 1 if self.relative else 0))
         if not self.relative:
             level = math.log(settings.initial_depth / (self.max_depth - settings.initial_depth))
-            self.log_gain, self.level = ScaleParam(filled(1, 0)), ScaleParam(filled(1, level))
+            self.log_gain = ScaleParam(filled(1, 0))
+            self.level = ScaleParam(filled(1, level))
 
     def __call__(
         self, features: Features, image: Float[Array, "b h w 3"], train: bool
@@ -142,12 +190,78 @@ class DptDecoder(nnx.Module):
         return Prediction([(1 + jnp.exp(-x)) / self.max_depth])
 
     def logits(self, features: Features) -> Float[Array, "b h w"]:
+        """Return the output of the last convolution."""
         parts = zip(self.convs, self.reassemble, self.levels, strict=True)
-        maps = [conv(reassemble(features[level])) for conv, reassemble, level in parts][::-1]
-        sizes = [each.shape[1:3] for each in maps[1:]]
-        sizes.append((2 * sizes[-1][0], 2 * sizes[-1][1]))
-        x = maps[0]
-        for fusion, skip, size in zip(self.fusions, maps, sizes, strict=True):
+        skips = [conv(reassemble(features[level])) for conv, reassemble, level in parts]
+        skips.reverse()  # coarsest first
+
+        # Each fusion layer enlarges to the size of the next skip, and the last one doubles.
+        sizes = [skip.shape[1:3] for skip in skips[1:]]
+        finest_height, finest_width = sizes[-1]
+        sizes.append((2 * finest_height, 2 * finest_width))
+        x = skips[0]
+        for fusion, skip, size in zip(self.fusions, skips, sizes, strict=True):
             x = fusion(x, skip, size)
-        x = resize_aligned(self.conv1(x), PATCH * sizes[0][0], PATCH * sizes[0][1])
+
+        rows, columns = sizes[0]  # of tokens
+        x = resize_aligned(self.conv1(x), PATCH * rows, PATCH * columns)
         return self.conv3(jax.nn.relu(self.conv2(x)), jnp.float32)[..., 0]
+
+
+def inherit(old_settings: DptSettings, new_settings: DptSettings) -> dict[str, Any]:
+    """Return the starting model's widths, and its range unless the new run states one."""
+    inherited: dict[str, Any] = {
+        "neck": old_settings.neck,
+        "fusion": old_settings.fusion,
+        "head": old_settings.head,
+    }
+    if not old_settings.relative and not new_settings.max_depth:
+        inherited["max_depth"] = old_settings.max_depth
+    return inherited
+
+
+def transfer(
+    network: "DepthNetwork",
+    arrays: Arrays,
+    old_settings: DptSettings,
+    new_settings: DptSettings,
+    images: Images,
+    source: str,
+) -> Arrays:
+    """Return a stored model's arrays, with its head changed to give metres in the new range.
+
+    The arguments are those of `transfer_unchanged`.
+    """
+    if new_settings.relative:
+        if not old_settings.relative:
+            raise InputError("A metric model cannot become relative. Set decoder.relative=false.")
+        return arrays
+    if old_settings.relative:
+        return _with_metric_head(network, arrays, images())
+    shift = np.float32(math.log(old_settings.farthest / new_settings.farthest))
+    return arrays | {"decoder.level": arrays["decoder.level"] + shift}
+
+
+def _with_metric_head(
+    network: "DepthNetwork", relative_arrays: Arrays, images: Float[np.ndarray, "b h w 3"]
+) -> Arrays:
+    """Return the arrays of a metric network that has the edges of a relative one.
+
+    The last map is kept and negated, so that high inverse depth becomes low log depth. It is then
+    centred on `initial_depth`. Each relative model has its own range, from about 5 to about 500,
+    which is measured on the images.
+    """
+    arrays = arrays_of(network) | relative_arrays
+    skeleton = Skeleton.of(network)
+
+    def compute_logits(arrays: Arrays, images: Float[Array, "b h w 3"]) -> Float[Array, "b h w"]:
+        built = skeleton.build(arrays)
+        return built.decoder.logits(built.encode({"image": images}))
+
+    logits = np.asarray(dispatch.jit(compute_logits, jax.local_devices()[:1])(arrays, images))
+    log_gain = np.log([_LOG_DEPTH_SPREAD / max(logits.std(), 1e-6)], dtype=np.float32)
+    return arrays | {
+        "decoder.conv3.kernel": -arrays["decoder.conv3.kernel"],
+        "decoder.conv3.bias": logits.mean() - arrays["decoder.conv3.bias"],
+        "decoder.log_gain": jax.device_put(log_gain),
+    }

@@ -1,4 +1,11 @@
-"""MonoViT's decoder (Zhao et al., 3DV 2022): a triangle of nested skips, with channel attention."""
+"""The decoders of MonoViT (Zhao et al., 3DV 2022) and HR-Depth (Lyu et al., AAAI 2021).
+
+Both are a triangle of nested skip connections. Node `X_rc` is in column c of row r, at
+1 / 2^(r + 1) of the image's size. Column 0 holds the feature maps. Each other node joins the nodes
+to its left with the one below the nearest of those.
+"""
+
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
@@ -8,14 +15,15 @@ from jaxtyping import Array, Float
 from jaxdepth.kernels.resampling import double
 from jaxdepth.models.decoders.monodepth2 import SigmoidDecoder, SigmoidSettings
 from jaxdepth.models.decoders.prediction import Features, Prediction
-from jaxdepth.models.encoders.interface import Encoder
+from jaxdepth.models.encoders.interface import FeatureShapes
 from jaxdepth.models.layers import Conv, ConvElu, uniform
 
-_FIRST = (64, 128, 256, 512)  # the width of column 0, in rows 1 to 4
+_ADAPTED_WIDTHS = (64, 128, 256, 512)  # of column 0, in rows 1 to 4
+_LAST_COLUMN = 4
 
 
 class Attention(nnx.Module):
-    """Gates the channels by their means, then convolves."""
+    """Gates the channels by their means, and then convolves."""
 
     def __init__(self, inputs: int, outputs: int, size: int, rngs: nnx.Rngs) -> None:
         self.squeeze_kernel = uniform(rngs, (inputs, inputs // 16), inputs)
@@ -28,72 +36,83 @@ class Attention(nnx.Module):
         return jax.nn.relu(self.conv(x * gate[:, None, None].astype(x.dtype)))
 
 
+def _nodes() -> Iterator[tuple[int, int, str, str]]:
+    """Yield each node's row, its column, its name and that of the node below, in running order."""
+    for column in range(1, _LAST_COLUMN + 1):
+        for row in range(_LAST_COLUMN + 1 - column):
+            yield row, column, f"X_{row}{column}", f"X_{row + 1}{column - 1}"
+
+
 class MonoViTDecoder(SigmoidDecoder):
-    """Node `rc` is in row r, at 1 / 2^(r + 1) size, and column c.
+    """MonoViT's decoder, which has channel attention on the feature maps and at each row's end.
 
     A convolution is named for the node that feeds it from below, as in the published files. The
     four that those files hold and never use are left out.
     """
 
-    adapted = True  # whether channel attention comes between the encoder and column 0
+    adapts_features = True
 
-    def __init__(self, encoder: Encoder, settings: SigmoidSettings, rngs: nnx.Rngs) -> None:
+    def __init__(self, encoder: FeatureShapes, settings: SigmoidSettings, rngs: nnx.Rngs) -> None:
         super().__init__(encoder, settings, rngs)
-        channels = self.channels
-        plan = zip(channels[1:], _FIRST, strict=True)
-        self.adapters = nnx.List([Attention(i, o, 3, rngs) for i, o in plan if self.adapted])
-        first, parts = (channels[0], *_FIRST) if self.adapted else channels, dict[str, nnx.Module]()
-        for column in range(1, 5):
-            for row in range(5 - column):
-                below, node, width = f"X_{row + 1}{column - 1}", f"X_{row}{column}", 32 << row
-                parts[f"{below}_Conv_0"] = ConvElu(
-                    first[row + 1] if column == 1 else 2 * width, width, rngs=rngs
-                )
-                joined = first[row] + column * width
-                if row + column == 4:
-                    parts[f"{node}_attention"] = Attention(joined, width, 1, rngs)
-                    continue
-                if column > 1:
-                    parts[f"{node}_downsample"] = Conv(joined, 2 * width, 1, bias=False, rngs=rngs)
-                    joined = 2 * width
-                parts[f"{below}_Conv_1"] = ConvElu(joined, width, rngs=rngs)
-        parts["X_04_Conv_0"] = ConvElu(32, 16, rngs=rngs)
-        parts["X_04_Conv_1"] = ConvElu(16, 16, rngs=rngs)
-        self.convs = nnx.Dict(parts)
-        self.heads = nnx.List([Conv(16 << n, 1, 3, reflect=True, rngs=rngs) for n in range(4)])
+        adapters = []
+        first_column = self.channels
+        if self.adapts_features:
+            for inputs, outputs in zip(self.channels[1:], _ADAPTED_WIDTHS, strict=True):
+                adapters.append(Attention(inputs, outputs, 3, rngs))
+            first_column = (self.channels[0], *_ADAPTED_WIDTHS)
+        self.adapters = nnx.List(adapters)
+
+        convs: dict[str, nnx.Module] = {}
+        for row, column, node, below in _nodes():
+            width = 32 * 2**row
+            width_below = first_column[row + 1] if column == 1 else 2 * width
+            convs[f"{below}_Conv_0"] = ConvElu(width_below, width, rngs=rngs)
+            joined = first_column[row] + column * width
+            if row + column == _LAST_COLUMN:
+                convs[f"{node}_attention"] = Attention(joined, width, 1, rngs)
+                continue
+            if column > 1:
+                convs[f"{node}_downsample"] = Conv(joined, 2 * width, 1, bias=False, rngs=rngs)
+                joined = 2 * width
+            convs[f"{below}_Conv_1"] = ConvElu(joined, width, rngs=rngs)
+        convs["X_04_Conv_0"] = ConvElu(32, 16, rngs=rngs)
+        convs["X_04_Conv_1"] = ConvElu(16, 16, rngs=rngs)
+        self.convs = nnx.Dict(convs)
+        self.heads = nnx.List(
+            [Conv(width, 1, 3, reflect=True, rngs=rngs) for width in (16, 32, 64, 128)]
+        )
 
     def __call__(
         self, features: Features, image: Float[Array, "b h w 3"], train: bool
     ) -> Prediction:
-        stem, *deeper = self.scales(features)
-        if self.adapted:
+        stem, *deeper = self.five_scales(features)
+        if self.adapts_features:
             deeper = [adapt(x) for adapt, x in zip(self.adapters, deeper, strict=True)]
         rows = [[x] for x in (stem, *deeper)]
-        for column in range(1, 5):
-            for row in range(5 - column):
-                below, node = f"X_{row + 1}{column - 1}", f"X_{row}{column}"
-                x = self.convs[f"{below}_Conv_0"](rows[row + 1][column - 1])
-                x = double(x, jnp.concatenate(rows[row], axis=-1))
-                if row + column == 4:
-                    x = self.convs[f"{node}_attention"](x)
-                else:
-                    x = self.convs[f"{node}_downsample"](x) if column > 1 else x
-                    x = self.convs[f"{below}_Conv_1"](x)
-                rows[row].append(x)
-        full = self.convs["X_04_Conv_1"](double(self.convs["X_04_Conv_0"](rows[0][-1])))
-        maps = (full, *(row[-1] for row in rows[:3]))
+        for row, column, node, below in _nodes():
+            x = self.convs[f"{below}_Conv_0"](rows[row + 1][column - 1])
+            x = double(x, jnp.concatenate(rows[row], axis=-1))
+            if row + column == _LAST_COLUMN:
+                x = self.convs[f"{node}_attention"](x)
+            else:
+                if column > 1:
+                    x = self.convs[f"{node}_downsample"](x)
+                x = self.convs[f"{below}_Conv_1"](x)
+            rows[row].append(x)
+
+        full_size = self.convs["X_04_Conv_1"](double(self.convs["X_04_Conv_0"](rows[0][-1])))
+        maps = (full_size, rows[0][-1], rows[1][-1], rows[2][-1])
         return self.prediction(
-            [self.output(head, x) for head, x in zip(self.heads, maps, strict=True)]
+            [self.sigmoid(head(x, jnp.float32)) for head, x in zip(self.heads, maps, strict=True)]
         )
 
 
 class HrDepthDecoder(MonoViTDecoder):
-    """HR-Depth's (Lyu et al., AAAI 2021), on which MonoViT's is built. It keeps the unused four."""
+    """HR-Depth's decoder. It takes the feature maps as they are, and keeps the unused four."""
 
-    adapted = False
+    adapts_features = False
 
-    def __init__(self, encoder: Encoder, settings: SigmoidSettings, rngs: nnx.Rngs) -> None:
+    def __init__(self, encoder: FeatureShapes, settings: SigmoidSettings, rngs: nnx.Rngs) -> None:
         super().__init__(encoder, settings, rngs)
-        for column in range(4):
-            inputs = 32 if column else 64
+        for column, inputs in enumerate((64, 32, 32, 32)):
             self.convs[f"X_0{column}_Conv_0"] = ConvElu(inputs, inputs // 2, rngs=rngs)

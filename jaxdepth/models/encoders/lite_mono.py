@@ -1,6 +1,6 @@
 """Lite-Mono's encoder (Zhang et al., CVPR 2023): dilated convolutions, and attention by channel."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,21 +10,39 @@ from jaxtyping import Array, Float
 
 from jaxdepth.kernels.depthwise import depthwise
 from jaxdepth.kernels.transformer import biased_gelu, layer_norm
-from jaxdepth.models.arrays import arrays_of
-from jaxdepth.models.encoders.resnet import ConvNorm
-from jaxdepth.models.layers import BatchNorm, Conv, Linear, filled, uniform
+from jaxdepth.models.arrays import Tensors, arrays_of, assign
+from jaxdepth.models.layers import (
+    BatchNorm,
+    Conv,
+    ConvNorm,
+    Linear,
+    filled,
+    standardise_channels_alike,
+    uniform,
+)
 from jaxdepth.models.published import Renames, match
 
-# By the end of the encoder's name: the stages' widths, and the last stage's dilations.
-_SHORT, _LONG = (1, 2, 3, 2, 4, 6), (1, 2, 3, 1, 2, 3, 2, 4, 6)
+
+class _Size(NamedTuple):
+    widths: tuple[int, ...]  # of the three stages
+    last_dilations: tuple[int, ...]  # of the last stage's blocks
+
+
+# By the end of the encoder's name.
 SIZES = {
-    "": ((48, 80, 128), _LONG),
-    "_tiny": ((32, 64, 128), _SHORT),
-    "_small": ((48, 80, 128), _SHORT),
-    "_8m": ((64, 128, 224), _LONG),
+    "": _Size((48, 80, 128), (1, 2, 3, 1, 2, 3, 2, 4, 6)),
+    "_tiny": _Size((32, 64, 128), (1, 2, 3, 2, 4, 6)),
+    "_small": _Size((48, 80, 128), (1, 2, 3, 2, 4, 6)),
+    "_8m": _Size((64, 128, 224), (1, 2, 3, 1, 2, 3, 2, 4, 6)),
 }
-_WIDER = {3: 5, 6: 10}  # the dilations of the models for 320 x 1024
-_HEADS, _DROP_PATH = 8, 0.2
+_WIDER_DILATIONS = {3: 5, 6: 10}  # of the models for 320 x 1024
+_HEADS = 8
+_DROP_PATH = 0.2  # the chance that training drops the last block
+
+NO_PRETRAINED = (
+    "No model hub has the ImageNet weights of {name}. Download them from its authors "
+    "(github.com/noahzn/Lite-Mono) and set encoder.weights to that file, or else to random."
+)
 RENAMES: Renames = (
     (r"^stem\.(\d)\.norm", r"downsample_layers.0.\1.bn_gelu.bn"),
     (r"^stem\.", "downsample_layers.0."),
@@ -35,6 +53,7 @@ RENAMES: Renames = (
     (r"\.(qkv|proj|temperature)\b", r".xca.\1"),
     (r"\.position\.", ".pos_embd.token_projection."),
 )
+_CLASSIFIER_KEYS = r"(head|norm)\..*"
 
 
 def _gelu(x: Float[Array, "*b c"]) -> Float[Array, "*b c"]:
@@ -42,127 +61,167 @@ def _gelu(x: Float[Array, "*b c"]) -> Float[Array, "*b c"]:
 
 
 class LayerNorm(nnx.Module):
-    def __init__(self, width: int) -> None:
-        self.scale, self.bias = nnx.Param(filled(width, 1)), nnx.Param(filled(width, 0))
+    """Normalises the last axis."""
+
+    def __init__(self, channels: int) -> None:
+        self.scale = nnx.Param(filled(channels, 1))
+        self.bias = nnx.Param(filled(channels, 0))
 
     def __call__(self, x: Float[Array, "*b c"]) -> Float[Array, "*b c"]:
         return layer_norm(x, self.scale[...], self.bias[...])
 
 
 class Mlp(nnx.Module):
-    def __init__(self, width: int, rngs: nnx.Rngs) -> None:
-        self.pwconv1, self.pwconv2 = (
-            Linear(i * width, o * width, rngs=rngs) for i, o in ((1, 6), (6, 1))
-        )
-        self.gamma = nnx.Param(filled(width, 1e-6))
+    """Two linear layers, whose output starts near 0."""
+
+    def __init__(self, channels: int, rngs: nnx.Rngs) -> None:
+        self.pwconv1 = Linear(channels, 6 * channels, rngs=rngs)
+        self.pwconv2 = Linear(6 * channels, channels, rngs=rngs)
+        self.gamma = nnx.Param(filled(channels, 1e-6))
 
     def __call__(self, x: Float[Array, "b h w c"]) -> Float[Array, "b h w c"]:
         return self.gamma[...] * self.pwconv2(_gelu(self.pwconv1(x)))
 
 
 class DilatedBlock(nnx.Module):
-    """Like the attention block, it gives what is added to its input."""
+    """A dilated depthwise convolution and an MLP. It returns the residual alone."""
 
-    def __init__(self, width: int, dilation: int, rngs: nnx.Rngs) -> None:
-        self.dilation, self.spatial_kernel = dilation, uniform(rngs, (3, 3, width), 9)
-        self.bn1, self.mlp = BatchNorm(width), Mlp(width, rngs)
-        self.norm = LayerNorm(width)  # published, counted, and never used
+    def __init__(self, channels: int, dilation: int, rngs: nnx.Rngs) -> None:
+        self.dilation = dilation
+        self.spatial_kernel = uniform(rngs, (3, 3, channels), 9)
+        self.bn1 = BatchNorm(channels)
+        self.mlp = Mlp(channels, rngs)
+        self.norm = LayerNorm(channels)  # the published files have it, and it is never used
 
     def __call__(self, x: Float[Array, "b h w c"], train: bool) -> Float[Array, "b h w c"]:
         return self.mlp(self.bn1(depthwise(x, self.spatial_kernel[...], 1, self.dilation), train))
 
 
 class AttentionBlock(nnx.Module):
-    def __init__(self, width: int, positions: bool, rngs: nnx.Rngs) -> None:
-        self.position = Conv(64, width, 1, rngs=rngs) if positions else None
-        self.norm_xca, self.norm, self.mlp = LayerNorm(width), LayerNorm(width), Mlp(width, rngs)
-        self.qkv, self.proj = Linear(width, 3 * width, rngs=rngs), Linear(width, width, rngs=rngs)
+    """Attention between channels, and an MLP. It returns the residual alone."""
+
+    def __init__(self, channels: int, adds_positions: bool, rngs: nnx.Rngs) -> None:
+        self.position = Conv(64, channels, 1, rngs=rngs) if adds_positions else None
+        self.norm_xca = LayerNorm(channels)
+        self.norm = LayerNorm(channels)
+        self.mlp = Mlp(channels, rngs)
+        self.qkv = Linear(channels, 3 * channels, rngs=rngs)
+        self.proj = Linear(channels, channels, rngs=rngs)
         self.temperature = nnx.Param(filled(_HEADS, 1))
-        self.gamma_xca = nnx.Param(filled(width, 1e-6))
+        self.gamma_xca = nnx.Param(filled(channels, 1e-6))
 
     def __call__(self, x: Float[Array, "b h w c"], train: bool) -> Float[Array, "b h w c"]:
-        b, h, w, c = x.shape
+        batch, height, width, channels = x.shape
         if self.position is not None:
-            x = x + self.position(jnp.asarray(_waves(h, w), x.dtype))
-        by_head = self.qkv(self.norm_xca(x)).reshape(b, h * w, 3 * _HEADS, -1).transpose(0, 2, 3, 1)
-        query, key, value = jnp.split(by_head.astype(jnp.float32), 3, axis=1)
-        query, key = (
-            y * jax.lax.rsqrt(jnp.sum(y * y, -1, keepdims=True) + 1e-12) for y in (query, key)
-        )
+            x = x + self.position(jnp.asarray(_position_encoding(height, width), x.dtype))
+        qkv = self.qkv(self.norm_xca(x)).reshape(batch, height * width, 3 * _HEADS, -1)
+        query, key, value = jnp.split(qkv.transpose(0, 2, 3, 1).astype(jnp.float32), 3, axis=1)
+        query = _unit_length(query)
+        key = _unit_length(key)
         scores = self.temperature[...][:, None, None] * (query @ key.swapaxes(2, 3))
-        mixed = (jax.nn.softmax(scores) @ value).reshape(b, c, h, w).transpose(0, 2, 3, 1)
+        mixed = (jax.nn.softmax(scores) @ value).reshape(batch, channels, height, width)
+        mixed = mixed.transpose(0, 2, 3, 1)
         y = x + self.gamma_xca[...] * self.proj(mixed.astype(x.dtype))
         return self.mlp(self.norm(y.astype(x.dtype)))
 
 
-def _waves(height: int, width: int) -> Float[np.ndarray, "1 h w 64"]:
-    def along(size: int) -> Float[np.ndarray, "size 32"]:
-        angles = (
-            2
-            * np.pi
-            * np.arange(1, size + 1)[:, None]
-            / (size + 1e-6)
-            / 1e4 ** (np.arange(16) / 16)
-        )
+def _unit_length(x: Float[Array, "*b n"]) -> Float[Array, "*b n"]:
+    return x * jax.lax.rsqrt(jnp.sum(x * x, -1, keepdims=True) + 1e-12)
+
+
+def _position_encoding(height: int, width: int) -> Float[np.ndarray, "1 h w 64"]:
+    """Return the sines and cosines of each pixel's row, and then those of its column."""
+
+    def waves(size: int) -> Float[np.ndarray, "size 32"]:
+        turns = 2 * np.pi * np.arange(1, size + 1)[:, None] / (size + 1e-6)
+        angles = turns / 1e4 ** (np.arange(16) / 16)
         return np.stack([np.sin(angles), np.cos(angles)], axis=-1).reshape(size, 32)
 
-    return np.concatenate(np.broadcast_arrays(along(height)[:, None], along(width)), axis=-1)[None]
+    of_rows, of_columns = np.broadcast_arrays(waves(height)[:, None], waves(width))
+    return np.concatenate([of_rows, of_columns], axis=-1)[None]
 
 
 class LiteMono(nnx.Module):
+    """Three stages of dilated blocks, each of which ends with an attention block.
+
+    Args:
+        size: a key of `SIZES`.
+        wider: whether it has the dilations of the models for 320 x 1024.
+        rngs: the source of the initial weights.
+    """
+
     strides: tuple[int, ...] = (4, 8, 16)
 
     def __init__(self, size: str, *, wider: bool = False, rngs: nnx.Rngs) -> None:
-        self.channels, last = SIZES[size]
-        first = self.channels[0]
+        self.channels = SIZES[size].widths
+        first, second, _ = self.channels
         self.stem = nnx.List(
-            [ConvNorm(i, first, 3, s, rngs) for i, s in ((3, 2), (first, 1), (first, 1))]
+            [
+                ConvNorm(3, first, 3, 2, rngs),
+                ConvNorm(first, first, 3, 1, rngs),
+                ConvNorm(first, first, 3, 1, rngs),
+            ]
         )
-        inputs = (first, 2 * first, 2 * self.channels[1])
-        plan = zip(inputs, self.channels, strict=True)
+        # A stage's opening sees the input and the output of the stage before, and the image.
+        opening_inputs = (first + 3, 2 * first + 3, 2 * second + 3)
         self.openings = nnx.List(
-            [Conv(i + 3, o, 3, stride=2, bias=False, rngs=rngs) for i, o in plan]
+            [
+                Conv(inputs, outputs, 3, stride=2, bias=False, rngs=rngs)
+                for inputs, outputs in zip(opening_inputs, self.channels, strict=True)
+            ]
         )
         stages: list[nnx.List[Any]] = []
-        for width, dilations in zip(self.channels, ((1, 2, 3), (1, 2, 3), last), strict=True):
-            blocks = [
-                DilatedBlock(width, _WIDER.get(d, d) if wider else d, rngs) for d in dilations
-            ]
-            stages.append(nnx.List([*blocks, AttentionBlock(width, not stages, rngs)]))
+        stage_dilations = ((1, 2, 3), (1, 2, 3), SIZES[size].last_dilations)
+        for channels, dilations in zip(self.channels, stage_dilations, strict=True):
+            if wider:
+                dilations = tuple(_WIDER_DILATIONS.get(usual, usual) for usual in dilations)
+            blocks = [DilatedBlock(channels, dilation, rngs) for dilation in dilations]
+            attention = AttentionBlock(channels, adds_positions=not stages, rngs=rngs)
+            stages.append(nnx.List([*blocks, attention]))
         self.stages = nnx.List(stages)
 
     def __call__(
         self, image: Float[Array, "b h w 3"], train: bool = False, keys: Array | None = None
     ) -> list[Float[Array, "b _ _ _"]]:
-        """In training, a key for each example drops blocks: more often the later ones."""
-        chances = np.linspace(0, _DROP_PATH, sum(map(len, self.stages)), dtype=np.float32)
-        kept: list[Array | int] = [1] * len(chances)
-        if train and keys is not None:
-            draws = jax.vmap(lambda key: jax.random.uniform(key, chances.shape))(keys)
-            kept = [*((draws >= chances) / (1 - chances)).T[..., None, None, None]]
-        x = pooled = ((image.astype(jnp.float32) - 0.45) / 0.225).astype(image.dtype)
+        """Return the feature maps. In training, a key for each example drops blocks at random."""
+        factors = iter(self._block_factors(keys if train else None))
+        pooled_image = standardise_channels_alike(image)
+        x = pooled_image
         for unit in self.stem:
             x = _gelu(unit(x, train, relu=False))
-        features, earlier = [], [x]
+
+        features = []
+        from_stage_before = [x]
         for opening, stage in zip(self.openings, self.stages, strict=True):
-            pooled = depthwise(pooled, jnp.full((3, 3, 3), 1 / 9), 2)
-            x = opened = opening(jnp.concatenate([*earlier, pooled], axis=-1))
+            pooled_image = depthwise(pooled_image, jnp.full((3, 3, 3), 1 / 9), 2)
+            stage_input = opening(jnp.concatenate([*from_stage_before, pooled_image], axis=-1))
+            x = stage_input
             for block in stage:
-                x = (x + kept.pop(0) * block(x, train)).astype(x.dtype)
+                x = (x + next(factors) * block(x, train)).astype(x.dtype)
             features.append(x)
-            earlier = [opened, x]
+            from_stage_before = [stage_input, x]
         return features
 
-    def convert(self, tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """From the authors' ImageNet file, less its classifier."""
-        return match(
-            flat_temperatures(tensors),
-            arrays_of(self),
-            RENAMES,
-            r"(head|norm)\..*",
-            "The Lite-Mono file",
-        )
+    def _block_factors(self, keys: Array | None) -> list[Float[Array, "b 1 1 1"] | int]:
+        """Return the factor on each block's residual. Later blocks are dropped more often."""
+        count = sum(len(stage) for stage in self.stages)
+        if keys is None:
+            return [1] * count
+        chances = np.linspace(0, _DROP_PATH, count, dtype=np.float32)
+        draws = jax.vmap(lambda key: jax.random.uniform(key, (count,)))(keys)
+        factors = (draws >= chances) / (1 - chances)
+        return list(factors.T[..., None, None, None])
 
 
-def flat_temperatures(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {key: np.ravel(x) if key.endswith("temperature") else x for key, x in tensors.items()}
+def load(encoder: LiteMono, tensors: Tensors, source: str) -> None:
+    """Put the authors' ImageNet state dictionary into the encoder."""
+    tensors = flat_temperatures(tensors)
+    assign(encoder, match(tensors, arrays_of(encoder), RENAMES, _CLASSIFIER_KEYS, source), source)
+
+
+def flat_temperatures(tensors: Tensors) -> Tensors:
+    """Return published tensors with each attention's temperatures as a vector, as ours are."""
+    return {
+        key: np.ravel(tensor) if key.endswith("temperature") else tensor
+        for key, tensor in tensors.items()
+    }

@@ -10,23 +10,24 @@ from jaxdepth.models.arrays import AdapterParam
 from jaxdepth.models.layers import filled, uniform
 
 
-def adapters(blocks: nnx.Dict, rank: int, rngs: nnx.Rngs) -> nnx.Dict:
-    """`NAME_down` and `NAME_up` for each `NAME_kernel`. Their product starts at 0."""
-    made = {}
-    for name in sorted(key.removesuffix("_kernel") for key in blocks if key.endswith("_kernel")):
+def new_adapters(blocks: nnx.Dict, rank: int, rngs: nnx.Rngs) -> nnx.Dict:
+    """Return `NAME_down` and `NAME_up` for each `NAME_kernel`. Their product starts at 0."""
+    names = sorted(key.removesuffix("_kernel") for key in blocks if key.endswith("_kernel"))
+    adapters = {}
+    for name in names:
         layers, inputs, outputs = blocks[f"{name}_kernel"].shape
-        made[f"{name}_down"] = AdapterParam(uniform(rngs, (layers, inputs, rank), inputs)[...])
-        made[f"{name}_up"] = AdapterParam(filled((layers, rank, outputs), 0))
-    return nnx.Dict(made)
+        adapters[f"{name}_down"] = AdapterParam(uniform(rngs, (layers, inputs, rank), inputs)[...])
+        adapters[f"{name}_up"] = AdapterParam(filled((layers, rank, outputs), 0))
+    return nnx.Dict(adapters)
 
 
 def merged(arrays: Mapping[str, Any]) -> dict[str, Any]:
-    """The same function without adapters: each product is added to its kernel."""
+    """Return the arrays without adapters, with each adapter's product added to its kernel."""
     plain = {name: array for name, array in arrays.items() if "encoder.lora." not in name}
     for name in arrays.keys() - plain.keys():
-        if (stem := name.removesuffix("_down")) != name:
-            kernel = stem.replace(".lora.", ".blocks.") + "_kernel"
-            plain[kernel] = np.asarray(plain[kernel]) + np.matmul(
-                arrays[name], arrays[f"{stem}_up"]
-            )
+        if name.endswith("_down"):
+            adapter = name.removesuffix("_down")
+            change = np.matmul(arrays[f"{adapter}_down"], arrays[f"{adapter}_up"])
+            kernel = adapter.replace(".lora.", ".blocks.") + "_kernel"
+            plain[kernel] = np.asarray(plain[kernel]) + change
     return plain

@@ -1,145 +1,174 @@
-"""Encoders by name, and their pretrained weights."""
+"""The encoders by name: how each is built, what it can do, and where its weights come from."""
 
 import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 from flax import nnx
 
-from jaxdepth.models.arrays import arrays_of, assign
-from jaxdepth.models.encoders import dinov2_files, lite_mono
-from jaxdepth.models.encoders.dinov2 import Dinov2
+from jaxdepth.models.arrays import Tensors
+from jaxdepth.models.encoders import dinov2, dinov2_files, efficientnet, lite_mono, mpvit, resnet
 from jaxdepth.models.encoders.dinov2_files import Architecture
-from jaxdepth.models.encoders.efficientnet import EfficientNet
 from jaxdepth.models.encoders.interface import Encoder
-from jaxdepth.models.encoders.mpvit import SIZES, MPViT
-from jaxdepth.models.encoders.resnet import ResNet
 from jaxdepth.models.packnet import PackNetEncoder
 from jaxdepth.models.weights import read_config, read_weights
 from jaxdepth.runtime.errors import InputError, unknown
 
-Tensors = dict[str, np.ndarray]
-
 
 @dataclasses.dataclass(frozen=True)
-class EncoderSettings:
-    name: str = "resnet18"
-    weights: str = "pretrained"  # or "random", a hub name, a file or a folder
-    frozen: bool = False
-    lora: int = 0  # the adapters' rank; they learn in place of the weights
-    cache: bool = False  # each example's features are computed once
-    architecture: str = ""  # of a DINOv2 whose config.json differs from what its name says
+class EncoderKind:
+    """How to build an encoder, and what it can do.
 
-    @property
-    def learns(self) -> bool:
-        return bool(self.lora) or not self.frozen
+    Attributes:
+        construct: builds the module. It is called with `rngs=`.
+        inputs: the names of its inputs beside the image. Its call takes each as a keyword.
+        pretrained: the hub name that `weights="pretrained"` stands for, if there is one.
+        no_pretrained: the message if there is none. `{name}` stands for the encoder's name.
+        load: `load(encoder, tensors, source)` puts a published file's tensors into the module.
+        architecture: the usual sizes of an encoder whose files may state others. `construct` takes
+            the sizes as its first argument.
+        takes_keys: whether its call takes `keys=`, a random key for each example.
+        takes_adapters: whether `construct` takes `lora=`, a rank, and its call takes `adapters=`.
+        takes_patches: whether an image's sides may be multiples of 14.
+        recomputes_blocks: whether it runs its blocks through `kernels.blocks`, so that `remat`
+            recomputes them one at a time. Otherwise `remat` recomputes the encoder as a whole.
+    """
 
-    @property
-    def fixed_weights(self) -> bool:
-        return bool(self.lora) or self.frozen
-
-
-def load_converted(encoder: Any, tensors: Tensors, source: str) -> None:
-    if not hasattr(encoder, "convert"):
-        raise InputError(f"This encoder reads no weights such as {source}. Use start_from=MODEL.")
-    assign(encoder, encoder.convert(tensors), source)
-
-
-def _load_resnet(encoder: ResNet, tensors: Tensors, source: str) -> None:
-    load_converted(encoder, tensors, source)
-    encoder.standardise()
-
-
-def _load_dinov2(encoder: Dinov2, tensors: Tensors, source: str) -> None:
-    assign(encoder, dinov2_files.convert(tensors, arrays_of(encoder), source), source)
-
-
-class EncoderKind(NamedTuple):
-    construct: Callable[..., Encoder]  # called with `rngs=`
-    pretrained: str = ""  # the hub name that `weights="pretrained"` stands for
+    construct: Callable[..., Encoder]
+    inputs: tuple[str, ...] = ()
+    pretrained: str = ""
     no_pretrained: str = "{name} keeps the weights that it is built with: set weights=random."
-    load: Callable[[Any, Tensors, str], None] = load_converted
-    random_in_training: bool = False  # it then takes a key for each example, after `train`
-    architecture: Architecture | None = None  # of a DINOv2, whose constructor takes it first
+    load: Callable[[Any, Tensors, str], None] | None = None
+    architecture: Architecture | None = None
+    takes_keys: bool = False
+    takes_adapters: bool = False
+    takes_patches: bool = False
+    recomputes_blocks: bool = False
 
 
-_NO_MPVIT = (
-    "No model hub has the ImageNet weights of {name}. Download {name}.pth from its authors "
-    "(github.com/youngwanLEE/MPViT; GPLv3 or commercial) and set encoder.weights to that file. Or "
-    "set encoder.weights=random to train from scratch."
-)
-_NO_LITE_MONO = (
-    "No model hub has the ImageNet weights of {name}. Download them from its authors "
-    "(github.com/noahzn/Lite-Mono) and set encoder.weights to that file, or else to random."
-)
+def _resnet(layers: int, *, by_channel: bool = False) -> EncoderKind:
+    return EncoderKind(
+        partial(resnet.ResNet, layers, by_channel=by_channel),
+        pretrained=f"timm/resnet{layers}.a1_in1k",
+        load=resnet.load,
+        recomputes_blocks=True,
+    )
+
+
+def _efficientnet(variant: str) -> EncoderKind:
+    return EncoderKind(
+        partial(efficientnet.EfficientNet, lite=variant == "lite0"),
+        pretrained=f"timm/efficientnet_{variant}.ra_in1k",
+        load=efficientnet.load,
+        recomputes_blocks=True,
+    )
+
+
+def _dinov2(size: str, *, registers: int = 0) -> EncoderKind:
+    variant = "dinov2-with-registers" if registers else "dinov2"
+    return EncoderKind(
+        dinov2.Dinov2,
+        pretrained=f"facebook/{variant}-{size}",
+        load=dinov2.load,
+        architecture=dinov2_files.SIZES[size]._replace(registers=registers),
+        takes_adapters=True,
+        takes_patches=True,
+        recomputes_blocks=True,
+    )
+
+
+def _mpvit(size: str) -> EncoderKind:
+    return EncoderKind(
+        partial(mpvit.MPViT, size),
+        no_pretrained=mpvit.NO_PRETRAINED,
+        load=mpvit.load,
+        takes_keys=True,
+        recomputes_blocks=True,
+    )
+
+
+def _lite_mono(size: str, *, wider: bool = False) -> EncoderKind:
+    return EncoderKind(
+        partial(lite_mono.LiteMono, size, wider=wider),
+        no_pretrained=lite_mono.NO_PRETRAINED,
+        load=lite_mono.load,
+        takes_keys=True,
+    )
+
+
 ENCODERS = {
-    "resnet18": EncoderKind(partial(ResNet, 18), "timm/resnet18.a1_in1k", load=_load_resnet),
-    "resnet50": EncoderKind(partial(ResNet, 50), "timm/resnet50.a1_in1k", load=_load_resnet),
-    "efficientnet_b0": EncoderKind(EfficientNet, "timm/efficientnet_b0.ra_in1k"),
-    "efficientnet_lite0": EncoderKind(
-        partial(EfficientNet, lite=True), "timm/efficientnet_lite0.ra_in1k"
-    ),
-    **{
-        f"dinov2_{size}{suffix}": EncoderKind(
-            Dinov2,
-            f"facebook/dinov2{infix}-{size}",
-            load=_load_dinov2,
-            architecture=architecture._replace(registers=registers),
-        )
-        for size, architecture in dinov2_files.SIZES.items()
-        for suffix, infix, registers in (("", "", 0), ("_registers", "-with-registers", 4))
-    },
-    **{
-        f"mpvit_{size}": EncoderKind(partial(MPViT, size), "", _NO_MPVIT, random_in_training=True)
-        for size in SIZES
-    },
-    **{
-        f"lite_mono{size}{suffix}": EncoderKind(
-            partial(lite_mono.LiteMono, size, wider=bool(suffix)),
-            "",
-            _NO_LITE_MONO,
-            random_in_training=True,
-        )
-        for size in lite_mono.SIZES
-        for suffix in ("", "_1024")
-        if not (size == "_8m" and suffix)
-    },
-    "packnet": EncoderKind(PackNetEncoder),
-    "resnet18_by_channel": EncoderKind(
-        partial(ResNet, 18, by_channel=True), "timm/resnet18.a1_in1k", load=_load_resnet
-    ),
+    "resnet18": _resnet(18),
+    "resnet50": _resnet(50),
+    "efficientnet_b0": _efficientnet("b0"),
+    "efficientnet_lite0": _efficientnet("lite0"),
+    "dinov2_small": _dinov2("small"),
+    "dinov2_small_registers": _dinov2("small", registers=4),
+    "dinov2_base": _dinov2("base"),
+    "dinov2_base_registers": _dinov2("base", registers=4),
+    "dinov2_large": _dinov2("large"),
+    "dinov2_large_registers": _dinov2("large", registers=4),
+    "mpvit_tiny": _mpvit("tiny"),
+    "mpvit_xsmall": _mpvit("xsmall"),
+    "mpvit_small": _mpvit("small"),
+    "lite_mono": _lite_mono(""),
+    "lite_mono_1024": _lite_mono("", wider=True),
+    "lite_mono_tiny": _lite_mono("_tiny"),
+    "lite_mono_tiny_1024": _lite_mono("_tiny", wider=True),
+    "lite_mono_small": _lite_mono("_small"),
+    "lite_mono_small_1024": _lite_mono("_small", wider=True),
+    "lite_mono_8m": _lite_mono("_8m"),
+    "packnet": EncoderKind(PackNetEncoder, recomputes_blocks=True),
+    "resnet18_by_channel": _resnet(18, by_channel=True),
 }
 
 
 def encoder_kind(name: str) -> EncoderKind:
+    """Return the registry's entry for an encoder, or raise an error that suggests a name."""
     if name not in ENCODERS:
         raise unknown("encoder", name, ENCODERS)
     return ENCODERS[name]
 
 
 def stored_architecture(name: str, weights: str) -> str:
-    """What the weights' config.json says, if that differs from what the encoder's name does."""
-    own = encoder_kind(name).architecture
-    if own is None or weights in ("pretrained", "random") or not (config := read_config(weights)):
+    """Return the sizes in the weights' config.json, or "" if they are the encoder's usual ones."""
+    usual = encoder_kind(name).architecture
+    if usual is None or weights in ("pretrained", "random"):
         return ""
-    found = Architecture.of_config(config, f"'{weights}'")
-    return "" if found == own else str(found)
+    config = read_config(weights)
+    if not config:
+        return ""
+    stated = Architecture.of_config(config, f"'{weights}'")
+    return "" if stated == usual else str(stated)
 
 
 def build_encoder(
-    name: str, weights: str, rngs: nnx.Rngs, architecture: str = "", **options: int
+    name: str, weights: str, rngs: nnx.Rngs, architecture: str = "", **options: Any
 ) -> Encoder:
+    """Build an encoder and load its weights.
+
+    Args:
+        name: a key of `ENCODERS`.
+        weights: "random", "pretrained", a hub name, a file or a folder.
+        rngs: the source of the initial weights.
+        architecture: its sizes as text. By default they follow the weights, or else the name.
+        **options: further arguments of its constructor.
+    """
     kind = encoder_kind(name)
     if weights == "pretrained" and not kind.pretrained:
         raise InputError(kind.no_pretrained.format(name=name))
     if kind.architecture:
-        text = architecture or stored_architecture(name, weights) or str(kind.architecture)
-        encoder = kind.construct(Architecture.parse(text), rngs=rngs, **options)
+        sizes = architecture or stored_architecture(name, weights) or str(kind.architecture)
+        encoder = kind.construct(Architecture.parse(sizes), rngs=rngs, **options)
     else:
         encoder = kind.construct(rngs=rngs, **options)
-    if weights != "random":
-        source = kind.pretrained if weights == "pretrained" else weights
-        kind.load(encoder, read_weights(source), f"'{source}'")
+    if weights == "random":
+        return encoder
+
+    source = kind.pretrained if weights == "pretrained" else weights
+    if kind.load is None:
+        raise InputError(
+            f"The {name} encoder reads no weights such as '{source}'. Use start_from=MODEL."
+        )
+    kind.load(encoder, read_weights(source), f"'{source}'")
     return encoder

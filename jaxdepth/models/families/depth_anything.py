@@ -1,0 +1,290 @@
+"""Depth Anything V2 (Yang et al., NeurIPS 2024): the DPT decoder on DINOv2's 14-pixel patches.
+
+Images and depth are resized as `transformers` resizes them, and files have its layout.
+"""
+
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxdepth.formats.images import covering
+from jaxdepth.formats.sizes import Size
+from jaxdepth.models import published
+from jaxdepth.models.arrays import Tensors, under
+from jaxdepth.models.decoders.prediction import SKY
+from jaxdepth.models.encoders import dinov2_files
+from jaxdepth.models.encoders.dinov2 import CELL
+from jaxdepth.models.encoders.dinov2_files import PATCH, Architecture
+from jaxdepth.models.encoders.registry import encoder_kind
+from jaxdepth.models.families.family import Publication, PublishedFamily
+from jaxdepth.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from jaxdepth.models.spec import ModelSpec, NetworkSpec
+
+_NEAREST = 1e-3  # metres
+
+# The only values of these keys that our network and our resizing reproduce.
+_FIXED_CONFIG = {"patch_size": PATCH, "reassemble_factors": [4, 2, 1, 0.5], "head_in_index": -1}
+_FIXED_PROCESSOR = {
+    "image_mean": [0.485, 0.456, 0.406],
+    "image_std": [0.229, 0.224, 0.225],
+    "do_normalize": True,
+    "do_rescale": True,
+    "do_resize": True,
+    "do_pad": False,
+}
+
+_ENCODER_PREFIX = "backbone."
+_DECODER_RENAMES = (
+    (r"^reassemble", "neck.reassemble_stage.layers"),
+    (r"^convs", "neck.convs"),
+    (r"^fusions", "neck.fusion_stage.layers"),
+    (r"^conv(\d)", r"head.conv\1"),
+)
+# `transformers` stores this layer and never uses it. Its tensors have the shapes of the next one's.
+_UNUSED_LAYER = "neck.fusion_stage.layers.0.residual_layer1"
+_NEXT_LAYER = "neck.fusion_stage.layers.0.residual_layer2"
+
+_SMALL_LICENCE = (
+    "Depth Anything V2 Small is under Apache-2.0. Its metric versions probably are too."
+)
+_LARGER_LICENCE = (
+    "This model has the size of Depth Anything V2 {size}, whose weights are for non-commercial use "
+    "only (CC-BY-NC-4.0). The licence of its metric versions is unsettled: take it to be the same."
+)
+_ENCODER_LICENCE = "Its encoder is DINOv2's, which is under Apache-2.0."
+
+_MEANINGS = {
+    "metric": "depth in metres, for cameras and scenes like those that it trained on",
+    "scale": "{output}, **not in metres**: each image has its own unknown scale",
+    "affine": "{output}, **not in metres**: each image has its own unknown scale and shift",
+}
+_CARD = """---
+library_name: transformers
+pipeline_tag: depth-estimation
+tags: [depth-anything, jaxdepth]
+---
+
+# A depth model from jaxdepth
+
+It has the architecture of Depth Anything V2 (Yang et al., NeurIPS 2024).
+`predicted_depth` is {meaning}.
+
+```python
+from transformers import pipeline
+
+depth = pipeline("depth-estimation", model="THIS_FOLDER")("photo.jpg")["predicted_depth"]
+```
+
+Images are resized {resized} {width} x {height} pixels.
+"""
+
+
+class DepthAnything(PublishedFamily):
+    """Every model that has the `dpt` decoder on a DINOv2, whoever trained it."""
+
+    model_type = "depth_anything"
+    hub_owner = "depth-anything"
+    form = "the dpt decoder on a DINOv2 without registers"
+    bicubic = True
+    can_keep_shape = True
+    encoder_options = MappingProxyType({"patches": True})
+
+    def includes(self, network: "NetworkSpec") -> bool:
+        """Return whether a network is the `dpt` decoder on a DINOv2."""
+        return network.decoder == "dpt" and encoder_kind(network.encoder).takes_patches
+
+    def inference_size(self, trained_size: Size) -> Size:
+        """Return a size in whole patches, with as many tokens as the network had in training.
+
+        A model that trained on 16-pixel cells therefore predicts at 14/16 of that size.
+        """
+        height, width = trained_size
+        if height % PATCH or width % PATCH:
+            return PATCH * height // CELL, PATCH * width // CELL
+        return height, width
+
+    def input_size(self, spec: "ModelSpec", shape: tuple[int, ...]) -> Size:
+        """Return the inference size, or with `keep_shape`, the image's shape at about that size."""
+        size = self.inference_size(spec.size)
+        return covering(shape, size, PATCH) if spec.keep_shape else size
+
+    def resized_depth(
+        self, spec: "ModelSpec", inverse_depth: Any, resize: Callable[[Any], Any]
+    ) -> Any:
+        """Resize what the decoder's last layer gives, and clip where the cubic undershoots 0."""
+        if spec.network.decoder_settings.relative:
+            return 1 / jnp.maximum(resize(inverse_depth), SKY)
+        return jnp.maximum(resize(1 / inverse_depth), _NEAREST)
+
+    def describe(
+        self, config: Mapping[str, Any], processor: Mapping[str, Any] | None, source: str
+    ) -> dict[str, Any]:
+        """Return the JSON of a `ModelSpec`, from the two JSON files of the folder `source`."""
+        config_file = f"{source}/config.json"
+        published.require(config, _FIXED_CONFIG, config_file)
+        size, architecture = _read_encoder(config["backbone_config"], config_file)
+        decoder_settings = _read_decoder(config)
+        network = {
+            "encoder": f"dinov2_{size}",
+            "decoder": "dpt",
+            "decoder_settings": decoder_settings,
+            "architecture": architecture,
+            "lora": 0,
+        }
+        licence = _SMALL_LICENCE if size == "small" else _LARGER_LICENCE.format(size=size.title())
+        return {
+            "network": network,
+            **_read_processor(processor, f"{source}/preprocessor_config.json"),
+            "kind": "affine" if decoder_settings["relative"] else "metric",
+            "licence": licence,
+        }
+
+    def convert(self, tensors: Tensors, like: Mapping[str, Any], source: str) -> Tensors:
+        """Return a folder's tensors as our arrays. A wrong tensor is named by its published key."""
+        encoder_tensors = {}
+        decoder_tensors = {}
+        for key, tensor in tensors.items():
+            part = encoder_tensors if key.startswith(_ENCODER_PREFIX) else decoder_tensors
+            part[key] = tensor
+        encoder = dinov2_files.convert(
+            encoder_tensors, under("encoder", like), source, _ENCODER_PREFIX
+        )
+
+        # Only our metric head has these two numbers. At 0 they change nothing.
+        decoder_like = under("decoder", like)
+        decoder: Tensors = {}
+        for name in ("log_gain", "level"):
+            if name in decoder_like:
+                decoder[name] = np.zeros(decoder_like.pop(name).shape, np.float32)
+        unused = rf"{_UNUSED_LAYER}\.convolution[12]\.(weight|bias)"
+        decoder |= published.match(decoder_tensors, decoder_like, _DECODER_RENAMES, unused, source)
+
+        arrays = {f"encoder.{name}": array for name, array in encoder.items()}
+        return arrays | {f"decoder.{name}": array for name, array in decoder.items()}
+
+    def can_publish(self, network: "NetworkSpec") -> bool:
+        """Return whether a network is of this family, and its DINOv2 has no registers."""
+        return self.includes(network) and not _architecture(network).registers
+
+    def publish(self, spec: "ModelSpec", arrays: Mapping[str, Any]) -> Publication:
+        """Return what a folder holds for a model that has no adapters."""
+        if not float(spec.network.decoder_settings.farthest).is_integer():
+            raise InputError("`transformers` needs a decoder.max_depth in whole metres.")
+        return Publication(
+            config=self._config(spec.network, arrays),
+            processor=_processor(spec),
+            tensors=_tensors(spec.network, arrays),
+            card=_card(spec),
+            licence=spec.licence or _ENCODER_LICENCE,
+        )
+
+    def _config(self, network: "NetworkSpec", arrays: Mapping[str, Any]) -> dict[str, Any]:
+        """Return config.json. The decoder's widths come from its kernels' inputs."""
+        architecture = _architecture(network)
+        config = _FIXED_CONFIG | {
+            "architectures": ["DepthAnythingForDepthEstimation"],
+            "model_type": self.model_type,
+            "backbone_config": architecture.to_config(),
+            "reassemble_hidden_size": architecture.width,
+            "neck_hidden_sizes": [arrays[f"decoder.convs.{n}.kernel"].shape[2] for n in range(4)],
+            "fusion_hidden_size": arrays["decoder.conv1.kernel"].shape[2],
+            "head_hidden_size": arrays["decoder.conv3.kernel"].shape[2],
+        }
+        if not network.decoder_settings.relative:
+            config["depth_estimation_type"] = "metric"
+            config["max_depth"] = int(network.decoder_settings.farthest)
+        return config
+
+
+def _architecture(network: "NetworkSpec") -> Architecture:
+    usual = encoder_kind(network.encoder).architecture
+    return Architecture.parse(network.architecture or str(usual))
+
+
+def _read_encoder(backbone: Mapping[str, Any], source: str) -> tuple[str, str]:
+    """Return the name of the encoder's size, and its architecture if that is not the usual one."""
+    if len(backbone["out_indices"]) != 4:
+        raise InputError(f"{source} must name four out_indices, not {backbone['out_indices']}.")
+    architecture = Architecture.of_config(backbone, source)
+    size_by_width = {usual.width: size for size, usual in dinov2_files.SIZES.items()}
+    size = size_by_width.get(architecture.width, "small")
+    is_usual = architecture == dinov2_files.SIZES[size]
+    return size, "" if is_usual else str(architecture)
+
+
+def _read_decoder(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the decoder's settings. Files leave out what equals the defaults of `transformers`."""
+    # Metric files of July 2024 spell that key without its last word.
+    metric = "metric" in (config.get("depth_estimation_type"), config.get("depth_estimation"))
+    max_depth = float(config.get("max_depth") or 1) if metric else 0.0
+    return {
+        "relative": not metric,
+        "max_depth": max_depth,
+        "initial_depth": max_depth / 2 if metric else 3.0,
+        "neck": ",".join(map(str, config.get("neck_hidden_sizes", (48, 96, 192, 384)))),
+        "fusion": config.get("fusion_hidden_size", 64),
+        "head": config.get("head_hidden_size", 32),
+    }
+
+
+def _read_processor(processor: Mapping[str, Any] | None, source: str) -> dict[str, Any]:
+    """Return the input's height and width, and whether images keep their shape."""
+    if processor is None:
+        # `model.save_pretrained` writes no such file, so the folder gets the published values.
+        processor = {"keep_aspect_ratio": True}
+    published.require(processor, _FIXED_PROCESSOR, source)
+    size = processor.get("size", {"height": 518, "width": 518})
+    return {
+        "height": PATCH * round(size["height"] / PATCH),
+        "width": PATCH * round(size["width"] / PATCH),
+        "keep_shape": processor.get("keep_aspect_ratio", False),
+    }
+
+
+def _processor(spec: "ModelSpec") -> dict[str, Any]:
+    """Return preprocessor_config.json."""
+    height, width = spec.inference_size
+    return _FIXED_PROCESSOR | {
+        "image_processor_type": "DPTImageProcessor",
+        "size": {"height": height, "width": width},
+        "keep_aspect_ratio": spec.keep_shape,
+        "ensure_multiple_of": PATCH,
+        "resample": 3,  # Pillow's number for bicubic
+        "rescale_factor": 1 / 255,
+    }
+
+
+def _tensors(network: "NetworkSpec", arrays: Mapping[str, Any]) -> Tensors:
+    """Return our arrays under their published keys, with zeros for those that are never used."""
+    decoder = {name: np.asarray(array) for name, array in under("decoder", arrays).items()}
+    if not network.decoder_settings.relative:
+        # The published head has no gain and no level, so they go into its last convolution.
+        gain = np.exp(decoder.pop("log_gain"))
+        decoder["conv3.kernel"] = gain * decoder["conv3.kernel"]
+        decoder["conv3.bias"] = gain * decoder["conv3.bias"] + decoder.pop("level")
+    tensors = published.publish(decoder, _DECODER_RENAMES)
+    tensors |= dinov2_files.publish(under("encoder", arrays), _ENCODER_PREFIX)
+
+    mask_token = np.zeros((1, _architecture(network).width), np.float32)
+    tensors[f"{_ENCODER_PREFIX}embeddings.mask_token"] = mask_token
+    for key in list(tensors):
+        if key.startswith(_NEXT_LAYER):
+            tensors[key.replace(_NEXT_LAYER, _UNUSED_LAYER)] = np.zeros_like(tensors[key])
+    return tensors
+
+
+def _card(spec: "ModelSpec") -> str:
+    """Return the model card, which says what the depth means."""
+    output = "inverse depth" if spec.network.decoder_settings.relative else "depth"
+    height, width = spec.inference_size
+    return _CARD.format(
+        meaning=_MEANINGS[spec.kind].format(output=output),
+        resized="with their shape kept, to about" if spec.keep_shape else "to",
+        height=height,
+        width=width,
+    )

@@ -1,0 +1,20 @@
+"""The published families."""
+
+from typing import TYPE_CHECKING
+
+from jaxdepth.models.families.depth_anything import DepthAnything
+from jaxdepth.models.families.family import Family, PublishedFamily
+
+if TYPE_CHECKING:
+    from jaxdepth.models.spec import NetworkSpec
+
+FAMILIES: tuple[PublishedFamily, ...] = (DepthAnything(),)
+_DEFAULT = Family()
+
+
+def family_of(network: "NetworkSpec") -> Family:
+    """Return the published family whose form a network has, or else the default family."""
+    for family in FAMILIES:
+        if family.includes(network):
+            return family
+    return _DEFAULT

@@ -1,0 +1,182 @@
+"""What describes a model: enough to build its network and to predict, and nothing of training."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Literal, get_args
+
+from jaxdepth.formats.cameras import Camera
+from jaxdepth.formats.sizes import Size
+from jaxdepth.models.decoders.registry import decoder_kind
+from jaxdepth.models.encoders.registry import encoder_kind
+from jaxdepth.models.families.family import Family
+from jaxdepth.models.families.registry import family_of
+from jaxdepth.runtime.errors import InputError, unknown
+from jaxdepth.runtime.settings import read
+
+# Metres; depth with an unknown factor for each image; or inverse depth with an unknown shift too.
+DepthKind = Literal["metric", "scale", "affine"]
+
+
+@dataclasses.dataclass(frozen=True)
+class NetworkSpec:
+    """All that a `DepthNetwork` is built from. It is hashable, so compiled code can hold it.
+
+    Attributes:
+        encoder: the encoder's name.
+        decoder: the decoder's name.
+        decoder_settings: an instance of that decoder's dataclass of settings.
+        architecture: the encoder's sizes as text, where they differ from what its name says.
+        lora: the rank of the encoder's adapters, or 0 for none.
+    """
+
+    encoder: str
+    decoder: str
+    decoder_settings: Any
+    architecture: str = ""
+    lora: int = 0
+
+    @property
+    def has_scale(self) -> bool:
+        """Whether the network's depth has a fixed unit, so that it can learn metres."""
+        return decoder_kind(self.decoder).has_scale(self.decoder_settings)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The names of the inputs that the network needs beside the image."""
+        names = (*encoder_kind(self.encoder).inputs, *decoder_kind(self.decoder).inputs)
+        return tuple(dict.fromkeys(names))
+
+    @property
+    def takes_patches(self) -> bool:
+        """Whether an image's sides may be multiples of 14, and not only of 32."""
+        return encoder_kind(self.encoder).takes_patches and decoder_kind(self.decoder).any_grid
+
+    @property
+    def family(self) -> Family:
+        """The published model that has this form, or else the default family."""
+        return family_of(self)
+
+    def without_adapters(self) -> "NetworkSpec":
+        """Return the spec of the same network once its adapters are merged into its weights."""
+        return dataclasses.replace(self, lora=0)
+
+    def to_json(self) -> dict[str, Any]:
+        """Return plain values. Every option is among them, so no default matters later."""
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "NetworkSpec":
+        """Return the spec that `to_json` described. Its encoder and decoder must be registered."""
+        encoder_kind(stored["encoder"])
+        # JSON has turned any tuple into a list, which is not hashable.
+        values = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in stored["decoder_settings"].items()
+        }
+        return cls(
+            encoder=stored["encoder"],
+            decoder=stored["decoder"],
+            decoder_settings=read(decoder_kind(stored["decoder"]).settings, values, "decoder."),
+            architecture=stored["architecture"],
+            lora=stored["lora"],
+        )
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ModelSpec:
+    """All that is stored with a model's weights.
+
+    Attributes:
+        network: what the network is built from.
+        size: the (height, width) that it trained at.
+        keep_shape: whether an image keeps its shape, and is resized to cover the input size.
+        kind: "metric" for metres, "scale" if each image's depth has its own unknown factor, and
+            "affine" if its inverse depth has an unknown shift too.
+        cameras: the cameras of its training data, by clip.
+        metres_from: the options of its training data that gave the scale.
+        licence: the terms of the published weights that it came from.
+        seen_corruptions: the corruptions that its training imitated.
+        image_statistics: a summary of its training images, to detect those out of distribution.
+        input_kinds: for each of `network.inputs`, the value of its `Kind`, which says how it is
+            resized.
+    """
+
+    network: NetworkSpec
+    size: Size
+    keep_shape: bool = False
+    kind: DepthKind = "scale"
+    cameras: dict[str, Camera] = dataclasses.field(default_factory=dict)
+    metres_from: tuple[str, ...] = ()
+    licence: str = ""
+    seen_corruptions: tuple[str, ...] = ()
+    image_statistics: dict[str, Any] | None = None
+    input_kinds: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.kind not in get_args(DepthKind):
+            raise unknown("kind of depth", self.kind, get_args(DepthKind))
+
+    # A camera holds an array, which the generated methods could neither compare nor hash.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ModelSpec) and self.to_json() == other.to_json()
+
+    def __hash__(self) -> int:
+        return hash((self.network.encoder, self.network.decoder, self.kind))
+
+    @property
+    def metric(self) -> bool:
+        """Whether the depth is in metres."""
+        return self.kind == "metric"
+
+    @property
+    def family(self) -> Family:
+        """The family that decides how images and depth are resized."""
+        return self.network.family
+
+    @property
+    def inference_size(self) -> Size:
+        """The network's input in prediction. With `keep_shape`, the input covers this size."""
+        return self.family.inference_size(self.size)
+
+    def input_size(self, shape: tuple[int, ...]) -> Size:
+        """Return the size that an image of this (height, width) is resized to for the network."""
+        return self.family.input_size(self, shape)
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the keys that describe the model in a stored record."""
+        return {
+            "network": self.network.to_json(),
+            "height": self.size[0],
+            "width": self.size[1],
+            "keep_shape": self.keep_shape,
+            "kind": self.kind,
+            "metric": self.metric,
+            "cameras": {name: camera.to_json() for name, camera in self.cameras.items()},
+            "metres_from": list(self.metres_from),
+            "licence": self.licence,
+            "seen_corruptions": list(self.seen_corruptions),
+            "image_statistics": self.image_statistics,
+            "input_kinds": dict(self.input_kinds),
+        }
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> "ModelSpec":
+        """Return the spec in a record. Any other keys, such as a run's settings, are ignored."""
+        try:
+            cameras = record.get("cameras", {})
+            return cls(
+                network=NetworkSpec.from_json(record["network"]),
+                size=(record["height"], record["width"]),
+                keep_shape=record["keep_shape"],
+                kind=record["kind"],
+                cameras={name: Camera.from_json(camera) for name, camera in cameras.items()},
+                metres_from=tuple(record.get("metres_from", ())),
+                licence=record.get("licence", ""),
+                seen_corruptions=tuple(record.get("seen_corruptions", ())),
+                image_statistics=record.get("image_statistics"),
+                input_kinds=dict(record.get("input_kinds", {})),
+            )
+        except KeyError as error:
+            raise InputError(
+                f"The model's record lacks the key {error}, so it is damaged. Copy the model again."
+            ) from error
