@@ -1,4 +1,4 @@
-"""A video or a folder of frames, decoded as a player shows it."""
+"""Decode a video or a folder of frames as a player shows it."""
 
 import contextlib
 import functools
@@ -22,51 +22,70 @@ SUFFIXES = {
     *(".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".wmv", ".flv", ".3gp", ".mpg", ".mpeg"),
     *(".ts", ".mts", ".m2ts", ".h264", ".h265", ".hevc"),
 }
-
-
-_SAMPLED = 8  # frames that set the black and white of a deep grey clip, the same for all its frames
+_LEVEL_SAMPLES = 8  # the frames that set black and white for a whole clip of more than 8 bits
 
 
 class CutOff(InputError):
-    """A video ends before its header says. The frames before that have been given."""
+    """A video ends before its header says. The frames up to there have been yielded."""
 
 
 class Frame(NamedTuple):
-    number: int  # from 0
-    time: float  # seconds since the first frame; NaN in a folder of frames
-    image: Callable[[], UInt8[np.ndarray, "h w 3"]]  # converts it, which a skipped frame is spared
+    """One frame of a clip.
+
+    Attributes:
+        number: its position, from 0.
+        time: seconds since the first frame, or NaN in a folder of frames that has no times.
+        image: returns its pixels. They are converted only then, so skipping a frame is cheap.
+    """
+
+    number: int
+    time: float
+    image: Callable[[], UInt8[np.ndarray, "h w 3"]]
 
 
 class Clip(NamedTuple):
-    """One video file, or one folder of frames."""
+    """One video file, or one folder of frames.
 
-    name: str  # stays the same when the data moves
+    Attributes:
+        name: a name that stays the same when the data moves.
+        path: the file or the folder.
+        pictures: a folder's frames, in order. It is empty for a video.
+        times: the pictures' times on the recording's own clock, if they are known.
+        lens: a lens whose distortion is removed from every frame.
+    """
+
+    name: str
     path: Path
     pictures: tuple[Path, ...] = ()
-    times: tuple[float, ...] = ()  # of the pictures, on the recording's own clock
-    lens: Lens | None = None  # its frames are given without that distortion
+    times: tuple[float, ...] = ()
+    lens: Lens | None = None
 
     def stamps(self) -> Float[np.ndarray, " n"]:
-        """`times`, or what the pictures' names say in seconds or nanoseconds. It may be empty."""
+        """Return the pictures' times in seconds, from `times` or their names. It may be empty."""
         stems = [file.stem for file in self.pictures]
-        if self.times or not all(re.fullmatch(r"\d+\.\d+|\d{15,}", stem) for stem in stems):
+        named_by_time = all(re.fullmatch(r"\d+\.\d+|\d{15,}", stem) for stem in stems)
+        if self.times or not named_by_time:
             return np.array(self.times)
-        return np.array([float(stem) / (1 if "." in stem else 1e9) for stem in stems])
+        # A name without a point is in nanoseconds.
+        return np.array([float(stem) if "." in stem else float(stem) / 1e9 for stem in stems])
 
     def frame_times(self) -> Float[np.ndarray, " n"] | None:
-        """Each frame's time, without decoding any. None for a video that cannot be entered."""
+        """Return each frame's time without decoding any, or None if seeking would not be safe."""
+        if self.pictures and self.times:
+            return np.subtract(self.times, self.times[0])
         if self.pictures:
-            return np.subtract(self.times or [np.nan] * len(self.pictures), self.times[:1] or 0)
+            return np.full(len(self.pictures), np.nan)
         with _opened(self.path) as (container, stream):
-            packets = (p for p in container.demux(stream) if p.size and not p.is_discard)
-            stamps = [packet.pts for packet in packets]
-            if None in stamps or len(set(stamps)) < max(len(stamps), 1):
+            packets = container.demux(stream)
+            stamps = [packet.pts for packet in packets if packet.size and not packet.is_discard]
+            if not stamps or None in stamps or len(set(stamps)) < len(stamps):
                 return None
             times = (np.sort(stamps) - min(stamps)) * float(stream.time_base)
-            return None if times[-1] + 1 < _duration(stream) else times  # it is cut off
+            is_cut_off = times[-1] + 1 < _stated_duration(stream)
+            return None if is_cut_off else times
 
     def measure(self) -> tuple[Size, int | None]:
-        """The upright size of a frame, and the number of frames if the file states it."""
+        """Return the upright size of a frame, and the number of frames if the file states it."""
         with contextlib.closing(self.frames()) as frames:
             height, width, _ = next(frames).image().shape
         if self.pictures:
@@ -75,46 +94,61 @@ class Clip(NamedTuple):
             return (height, width), stream.frames or None
 
     def frames(
-        self, longest: int | None = None, first: int = 0, index: np.ndarray | None = None
+        self,
+        longest: int | None = None,
+        first: int = 0,
+        index: Float[np.ndarray, " n"] | None = None,
     ) -> Generator[Frame, None, None]:
-        """Each `Frame`, shrunk until no side is over `longest`. With `index`, from `first` on."""
-        first, lens = 0 if index is None else first, self.lens
+        """Yield the frames in order.
+
+        Args:
+            longest: shrink the frames until no side is longer than this.
+            first: the number of the frame to seek to. It is ignored without `index`.
+            index: the result of `frame_times`.
+        """
+        if index is None:
+            first = 0
         if self.pictures:
-            found = _read(self.pictures, longest, first)
+            frames = _read_pictures(self.pictures, longest, first)
         else:
-            found = _decode(self.path, longest, first, index)
-        with contextlib.closing(found):
-            for number, time, image in found:
-                time = self.times[number] - self.times[0] if self.times else time
-                yield Frame(
-                    number, time, functools.partial(_undistorted, image, lens) if lens else image
-                )
+            frames = _decode_video(self.path, longest, first, index)
+        with contextlib.closing(frames):
+            for number, time, image in frames:
+                if self.times:
+                    time = self.times[number] - self.times[0]
+                if self.lens:
+                    image = functools.partial(_undistorted, image, self.lens)
+                yield Frame(number, time, image)
+
+
+def is_video(path: Path) -> bool:
+    """Return whether a file's suffix is that of a video."""
+    return path.suffix.lower() in SUFFIXES
+
+
+def shrunk(size: Size, longest: int | None) -> Size:
+    """Return a size of the same shape, with no side over `longest`."""
+    factor = min(1, longest / max(size)) if longest else 1
+    return max(round(size[0] * factor), 1), max(round(size[1] * factor), 1)
 
 
 def _undistorted(image: Callable[[], np.ndarray], lens: Lens) -> UInt8[np.ndarray, "h w 3"]:
     return lens.undistort(image())
 
 
-def is_video(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES
-
-
-def shrunk(size: Size, longest: int | None) -> Size:
-    factor = min(1, (longest or max(size)) / max(size))
-    return max(round(size[0] * factor), 1), max(round(size[1] * factor), 1)
-
-
-def _read(
+def _read_pictures(
     pictures: tuple[Path, ...], longest: int | None, start: int
 ) -> Generator[Frame, None, None]:
-    first, levels = images.read_pixels(pictures[0]), None
-    size = first.shape[:2]
+    first = images.read_pixels(pictures[0])
+    size = (first.shape[0], first.shape[1])
+    levels: Levels = (0, 65535)
     if first.dtype != np.uint8:
-        sampled = pictures[:: len(pictures) // _SAMPLED + 1]
-        levels = find_levels(list(map(images.read_pixels, sampled)))
+        samples = pictures[:: len(pictures) // _LEVEL_SAMPLES + 1]
+        levels = find_levels([images.read_pixels(file) for file in samples])
 
     def read(file: Path) -> UInt8[np.ndarray, "h w 3"]:
-        if (image := images.read_pixels(file)).ndim != first.ndim:
+        image = images.read_pixels(file)
+        if image.ndim != first.ndim:
             raise InputError(
                 f"Of {file} and {pictures[0].name} beside it, one is deep grey like a depth map, "
                 "and the other is not. Give the frames of each camera a folder of their own."
@@ -125,20 +159,22 @@ def _read(
                 "Give the frames of each camera a folder of their own."
             )
         if image.dtype != np.uint8:
-            image = to_8_bits(image, levels or (0, 65535))
-        return images.resize_image(image, shrunk((size[0], size[1]), longest))
+            image = to_8_bits(image, levels)
+        return images.resize_image(image, shrunk(size, longest))
 
     for number, file in enumerate(pictures[start:], start):
-        yield Frame(number, np.nan, lambda file=file: read(file))  # type: ignore[misc]
+        yield Frame(number, np.nan, functools.partial(read, file))
 
 
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
+    """Yield a video's container and its main stream. Any failure inside names the file."""
     # With no protocol allowed, a playlist that poses as a video can open nothing else.
     options = {"protocol_whitelist": "none"}
     try:
         with path.open("rb") as file, av.open(file, "r", options=options) as container:
-            if (stream := container.streams.best("video")) is None:
+            stream = container.streams.best("video")
+            if stream is None:
                 raise InputError(f"{path} has no video stream.")
             yield container, stream
     except av.FFmpegError as error:
@@ -149,64 +185,93 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
         raise InputError(f"Cannot read the video {path}: {explain(error)}") from error
 
 
-def _decode(
-    path: Path, longest: int | None, start: int, index: np.ndarray | None
+def _decode_video(
+    path: Path, longest: int | None, start: int, index: Float[np.ndarray, " n"] | None
 ) -> Generator[Frame, None, None]:
     with _opened(path) as (container, stream):
         if stream.width * stream.height > images.MAX_PIXELS:
             raise images.too_large(path, (stream.height, stream.width))
         stream.thread_type = "AUTO"
         decoded = container.decode(stream)
-        if (first := next(decoded, None)) is None:
+        first = next(decoded, None)
+        if first is None:
             raise InputError(f"The video {path} has no frames.")
-        stretched = round(first.width * (stream.sample_aspect_ratio or 1))
-        size = shrunk((first.height, stretched), longest)
+        shown_width = round(first.width * (stream.sample_aspect_ratio or 1))
+        size = shrunk((first.height, shown_width), longest)
         levels = _grey_levels(path) if colour.is_deep_grey(first) else None
         convert = colour.Converter(first, stream.codec_context.color_trc, size, levels)
-        number, time, longest_gap = 0, 0.0, 0.0
+        if start and index is not None:
+            timed_frames = _after_seeking(stream, first, start, index)
+        else:
+            timed_frames = _from_the_start(stream, first, decoded, path)
+        number = 0
         try:
-            if start and index is not None:
-                # A second early, since some containers land after the time that they are asked for.
-                container.seek(
-                    first.pts + int(max(index[start] - 1, 0) / stream.time_base), stream=stream
-                )
-                for frame in container.decode(stream):
-                    time = frame.time - first.time
-                    if (number := int(np.searchsorted(index, time - 1e-4))) >= start:
-                        yield Frame(number, time, functools.partial(convert, frame))
-                return
-            for number, frame in enumerate(itertools.chain([first], decoded)):
-                before, timed = time, frame.time is not None and first.time is not None
-                time = frame.time - first.time if timed else number / (stream.guessed_rate or 30)
-                longest_gap = max(longest_gap, time - before)
-                yield Frame(number, float(time), lambda f=frame: convert(f))  # type: ignore[misc]
+            for number, time, frame in timed_frames:
+                yield Frame(number, time, functools.partial(convert, frame))
         except av.FFmpegError as error:
             raise InputError(
                 f"The video {path} is damaged after frame {number}: {error.strerror}. To train on "
                 f"the part before that, add ,frames=0:{number + 1} to its path."
             ) from error
-        stated = _duration(stream)
-        if stream.frames != number + 1 and time + max(2.5 * longest_gap, 0.1) < stated:
-            header = f"{stream.frames} frames" if stream.frames else f"{stated:.1f} s"
-            raise CutOff(
-                f"The video {path} is cut off: its header has {header}, and {number + 1} frames "
-                f"({time:.1f} s) could be decoded. Copy it again, or add ,frames=0:{number + 1} to "
-                "train on that part."
-            )
 
 
-def _duration(stream: Any) -> float:
-    """The seconds that the header states. A trimmed MP4 counts frames that it does not show."""
+def _after_seeking(
+    stream: Any, first: Any, start: int, index: Float[np.ndarray, " n"]
+) -> Iterator[tuple[int, float, av.VideoFrame]]:
+    """Yield the number, the time and the content of each frame from `start` on."""
+    # Seek a second early, since some containers land after the time that they are asked for.
+    seconds = max(index[start] - 1, 0)
+    stream.container.seek(first.pts + int(seconds / stream.time_base), stream=stream)
+    for frame in stream.container.decode(stream):
+        time = frame.time - first.time
+        number = int(np.searchsorted(index, time - 1e-4))
+        if number >= start:
+            yield number, time, frame
+
+
+def _from_the_start(
+    stream: Any, first: Any, others: Iterator[Any], path: Path
+) -> Iterator[tuple[int, float, av.VideoFrame]]:
+    """Yield the number, the time and the content of every frame. Raise if the video is cut off."""
+    time = 0.0
+    longest_interval = 0.0
+    for number, frame in enumerate(itertools.chain([first], others)):
+        previous_time = time
+        if frame.time is None or first.time is None:
+            time = float(number / (stream.guessed_rate or 30))
+        else:
+            time = frame.time - first.time
+        longest_interval = max(longest_interval, time - previous_time)
+        yield number, time, frame
+
+    count = number + 1
+    duration = _stated_duration(stream)
+    if stream.frames != count and time + max(2.5 * longest_interval, 0.1) < duration:
+        stated = f"{stream.frames} frames" if stream.frames else f"{duration:.1f} s"
+        raise CutOff(
+            f"The video {path} is cut off: its header has {stated}, and {count} frames "
+            f"({time:.1f} s) could be decoded. Copy it again, or add ,frames=0:{count} to train on "
+            "that part."
+        )
+
+
+def _stated_duration(stream: Any) -> float:
+    """Return the seconds that a video's header states, or 0.
+
+    Its number of frames is less reliable: a trimmed MP4 counts frames that it does not show.
+    """
     if stream.container.format.name == "avi":  # FFmpeg shortens its duration to fit the file
         return float(stream.frames * stream.time_base)
-    if tag := re.fullmatch(r"(\d+):(\d+):(\d+\.\d+)", stream.metadata.get("DURATION", "")):
-        end = 3600 * int(tag[1]) + 60 * int(tag[2]) + float(tag[3])  # Matroska's
-        return end - float((stream.start_time or 0) * stream.time_base)
+    matroska_tag = re.fullmatch(r"(\d+):(\d+):(\d+\.\d+)", stream.metadata.get("DURATION", ""))
+    if matroska_tag:
+        hours, minutes, seconds = map(float, matroska_tag.groups())
+        start = float((stream.start_time or 0) * stream.time_base)
+        return 3600 * hours + 60 * minutes + seconds - start
     return float((stream.duration or 0) * stream.time_base) if stream.frames else 0
 
 
 def _grey_levels(path: Path) -> Levels:
-    """From the first 300 frames, since seeking is not possible in every format."""
+    """Choose black and white from the first 300 frames, since not every format can seek."""
     with _opened(path) as (container, stream):
-        frames = itertools.islice(container.decode(stream), 0, 300, 300 // _SAMPLED)
-        return find_levels(list(map(colour.grey_values, frames)))
+        frames = itertools.islice(container.decode(stream), 0, 300, 300 // _LEVEL_SAMPLES)
+        return find_levels([colour.grey_values(frame) for frame in frames])

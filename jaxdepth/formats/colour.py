@@ -1,4 +1,4 @@
-"""From a decoded frame to the upright sRGB picture that a player shows."""
+"""Convert a decoded video frame to the upright sRGB picture that a player shows."""
 
 import functools
 
@@ -10,37 +10,51 @@ from jaxtyping import Float, UInt8, UInt16
 from jaxdepth.formats.grey import Levels, to_8_bits
 from jaxdepth.formats.sizes import Size
 
-_PQ, _HLG = 16, 18  # transfer characteristics, as H.273 numbers them
-_WHITE = 203  # cd/m²: white paper in HDR (ITU-R BT.2408)
-_KNEE = 0.7  # as a share of that white; brighter light is compressed
-_LUMA = np.array([0.2627, 0.6780, 0.0593], np.float32)  # of BT.2020
-_TO_BT709 = np.array(  # from BT.2020's primaries
+# The two transfer functions of HDR video, as ITU-T H.273 numbers them.
+_PQ = 16
+_HLG = 18
+_PAPER_WHITE = 203  # cd/m² (ITU-R BT.2408)
+_KNEE = 0.7  # light above this fraction of paper white is compressed
+_BT2020_LUMA = np.array([0.2627, 0.6780, 0.0593], np.float32)
+_BT709_FROM_BT2020 = np.array(
     [[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]], np.float32
 )
 
 
 def is_deep_grey(frame: av.VideoFrame) -> bool:
+    """Return whether a frame is grey with more than 8 bits."""
     return frame.format.name.startswith("gray") and frame.format.components[0].bits > 8
 
 
 def grey_values(frame: av.VideoFrame) -> UInt16[np.ndarray, "h w"]:
+    """Return a grey frame in 16 bits."""
     return frame.to_ndarray(format="gray16le")
 
 
 class Converter:
-    """For one stream. `size` is that of the stored frames, before they are turned."""
+    """Converts the frames of one stream.
+
+    Args:
+        first: the stream's first frame, which says how to turn and mirror all of them.
+        transfer: the number of the stream's transfer function.
+        size: the size to scale to, before the frames are turned.
+        levels: black and white, for a grey stream of more than 8 bits.
+    """
 
     def __init__(
         self, first: av.VideoFrame, transfer: int, size: Size, levels: Levels | None
     ) -> None:
-        self._transfer, self._size, self._levels = transfer, size, levels
+        self._transfer = transfer
+        self._size = size
+        self._levels = levels
         self._scaler = VideoReformatter()
         # The display matrix takes (x, y) to (a x + c y, b x + d y), which may also mirror.
         tag = first.side_data.get("DISPLAYMATRIX")
         a, b, _, c, d = np.frombuffer(bytes(tag), np.int32)[:5] if tag else (1, 0, 0, 0, 1)
-        self._sideways = abs(b) > abs(a)
-        across, down = (c, b) if self._sideways else (a, d)
-        self._flips = np.s_[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1]
+        self._is_sideways = abs(b) > abs(a)
+        across, down = (c, b) if self._is_sideways else (a, d)
+        self._column_step = -1 if across < 0 else 1
+        self._row_step = -1 if down < 0 else 1
 
     def __call__(self, frame: av.VideoFrame) -> UInt8[np.ndarray, "h w 3"]:
         if self._levels:
@@ -49,15 +63,17 @@ class Converter:
             image = tone_map(self._scaled(frame, "rgb48le"), self._transfer)
         else:
             image = self._scaled(frame, "rgb24")
-        return np.ascontiguousarray(
-            (image.swapaxes(0, 1) if self._sideways else image)[self._flips]
-        )
+        if self._is_sideways:
+            image = image.swapaxes(0, 1)
+        return np.ascontiguousarray(image[:: self._row_step, :: self._column_step])
 
-    def _scaled(self, frame: av.VideoFrame, pixels: str) -> np.ndarray:
+    def _scaled(self, frame: av.VideoFrame, pixel_format: str) -> np.ndarray:
+        height, width = self._size
         return self._scaler.reformat(
             frame,
-            *self._size[::-1],
-            pixels,
+            width,
+            height,
+            pixel_format,
             interpolation="LANCZOS",
             src_color_range=frame.color_range,
             # RGB has no matrix, but PyAV 16 reads the frame's own only if another is asked for.
@@ -66,21 +82,25 @@ class Converter:
 
 
 def tone_map(signal: UInt16[np.ndarray, "h w 3"], transfer: int) -> UInt8[np.ndarray, "h w 3"]:
-    """One fixed curve for all frames, so that a surface keeps its brightness between them."""
-    light = _light(transfer)[signal]
+    """Convert an HDR frame to sRGB.
+
+    One fixed curve serves all frames, so that a surface keeps its brightness between them.
+    """
+    light = _linear_light(transfer)[signal]
     if transfer == _HLG:  # from the scene's light to that of a display of 1,000 cd/m²
-        light = 1000 * light * (light @ _LUMA)[..., None] ** 0.2
-    light = np.maximum(light @ _TO_BT709.T / _WHITE, 1e-9)
+        light = 1000 * light * (light @ _BT2020_LUMA)[..., None] ** 0.2
+    light = np.maximum(light @ _BT709_FROM_BT2020.T / _PAPER_WHITE, 1e-9)
     peak = light.max(axis=-1, keepdims=True)
-    over = np.maximum(peak - _KNEE, 0)
-    light *= (peak - over + (1 - _KNEE) * over / (1 - _KNEE + over)) / peak
+    excess = np.maximum(peak - _KNEE, 0)
+    compressed_excess = (1 - _KNEE) * excess / (1 - _KNEE + excess)
+    light *= (peak - excess + compressed_excess) / peak
     srgb = np.where(light < 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055)
     return np.round(255 * srgb).astype(np.uint8)
 
 
 @functools.cache
-def _light(transfer: int) -> Float[np.ndarray, " 65536"]:
-    """For each 16-bit signal, by ITU-R BT.2100: PQ's in cd/m², and HLG's as a share."""
+def _linear_light(transfer: int) -> Float[np.ndarray, " 65536"]:
+    """Tabulate the light of each 16-bit signal by ITU-R BT.2100: PQ in cd/m², HLG from 0 to 1."""
     signal = np.linspace(0, 1, 65536)
     if transfer == _HLG:
         bright = (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12

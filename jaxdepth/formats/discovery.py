@@ -1,10 +1,11 @@
-"""Finding the videos and the runs of frames under a path, and never taking depth maps for them."""
+"""Find the videos and the folders of frames under a path, and tell them from depth maps."""
 
 import collections
 import re
 from collections.abc import Sequence
-from decimal import Decimal
 from pathlib import Path
+
+from natsort import natsort_keygen, ns
 
 from jaxdepth.formats import images
 from jaxdepth.formats.clips import Clip, is_video
@@ -15,77 +16,94 @@ _DEPTH_NAME = re.compile(
     r"(^|[^a-z])(depths?|disp|disparity|confidence)"
     r"([^a-z]*(maps?|images?|vis|preview|colou?r(ed)?|raw|registered|png))*[^a-z]*$"
 )
+_BY_INTEGERS = natsort_keygen(alg=ns.IGNORECASE)
+_BY_DECIMALS = natsort_keygen(alg=ns.IGNORECASE | ns.FLOAT | ns.NOEXP)
 
 
 def find_clips(path: Path) -> tuple[list[Clip], list[str]]:
-    """A file; or the videos under a folder; or else its frames, or those of each folder in it.
+    """Return the clips at a path, and sentences about the files that were left out.
 
-    Also returns what was left out.
+    A file is one clip. In a folder, each video at any depth is a clip. If there is none, the
+    folder's own frames are one clip, or else the frames of each folder directly in it.
     """
     if not path.is_dir():
         if path.suffix.lower() in images.SUFFIXES:
             raise InputError(f"{path} is one image. Give a video, or a folder of frames.")
         return [Clip(path.name, path)], []
     files = [file for file in visible(path, "**/*") if not file.is_dir()]
-    videos = list(filter(is_video, files))
+    videos = [file for file in files if is_video(file)]
     pictures = [file for file in files if file.suffix.lower() in images.SUFFIXES]
     if videos:
-        depth = _named_depth(videos, path)
-        clips = [Clip(f.relative_to(path).as_posix(), f) for f in videos if f not in depth]
-        unused, reason = pictures, "beside videos, pictures are not read"
+        depth_maps = _named_as_depth(videos, path)
+        videos = [file for file in videos if file not in depth_maps]
+        clips = [Clip(file.relative_to(path).as_posix(), file) for file in videos]
+        unused = pictures
+        reason = "beside videos, pictures are not read"
     else:
-        near = [file for file in pictures if path in (file.parent, file.parent.parent)]
-        depth = _depth_maps(near, path)
-        clips = _runs([file for file in near if file not in depth], path)
-        used = depth.union(*(clip.pictures for clip in clips))
-        unused = [file for file in pictures if file not in used]
+        candidates = [file for file in pictures if path in (file.parent, file.parent.parent)]
+        depth_maps = _depth_maps(candidates, path)
+        clips = _clips_of_frames([file for file in candidates if file not in depth_maps], path)
+        explained = depth_maps.union(*(clip.pictures for clip in clips))
+        unused = [file for file in pictures if file not in explained]
         reason = "frames are read from the folder itself, or else from the folders directly in it"
     if not clips:
+        exception = " but depth maps" if depth_maps else ""
         raise InputError(
-            f"{path} holds no video, and no run of frames{' but depth maps' if depth else ''}. If "
-            f"it is a data set, name its kind, as in kitti:{path} or rgbd:{path},unit=mm."
+            f"{path} holds no video, and no run of frames{exception}. If it is a data set, name "
+            f"its kind, as in kitti:{path} or rgbd:{path},unit=mm."
         )
-    notes = left_out(path, sorted(depth), "they are depth maps, not what a camera saw")
+    notes = left_out(path, sorted(depth_maps), "they are depth maps, not what a camera saw")
     return clips, notes + left_out(path, unused, reason)
+
+
+def in_order(files: Sequence[Path]) -> tuple[Path, ...]:
+    """Sort frames by the numbers in their names, so that 10 follows 9, and 41.1 follows 41.05.
+
+    If two names are equal as decimals, such as 1.1 and 1.10, the point separates two counts.
+    """
+    stems = {file.stem.lower() for file in files}
+    has_decimals = any(re.search(r"\d\.\d", stem) for stem in stems)
+    key = _BY_INTEGERS
+    if has_decimals and len(set(map(_BY_DECIMALS, stems))) == len(stems):
+        key = _BY_DECIMALS
+    return tuple(sorted(files, key=lambda file: key(file.stem)))
 
 
 def _has_depth_name(file: Path) -> bool:
     return any(_DEPTH_NAME.search(name.lower()) for name in (file.stem, file.parent.name))
 
 
-def _named_depth(files: Sequence[Path], root: Path) -> set[Path]:
-    """If all have such a name, it is the project's name, and tells nothing."""
+def _named_as_depth(files: Sequence[Path], root: Path) -> set[Path]:
+    """Return the files whose names say depth. If all do, that is only the project's name."""
     named = {file for file in files if _has_depth_name(file.relative_to(root))}
     return named if len(named) < len(files) else set()
 
 
 def _depth_maps(pictures: Sequence[Path], root: Path) -> set[Path]:
-    """Deep grey pictures are depth beside ordinary ones, or by name. Alone, they are thermal."""
+    """Return the pictures that are depth maps.
+
+    Grey pictures of more than 8 bits count if their names say so, or if ordinary pictures lie
+    beside them. Otherwise they are a thermal camera's frames.
+    """
     series = collections.defaultdict(list)
     for file in pictures:
-        series[file.parent, re.sub(r"\d+", "", file.name)].append(file)
-    deep = {file for files in series.values() if images.is_deep_grey(files[0]) for file in files}
-    named = _named_depth(pictures, root) | set(filter(_has_depth_name, deep))
-    return named | deep if set(pictures) - named - deep else named
+        name_without_numbers = re.sub(r"\d+", "", file.name)
+        series[file.parent, name_without_numbers].append(file)
+    deep_grey: set[Path] = set()
+    for files in series.values():
+        if images.is_deep_grey(files[0]):
+            deep_grey.update(files)
+    named = _named_as_depth(pictures, root) | set(filter(_has_depth_name, deep_grey))
+    ordinary = set(pictures) - named - deep_grey
+    return named | deep_grey if ordinary else named
 
 
-def _runs(frames: Sequence[Path], root: Path) -> list[Clip]:
-    folders = collections.defaultdict(list)
+def _clips_of_frames(frames: Sequence[Path], root: Path) -> list[Clip]:
+    """Group frames by their folder. One or two stray pictures in `root` do not hide its folders."""
+    by_folder = collections.defaultdict(list)
     for file in frames:
-        folders[file.parent].append(file)
-    if len(own := folders.pop(root, [])) > 2 or (own and not folders):
-        return [Clip("frames", root, in_order(own))]
-    return [Clip(folder.name, folder, in_order(folders[folder])) for folder in sorted(folders)]
-
-
-def in_order(files: Sequence[Path]) -> tuple[Path, ...]:
-    """By their numbers: 10 follows 9, and 41.1 follows 41.05. But beside 1.10, 1.1 counts."""
-
-    def parts(file: Path, number: str) -> tuple[str | Decimal, ...]:
-        pieces = re.split(f"({number})", file.stem.lower())  # text at the even places
-        return tuple(Decimal(piece) if n % 2 else piece for n, piece in enumerate(pieces))
-
-    number = r"\d+(?:\.\d+)?"
-    if len({parts(file, number) for file in files}) < len({file.stem.lower() for file in files}):
-        number = r"\d+"
-    return tuple(sorted(files, key=lambda file: parts(file, number)))
+        by_folder[file.parent].append(file)
+    in_root = by_folder.pop(root, [])
+    if len(in_root) > 2 or (in_root and not by_folder):
+        return [Clip("frames", root, in_order(in_root))]
+    return [Clip(folder.name, folder, in_order(by_folder[folder])) for folder in sorted(by_folder)]

@@ -1,9 +1,8 @@
-"""Between a lens's own pixels and those of the pinhole camera that a network sees."""
+"""Move images between a lens's own pixels and those of the pinhole camera that a network sees."""
 
 import functools
 import json
 import math
-from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Shaped, UInt8
@@ -12,107 +11,167 @@ from jaxdepth.formats.cameras import Camera
 from jaxdepth.formats.sizes import Size
 from jaxdepth.runtime.opencv import opencv
 
-_WIDEST = 120  # degrees; a pinhole spends ever more of its pixels on the rim
-_SMALLEST = 0.6  # the least that the centre shrinks to, so that the rim fits in
+Points = Float[np.ndarray, "n 2"]
+Matrix = Float[np.ndarray, "3 3"]
+# Where each pixel of a new image comes from, and whether that lies in the old image.
+Remapping = tuple[Float[np.ndarray, "h w 2"], Bool[np.ndarray, "h w"]]
+
+_WIDEST_FOV = 120  # degrees; a wider pinhole spends most of its pixels on the rim
+_LEAST_ZOOM = 0.6  # the centre shrinks no further to make room for the rim
+_ROUNDS = 100  # of inverting the model; OpenCV's default of 5 is too few for a wide lens
+_POINTS_AT_ONCE = 2**16  # `projectPoints` also fills a Jacobian of 30 numbers for each point
 
 
 class Lens:
-    """Every method takes frames of any size that has the camera's shape.
+    """The distortion of one camera. Every method takes frames of any size with the camera's shape.
 
     Attributes:
-        pinhole: the undistorted frames' camera. It steps back until it sees all that the lens
-            does, within two limits. Stored models rest on this rule.
+        camera: the camera with its distortion.
+        pinhole: the camera of the undistorted frames.
     """
 
     def __init__(self, camera: Camera) -> None:
-        self.camera, (height, width) = camera, camera.size
+        self.camera = camera
         self._coefficients = np.array(camera.distortion or [0] * 4, float)
-        self._maps = functools.lru_cache(8)(self._make_maps)
-        (fx, _, cx), (_, fy, cy), _ = camera.matrix.astype(float)
-        rim = np.array([(x, y) for x in (0, cx, width - 1) for y in (0, cy, height - 1)])
-        rays = self._rays(rim, camera.matrix.astype(float))
-        plain = (rim - (cx, cy)) / (fx, fy)
-        reach = np.nan_to_num(np.abs(rays) / np.maximum(np.abs(plain), 1e-9), nan=np.inf)
-        needed = 1 / np.max(reach, where=np.abs(plain) > 0.01, initial=1)
-        widest = max(width / fx, height / fy) / 2 / math.tan(math.radians(_WIDEST / 2))
-        zoom = min(max(needed, widest, _SMALLEST), 1)
-        matrix = np.array([[zoom * fx, 0, cx], [0, zoom * fy, cy], [0, 0, 1]], np.float32)
-        self.pinhole = Camera(matrix, camera.size, camera.source)
+        self._to_pinhole = functools.lru_cache(4)(self._remapping_to_pinhole)
+        self._to_lens = functools.lru_cache(4)(self._remapping_to_lens)
+        self.pinhole = self._choose_pinhole()
 
     def undistort(self, image: UInt8[np.ndarray, "h w 3"]) -> UInt8[np.ndarray, "h w 3"]:
-        """Where the lens sees nothing, its border is drawn out."""
-        cv2, source = opencv(), self._maps(image.shape[:2], False)[0]
+        """Return the pinhole's image. Where the lens sees nothing, its border is repeated."""
+        cv2 = opencv()
+        source, _ = self._to_pinhole(image.shape[:2])
         return cv2.remap(image, source, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
 
     def undistort_label(self, values: Shaped[np.ndarray, "h w"]) -> Shaped[np.ndarray, "h w"]:
-        """It never blends, and gives 0 where the lens sees nothing."""
-        cv2, (source, seen) = opencv(), self._maps(values.shape, False)
+        """Move a map to the pinhole's pixels without blending. It is 0 outside the lens's view."""
+        cv2 = opencv()
+        source, in_view = self._to_pinhole(values.shape)
         moved = cv2.remap(values.astype(np.float32), source, None, cv2.INTER_NEAREST)
-        return (moved * seen).astype(values.dtype)
+        return (moved * in_view).astype(values.dtype)
 
     def distort(self, values: Float[np.ndarray, "h w"]) -> Float[np.ndarray, "h w"]:
-        """Onto the lens's own pixels, with 0 where the pinhole sees nothing."""
-        cv2, (source, seen) = opencv(), self._maps(values.shape, True)
-        return seen * cv2.remap(
-            values, source, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
-        )
+        """Move a map back to the lens's own pixels. It is 0 outside the pinhole's view."""
+        cv2 = opencv()
+        source, in_view = self._to_lens(values.shape)
+        moved = cv2.remap(values, source, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        return moved * in_view
 
-    def undistort_points(self, pixels: Float[np.ndarray, "n 2"]) -> Float[np.ndarray, "n 2"]:
-        matrix = self.pinhole.matrix
-        return self._rays(pixels, self.camera.matrix) * matrix.diagonal()[:2] + matrix[:2, 2]
+    def undistort_points(self, pixels: Points) -> Points:
+        """Move (column, row) positions, at the camera's own size, to the pinhole's pixels."""
+        return _pinhole_pixels(self._rays(pixels, self.camera.matrix), self.pinhole.matrix)
 
-    def _make_maps(
-        self, size: Size, onto_lens: bool
-    ) -> tuple[Float[np.ndarray, "h w 2"], Bool[np.ndarray, "h w"]]:
-        """Where each pixel comes from, and whether that is in view."""
-        own, pinhole = (each.at(size).astype(float) for each in (self.camera, self.pinhole))
-        pixels = np.indices(size)[::-1].reshape(2, -1).T.astype(float)
-        if onto_lens:
-            source = self._rays(pixels, own) * pinhole.diagonal()[:2] + pinhole[:2, 2]
-            seen = ~np.isnan(source[:, 0])
+    def _choose_pinhole(self) -> Camera:
+        """Zoom out until the pinhole sees all that the lens does, within two limits.
+
+        Stored models were trained on this pinhole, so the rule must not change.
+        """
+        height, width = self.camera.size
+        (fx, _, cx), (_, fy, cy), _ = self.camera.matrix.astype(float)
+        rim = np.array([(x, y) for x in (0, cx, width - 1) for y in (0, cy, height - 1)])
+        true_rays = np.abs(self._rim_rays(rim))
+        pinhole_rays = np.abs(_pinhole_rays(rim, self.camera.matrix))
+        stretch = np.nan_to_num(true_rays / np.maximum(pinhole_rays, 1e-9), nan=np.inf)
+        zoom_to_see_all = 1 / np.max(stretch, where=pinhole_rays > 0.01, initial=1)
+        half_width = max(width / fx, height / fy) / 2
+        zoom_at_widest = half_width / math.tan(math.radians(_WIDEST_FOV / 2))
+        zoom = min(max(zoom_to_see_all, zoom_at_widest, _LEAST_ZOOM), 1)
+        matrix = np.array([[zoom * fx, 0, cx], [0, zoom * fy, cy], [0, 0, 1]], np.float32)
+        return Camera(matrix, self.camera.size, self.camera.source)
+
+    def _rim_rays(self, rim: Points) -> Points:
+        """Return the rays that decide the zoom, or NaN for those that these 25 steps do not find.
+
+        `_rays` finds more of them for a very strong lens, which would change that lens's pinhole.
+        """
+        matrix = self.camera.matrix.astype(float)
+        if self.camera.fisheye:
+            return self._rays(rim, matrix)
+        rays = opencv().undistortPoints(rim[:, None], matrix, self._coefficients).reshape(-1, 2)
+        for _ in range(25):
+            step = (rim - self._pixels(rays, matrix)) / matrix.diagonal()[:2]
+            rays = np.clip(rays + step, -10, 10)
+        return self._verified(rays, rim, matrix)
+
+    def _remapping_to_pinhole(self, size: Size) -> Remapping:
+        matrix = self.camera.at(size)
+        rays = _pinhole_rays(_pixel_grid(size), self.pinhole.at(size))
+        source = self._pixels(rays, matrix)
+        # Far from the centre, a polynomial folds back into the frame.
+        round_trip_error = np.linalg.norm(self._rays(source, matrix) - rays, axis=1)
+        return _remapping(source, round_trip_error < 1 / matrix[0, 0], size)
+
+    def _remapping_to_lens(self, size: Size) -> Remapping:
+        rays = self._rays(_pixel_grid(size), self.camera.at(size))
+        source = _pinhole_pixels(rays, self.pinhole.at(size))
+        return _remapping(source, ~np.isnan(source[:, 0]), size)
+
+    def _pixels(self, rays: Points, matrix: Matrix) -> Points:
+        """Project rays through the lens."""
+        cv2 = opencv()
+        matrix = matrix.astype(float)
+        if self.camera.fisheye:
+            return cv2.fisheye.distortPoints(rays[None], matrix, self._coefficients)[0]
+        points = np.column_stack([rays, np.ones(len(rays))])
+        no_motion = np.zeros(3)
+        parts = []
+        for part in np.array_split(points, len(points) // _POINTS_AT_ONCE + 1):
+            pixels, _ = cv2.projectPoints(part, no_motion, no_motion, matrix, self._coefficients)
+            parts.append(pixels.reshape(-1, 2))
+        return np.concatenate(parts)
+
+    def _rays(self, pixels: Points, matrix: Matrix) -> Points:
+        """Return each pixel's ray at z = 1, or NaN if it has none, as behind a fisheye."""
+        cv2 = opencv()
+        points = pixels[:, None].astype(float)
+        matrix = matrix.astype(float)
+        if self.camera.fisheye:
+            rays = cv2.fisheye.undistortPoints(points, matrix, self._coefficients).reshape(-1, 2)
         else:
-            rays = (pixels - pinhole[:2, 2]) / pinhole.diagonal()[:2]
-            source = self._pixels(rays, own)
-            # Far out, a polynomial folds back into the frame.
-            seen = np.linalg.norm(self._rays(source, own) - rays, axis=1) < 1 / own[0, 0]
-        seen &= np.all((source > -0.5) & (source < np.subtract(size[::-1], 0.5)), axis=1)
-        source = np.clip(np.nan_to_num(source), -1, max(size))
-        return source.reshape(*size, 2).astype(np.float32), seen.reshape(size)
+            criteria = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, _ROUNDS, 1e-4)
+            moved = cv2.undistortImagePoints(points, matrix, self._coefficients, None, criteria)
+            rays = _pinhole_rays(moved.reshape(-1, 2), matrix)
+        return self._verified(rays, pixels, matrix)
 
-    def _pixels(self, rays: Float[np.ndarray, "n 2"], matrix: np.ndarray) -> Any:
-        if self.camera.fisheye:
-            return opencv().fisheye.distortPoints(rays[None], matrix, self._coefficients)[0]
-        # OpenCV's `projectPoints` also fills a Jacobian of 30 numbers for each point.
-        k1, k2, p1, p2, k3, k4, k5, k6 = np.pad(self._coefficients, (0, 8))[:8]
-        (x, y), r = rays.T, np.sum(rays**2, axis=1)
-        gain = (1 + r * (k1 + r * (k2 + r * k3))) / (1 + r * (k4 + r * (k5 + r * k6)))
-        across = x * gain + 2 * p1 * x * y + p2 * (r + 2 * x * x)
-        down = y * gain + 2 * p2 * x * y + p1 * (r + 2 * y * y)
-        return np.stack([across, down], axis=1) * matrix.diagonal()[:2] + matrix[:2, 2]
-
-    def _rays(self, pixels: Float[np.ndarray, "n 2"], matrix: np.ndarray) -> Any:
-        """NaN where the model has no answer, as behind a fisheye."""
-        cv2, points, matrix = opencv(), pixels[:, None].astype(float), matrix.astype(float)
-        if self.camera.fisheye:
-            rays = cv2.fisheye.undistortPoints(points, matrix, self._coefficients)[:, 0]
-        else:  # OpenCV's own five rounds are too few at the corners of a wide lens
-            rays = cv2.undistortPoints(points, matrix, self._coefficients)[:, 0]
-            for _ in range(25):
-                rays += (pixels - self._pixels(rays, matrix)) / matrix.diagonal()[:2]
-                rays = np.clip(rays, -10, 10)
-        returns = np.linalg.norm(self._pixels(rays, matrix) - pixels, axis=1) < 0.5
-        return np.where(returns[:, None], rays, np.nan)
+    def _verified(self, rays: Points, pixels: Points, matrix: Matrix) -> Points:
+        """Replace by NaN each ray that does not project to within half a pixel of its own."""
+        error = np.linalg.norm(self._pixels(rays, matrix) - pixels, axis=1)
+        return np.where(error[:, None] < 0.5, rays, np.nan)
 
 
 def lens_of(camera: Camera) -> Lens | None:
-    """None if it does not distort. Equal cameras share their maps."""
-    return _shared(json.dumps(camera.to_json())) if camera.distorts else None
+    """Return a camera's lens, or None if it does not distort. Equal cameras share one lens."""
+    return _shared_lens(json.dumps(camera.to_json())) if camera.distorts else None
 
 
 def pinhole_of(camera: Camera) -> Camera:
-    return lens.pinhole if (lens := lens_of(camera)) else camera
+    """Return the camera of the undistorted frames."""
+    lens = lens_of(camera)
+    return lens.pinhole if lens else camera
 
 
 @functools.lru_cache(16)
-def _shared(stored: str) -> Lens:
-    return Lens(Camera.from_json(json.loads(stored)))
+def _shared_lens(camera_json: str) -> Lens:
+    return Lens(Camera.from_json(json.loads(camera_json)))
+
+
+def _pixel_grid(size: Size) -> Points:
+    """Return the (column, row) of every pixel, row by row."""
+    rows, columns = np.indices(size, float)
+    return np.column_stack([columns.ravel(), rows.ravel()])
+
+
+def _pinhole_rays(pixels: Points, matrix: Matrix) -> Points:
+    return (pixels - matrix[:2, 2]) / matrix.diagonal()[:2]
+
+
+def _pinhole_pixels(rays: Points, matrix: Matrix) -> Points:
+    return rays * matrix.diagonal()[:2] + matrix[:2, 2]
+
+
+def _remapping(source: Points, is_valid: Bool[np.ndarray, " n"], size: Size) -> Remapping:
+    """Shape the source positions for `cv2.remap`, and mark those outside the image."""
+    height, width = size
+    is_inside = np.all((source > -0.5) & (source < (width - 0.5, height - 0.5)), axis=1)
+    source = np.clip(np.nan_to_num(source), -1, max(size)).astype(np.float32)
+    return source.reshape(height, width, 2), (is_valid & is_inside).reshape(size)

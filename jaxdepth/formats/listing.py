@@ -1,4 +1,4 @@
-"""Finding files, and accounting for those that are not used."""
+"""List the files in a folder, and report those that are not used."""
 
 import collections
 import fnmatch
@@ -9,49 +9,76 @@ from pathlib import Path
 from jaxdepth.runtime.errors import InputError
 from jaxdepth.runtime.locations import in_bucket
 
+_PLACES_SHOWN = 4
+
 
 def visible(root: Path, pattern: str, suffixes: Collection[str] = ()) -> list[Path]:
-    """What matches the glob, in order, less hidden files such as macOS leaves beside each one."""
-    found: Iterator[Path] = root.glob(pattern)
-    if pattern.startswith("**/") and not in_bucket(root):  # `glob` does not follow links there
-        found = (path for path in _walk(root) if fnmatch.fnmatchcase(path.name, pattern[3:]))
-    return sorted(
-        path
-        for path in found
-        if not any(part.startswith(".") for part in path.relative_to(root).parts)
-        and (not suffixes or path.suffix.lower() in suffixes)
-    )
+    """Return the sorted paths that match a glob, without hidden ones such as macOS's `._a.png`.
+
+    Args:
+        root: the folder to search.
+        pattern: the glob. One that begins with `**/` follows links to folders.
+        suffixes: if any are given, a path must have one of them, in upper or lower case.
+    """
+    matches: Iterator[Path]
+    if pattern.startswith("**/") and not in_bucket(root):
+        name_pattern = pattern.removeprefix("**/")
+        matches = (path for path in _walk(root) if fnmatch.fnmatchcase(path.name, name_pattern))
+    else:
+        matches = root.glob(pattern)
+    paths = []
+    for path in matches:
+        is_hidden = any(part.startswith(".") for part in path.relative_to(root).parts)
+        if not is_hidden and (not suffixes or path.suffix.lower() in suffixes):
+            paths.append(path)
+    return sorted(paths)
 
 
 def _walk(root: Path) -> Iterator[Path]:
-    """Links come last, and each folder once: `latest -> day2` adds nothing, and a loop ends."""
-    waiting, seen = collections.deque([root] if root.is_dir() else []), set()
+    """Yield every path below a folder, following links, which `Path.glob` does not.
+
+    Each folder is entered once, and linked ones last. So `latest -> day2` adds nothing, and a loop
+    of links ends.
+    """
+    waiting = collections.deque([root] if root.is_dir() else [])
+    seen = set(root.resolve().parents)
     while waiting:
         folder = waiting.popleft()
-        if (real := folder.resolve()) in seen or real in root.resolve().parents:
+        real_folder = folder.resolve()
+        if real_folder in seen:
             continue
-        seen.add(real)
+        seen.add(real_folder)
         with os.scandir(folder) as entries:
             for entry in sorted(entries, key=lambda entry: entry.name):
-                yield folder / entry.name
-                if entry.is_dir() and not entry.name.startswith((".", "lost+found")):
-                    (waiting.append if entry.is_symlink() else waiting.appendleft)(Path(entry.path))
+                path = folder / entry.name
+                yield path
+                if not entry.is_dir() or entry.name.startswith((".", "lost+found")):
+                    continue
+                if entry.is_symlink():
+                    waiting.append(path)
+                else:
+                    waiting.appendleft(path)
 
 
 def left_out(root: Path, files: Sequence[Path], reason: str) -> list[str]:
-    """A sentence that counts `files` and says where they are, or none if there are none."""
+    """Return a sentence that counts unused files and says where they are, if there are any."""
     if not files:
         return []
-    inner = (file.relative_to(root) for file in files)
-    places = collections.Counter(f"{p.parts[0]}/" if p.parts[1:] else p.name for p in inner)
-    shown = [name if name[-1] != "/" else f"{n} in {name}" for name, n in places.most_common(4)]
-    more = ", ..." if len(places) > 4 else ""
-    count = "1 file" if len(files) == 1 else f"{len(files)} files"
-    return [f"Left out {count} of {root} ({', '.join(shown)}{more}): {reason}."]
+    counts = collections.Counter[str]()
+    for file in files:
+        top, *below = file.relative_to(root).parts
+        counts[f"{top}/" if below else top] += 1
+    places = []
+    for name, count in counts.most_common(_PLACES_SHOWN):
+        places.append(f"{count} in {name}" if name.endswith("/") else name)
+    if len(counts) > _PLACES_SHOWN:
+        places.append("...")
+    total = "1 file" if len(files) == 1 else f"{len(files)} files"
+    return [f"Left out {total} of {root} ({', '.join(places)}): {reason}."]
 
 
 def one_of(folder: Path, names: Sequence[str], what: str) -> Path:
-    """The first of these files that the folder holds."""
+    """Return the first of the named files that a folder holds. `what` names them in the error."""
     for name in names:
         if (folder / name).is_file():
             return folder / name

@@ -1,15 +1,18 @@
-"""Whether poses describe the motion that the frames show, and in which axes."""
+"""Check whether poses describe the motion that the frames show, and find their axes."""
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float
 
 Poses = Float[np.ndarray, "n 4 4"]  # world_from_camera; NaN for a lost frame
-_MISS = 0.25  # the most that corners may miss by, as a share of their flow
+Rotation = Float[np.ndarray, "3 3"]
+_TOLERANCE = 0.25  # the largest error of the tracked corners, as a fraction of their flow
 
 
 def inverted(poses: Poses) -> Poses:
+    """Return the inverse of each rigid transform."""
     result = poses.copy()
     result[:, :3, :3] = poses[:, :3, :3].swapaxes(1, 2)
     result[:, :3, 3:] = -result[:, :3, :3] @ poses[:, :3, 3:]
@@ -18,44 +21,61 @@ def inverted(poses: Poses) -> Poses:
 
 def judge_poses(
     earlier: Poses, later: Poses, rays: Float[np.ndarray, "f n 2 points 2"], noise: float
-) -> tuple[str, Float[np.ndarray, "3 3"]]:
-    """Whether they are "right", right once "inverted", or "wrong", and the turn to our axes.
+) -> tuple[str, Rotation]:
+    """Compare the poses of `n` pairs of frames with the corners that were tracked between them.
 
-    `rays` are those of the corners in both frames, under each focal length that may be the true
-    one. The camera's axes may be any: OpenGL's, or a robot's.
+    Args:
+        earlier: the pose of each pair's first frame.
+        later: the pose of its second frame.
+        rays: the corners' rays in both frames, under each of `f` possible focal lengths.
+        noise: the error in a ray that is always tolerated.
+
+    Returns:
+        "right", "inverted" if the poses are right once they are inverted, or "wrong". Also the
+        rotation from their camera's axes, which may be OpenGL's or a robot's, to ours.
     """
     flow = np.nanmedian(np.linalg.norm(rays[:, :, 1] - rays[:, :, 0], axis=-1), axis=(1, 2))
-    allowed = np.maximum(_MISS * flow, noise)
-    motions = {"right": inverted(later) @ earlier, "inverted": later @ inverted(earlier)}
+    tolerance = np.maximum(_TOLERANCE * flow, noise)
 
-    def best(conventions: list[np.ndarray]) -> tuple[str, np.ndarray] | None:
-        misses = {
-            verdict: [np.min(_miss(motion, axes, rays) / allowed) for axes in conventions]
-            for verdict, motion in motions.items()
-        }
-        # Where the camera hardly turns, both fit, and both give the same distances.
-        wrong = min(misses["right"]) > max(1, min(misses["inverted"]))
-        least = int(np.argmin(misses[verdict := "inverted" if wrong else "right"]))
-        return (verdict, conventions[least]) if misses[verdict][least] <= 1 else None
+    def best_fit(motions: Poses, conventions: Sequence[Rotation]) -> tuple[float, Rotation]:
+        """Return the least error, as a multiple of the tolerance, and the axes that give it."""
+        errors = [np.min(_epipolar_error(motions, axes, rays) / tolerance) for axes in conventions]
+        best = int(np.argmin(errors))
+        return errors[best], conventions[best]
 
-    signs, orders = itertools.product((1, -1), repeat=3), itertools.permutations(range(3))
-    swaps = (np.diag(sign)[list(order)] for sign, order in itertools.product(signs, orders))
-    turns = [each for each in swaps if np.linalg.det(each) > 0]
-    return best([np.eye(3)]) or best(turns) or ("wrong", np.eye(3))
+    for conventions in ([np.eye(3)], _axis_conventions()):
+        # Where the camera hardly turns, both directions fit, and both give the same distances.
+        error, axes = best_fit(inverted(later) @ earlier, conventions)
+        if error <= 1:
+            return "right", axes
+        error, axes = best_fit(later @ inverted(earlier), conventions)
+        if error <= 1:
+            return "inverted", axes
+    return "wrong", np.eye(3)
 
 
-def _miss(
-    later_from_earlier: Poses,
-    axes: Float[np.ndarray, "3 3"],
-    rays: Float[np.ndarray, "f n 2 points 2"],
+def _axis_conventions() -> list[Rotation]:
+    """Return the 24 rotations that take each axis to an axis."""
+    rotations = []
+    for signs in itertools.product((1, -1), repeat=3):
+        for order in itertools.permutations(range(3)):
+            matrix = np.diag(signs)[list(order)]
+            if np.linalg.det(matrix) > 0:
+                rotations.append(matrix)
+    return rotations
+
+
+def _epipolar_error(
+    later_from_earlier: Poses, axes: Rotation, rays: Float[np.ndarray, "f n 2 points 2"]
 ) -> Float[np.ndarray, " f"]:
-    """How far the median corner lands from where any depth in front of the camera could put it."""
+    """Return the median distance of a corner from where any positive depth could put it."""
     rotation = axes @ later_from_earlier[:, :3, :3] @ axes.T
-    shift = (later_from_earlier[:, :3, 3] @ axes.T)[:, None]
-    turned = rays[:, :, 0] @ rotation[:, :, :2].swapaxes(1, 2) + rotation[:, None, :, 2]
-    far = turned[..., :2] / np.maximum(turned[..., 2:], 1e-6)  # where a point at infinity lands
-    nearer = shift[..., :2] - far * shift[..., 2:]  # the way that it moves as it comes nearer
-    nearer /= np.linalg.norm(nearer, axis=-1, keepdims=True) + 1e-12
-    offset = rays[:, :, 1] - far
-    offset -= nearer * np.maximum(np.sum(offset * nearer, axis=-1, keepdims=True), 0)
-    return np.nanmedian(np.linalg.norm(offset, axis=-1), axis=(1, 2))
+    translation = (later_from_earlier[:, :3, 3] @ axes.T)[:, None]
+    rotated = rays[:, :, 0] @ rotation[:, :, :2].swapaxes(1, 2) + rotation[:, None, :, 2]
+    at_infinity = rotated[..., :2] / np.maximum(rotated[..., 2:], 1e-6)
+    # The direction in which a point moves from there as it comes nearer.
+    direction = translation[..., :2] - at_infinity * translation[..., 2:]
+    direction /= np.linalg.norm(direction, axis=-1, keepdims=True) + 1e-12
+    offset = rays[:, :, 1] - at_infinity
+    parallax = np.maximum(np.sum(offset * direction, axis=-1, keepdims=True), 0)
+    return np.nanmedian(np.linalg.norm(offset - parallax * direction, axis=-1), axis=(1, 2))

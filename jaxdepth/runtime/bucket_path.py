@@ -131,7 +131,7 @@ class BucketPath(ProxyUPath):
                 raise
 
     def open(self, mode: str = "r", *arguments: Any, **options: Any) -> IO[Any]:  # type: ignore[override]
-        """Open the file. Only the mode "rb" has retries; it downloads just the parts that are read."""
+        """Open the file. Only the mode "rb" retries, and downloads just the parts that are read."""
         if mode != "rb":
             return super().open(mode, *arguments, **options)
         return io.BufferedReader(_RemoteFile(self))

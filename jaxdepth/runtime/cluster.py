@@ -67,7 +67,7 @@ def join() -> None:
 
 
 def _connection_arguments() -> dict[str, Any] | None:
-    """Return the environment's arguments for `jax.distributed.initialize`, or None if it has none."""
+    """Return the environment's arguments for `jax.distributed.initialize`, if it has any."""
     address = os.environ.get("JAXDEPTH_COORDINATOR")
     if address:
         count = os.environ.get("JAXDEPTH_PROCESSES", "")
@@ -221,7 +221,7 @@ def _row_adder() -> tuple[NamedSharding, Callable[[Array], Array]]:
 
 
 def place(arrays: T, shardings: Any) -> T:
-    """Put arrays that every process holds in full on the devices. One sharding may serve for all."""
+    """Put arrays that every process holds in full on the devices. One sharding may serve all."""
     if _is_alone():
         return jax.device_put(arrays, shardings)
 
@@ -232,7 +232,7 @@ def place(arrays: T, shardings: Any) -> T:
 
 
 def whole(arrays: T) -> T:
-    """Return a tree of arrays in full on one of this process's devices, however they are sharded."""
+    """Return a tree of arrays in full on one of this process's devices, however it is sharded."""
     leaves, tree = jax.tree.flatten(arrays)
     sharded = [array for array in leaves if not array.is_fully_replicated]
     if sharded:

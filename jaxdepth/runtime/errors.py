@@ -31,7 +31,7 @@ class Unreachable(InputError):
 
 
 class Stopped(SystemExit):
-    """The run was saved and stopped after SIGTERM. The exit status is the shell's for that signal."""
+    """The run was saved and stopped after SIGTERM. The exit status is that signal's, 143."""
 
     def __init__(self) -> None:
         super().__init__(143)

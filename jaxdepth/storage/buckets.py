@@ -3,8 +3,8 @@
 A bucket cannot append, rename or lock. So a checkpoint there counts as complete once its record
 exists, which is uploaded last and deleted first, and the newest writer owns the folder.
 
-Orbax writes to the local copy. If it wrote to the bucket, an outage would lose the save, and outside
-GCS it would have to commit by a rename.
+Orbax writes to the local copy. If it wrote to the bucket, an outage would lose the save, and
+outside GCS it would have to commit by a rename.
 """
 
 import secrets

@@ -19,8 +19,8 @@ def _is_not_orbax_traceback(record: logging.LogRecord) -> bool:
 class _LateReportFilter:
     """A `sys.unraisablehook` that drops "Event loop is closed", and passes on everything else.
 
-    Orbax closes its event loop at the first array that fails. TensorStore's threads go on, and every
-    other array then reports to the closed loop, at any later time.
+    Orbax closes its event loop at the first array that fails. TensorStore's threads go on, and
+    every other array then reports to the closed loop, at any later time.
     """
 
     def __init__(self) -> None:
