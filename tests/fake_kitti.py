@@ -24,12 +24,14 @@ def scan_file(root, number):
 
 
 def view(number, camera=2):
+    """Return a frame's image and its true depth. The camera moves 0.4 m in each frame."""
     pose = np.eye(4)
     pose[2, 3] = 0.4 * number
     return render(random_street(np.random.default_rng(3)), CAMERAS[camera], pose, SIZE)
 
 
 def write_kitti(root):
+    """Write eight frames of both cameras, their scans, the calibration and the split lists."""
     for number in range(8):
         for camera in CAMERAS:
             image_file(root, number, camera).parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,7 @@
-"""The same two frames, written in each data set's own layout and encoding."""
+"""The same two frames, written in each data set's own layout and encoding.
+
+Each writer takes a folder, and returns the spec that opens it.
+"""
 
 import h5py
 import numpy as np
@@ -13,6 +16,7 @@ FRAMES = list(enumerate(zip(IMAGES, DEPTHS, strict=True)))
 
 
 def save(file, content):
+    """Write a text, an array or a picture, and the folders that it needs."""
     file.parent.mkdir(parents=True, exist_ok=True)
     if isinstance(content, str):
         file.write_text(content)
@@ -23,6 +27,7 @@ def save(file, content):
 
 
 def steps(depth, per_metre, dtype=np.uint16):
+    """Return depth as whole numbers, with so many steps in a metre."""
     return np.round(depth * per_metre).astype(dtype)
 
 
@@ -49,7 +54,8 @@ def nyu_mat(root):
     """The file's first frame is for training, and its other two for testing."""
     with h5py.File(root / "nyu_depth_v2_labeled.mat", "w", userblock_size=512) as file:
         file["images"] = np.stack([image.T for image in (IMAGES[1], *IMAGES)])
-        file["rawDepths"] = raw = np.stack([d.T for d in (DEPTHS[1], *DEPTHS)]).astype(np.float32)
+        raw = np.stack([depth.T for depth in (DEPTHS[1], *DEPTHS)]).astype(np.float32)
+        file["rawDepths"] = raw
         file["depths"] = np.where(raw > 0, raw, 2)
     lists = {"trainNdxs": np.uint16([[1]]), "testNdxs": np.uint16([[2], [3]])}
     scipy.io.savemat(root / "splits.mat", lists)
@@ -57,10 +63,12 @@ def nyu_mat(root):
 
 
 def fastdepth(root):
-    (folder := root / "nyudepthv2/val/official").mkdir(parents=True)
+    folder = root / "nyudepthv2/val/official"
+    folder.mkdir(parents=True)
     for n, (image, depth) in FRAMES:
         with h5py.File(folder / f"{n:05d}.h5", "w") as file:
-            file["rgb"], file["depth"] = image.transpose(2, 0, 1), depth.astype(np.float32)
+            file["rgb"] = image.transpose(2, 0, 1)
+            file["depth"] = depth.astype(np.float32)
     return f"nyu:{root}"
 
 
@@ -69,7 +77,8 @@ SUN_FOLDERS = ("kv2/kinect2data/a", "xtion/sun3ddata/home/room/b")
 
 def sunrgbd(root, top="SUNRGBD"):
     for n, (image, depth) in FRAMES:
-        folder, millimetres = root / top / SUN_FOLDERS[n], steps(depth, 1000, int)
+        folder = root / top / SUN_FOLDERS[n]
+        millimetres = steps(depth, 1000, int)
         save(folder / "image/0001.jpg", image)
         stored = millimetres % 8192 * 8 + millimetres // 8192
         save(folder / "depth/another_name.png", stored.astype(np.uint16))
@@ -87,11 +96,12 @@ def diode(root):
 
 
 def _ibims_parts(depth):
-    """Each mask hides half of the holes."""
-    masks = [(depth > 0) | (side == COLUMNS % 2) for side in (0, 1)]
-    return np.where(depth > 0, depth, 4), dict(
-        zip(("mask_invalid", "mask_transp"), masks, strict=True)
-    )
+    """Return a label without holes, and two masks that each hide half of the true holes."""
+    masks = {
+        "mask_invalid": (depth > 0) | (COLUMNS % 2 == 0),
+        "mask_transp": (depth > 0) | (COLUMNS % 2 == 1),
+    }
+    return np.where(depth > 0, depth, 4), masks
 
 
 def ibims_mat(root):
@@ -144,7 +154,8 @@ def tfds(root):
     import tensorflow_datasets as library
 
     class NyuDepthV2(library.core.GeneratorBasedBuilder, skip_registration=True):
-        VERSION, name = library.core.Version("0.0.1"), "nyu_depth_v2"
+        VERSION = library.core.Version("0.0.1")
+        name = "nyu_depth_v2"
 
         def _info(self):
             depth = library.features.Tensor(shape=DEPTHS[0].shape, dtype=np.float16)

@@ -106,12 +106,20 @@ def reader_of_object(data: Any, name: str) -> Reader:
         return data
     if hasattr(data, "labelled") or hasattr(data, "triplets"):
         return _DatasetReader(data, name)
-    if hasattr(data, "__len__") and hasattr(data, "read"):
+    is_sequence = hasattr(data, "__len__") and (
+        hasattr(data, "read") or hasattr(data, "__getitem__")
+    )
+    if is_sequence and not is_example(data):
         return _SourceReader(_CheckedSource(data, name), name)
     raise InputError(
-        f"A {name} cannot be used as data. Give a spec such as 'kitti:PATH', or an object with "
-        "__len__() and read(index, rng), such as a subclass of jaxdepth.extend.Source."
+        f"One {name} cannot be used as data. Give a spec such as 'kitti:PATH', a list of examples, "
+        "or an object with __len__() and read(index, rng), such as a jaxdepth.extend.Source."
     )
+
+
+def is_example(value: Any) -> bool:
+    """Return whether a value is one example, in any form that a user may give it."""
+    return isinstance(value, Mapping | Labelled)
 
 
 def _options_of(reader: Callable[..., Any]) -> type:
@@ -144,6 +152,7 @@ class _CheckedSource(Source):
         self._data = data
         self._name = name
         self._length = len(data)
+        self._takes_rng = hasattr(data, "read") and not isinstance(data, Samples)
         if not self._length:
             raise InputError(f"{name} has no examples.")
         self.scoring = getattr(data, "scoring", DEFAULT_SCORING)
@@ -160,8 +169,7 @@ class _CheckedSource(Source):
         return self._length
 
     def read(self, index: int, rng: np.random.Generator) -> Example:
-        is_samples = isinstance(self._data, Samples)
-        given = self._data.read(index) if is_samples else self._data.read(index, rng)
+        given = self._data.read(index, rng) if self._takes_rng else self._data[index]
         return _checked_example(given, f"In {self._name}, {self.names[index]}")
 
     def identity(self) -> Contents | None:
@@ -242,8 +250,8 @@ class _SourceReader(Reader):
         self._source = mapped(source, self._check_fields)
 
     def has_labels(self, split: str) -> bool:
-        """It has no `val` split of its own, or a run would validate on its training examples."""
-        return "depth" in self._fields and split in ("train", "test")
+        """Claim no other split, so that a run never validates on its training examples."""
+        return "depth" in self._fields and split == "train"
 
     def labelled(self, split: str) -> Source:
         if "depth" not in self._fields:

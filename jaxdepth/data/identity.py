@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from jaxdepth.data.fingerprints import combine, partial_fingerprints, sample_means
+from jaxdepth.data.fingerprints import fingerprints, sample_means
+from jaxdepth.data.source import Contents
 from jaxdepth.data.spec_text import built_in_options
 from jaxdepth.data.training_source import TrainingSource
 from jaxdepth.formats.units import metres, metres_per_step, positive
 from jaxdepth.runtime.errors import InputError
 
 Record = dict[str, Any]
+Fingerprinter = Callable[[Contents], dict[str, str]]
 
 # The options that change an example without changing a file. Each has the text that it stands for
 # when it is not given, and a function that gives one value for all spellings of it.
@@ -35,6 +37,7 @@ def describe_sources(
     val_names: Sequence[str],
     *,
     contents: bool,
+    fingerprint: Fingerprinter = fingerprints,
 ) -> Record:
     """Return the `data` of a run's record. It knows examples by name, so their folder may move.
 
@@ -42,15 +45,18 @@ def describe_sources(
         sources: the run's training data.
         batch_sizes: the number of examples that each gives to a batch.
         val_names: the names of the data that was given to validate on.
-        contents: whether to add fingerprints of the examples. Every process must then call it.
+        contents: whether to add fingerprints of the examples.
+        fingerprint: computes those. A cluster passes one that divides the files among processes.
     """
     records = []
     for source, batch_size in zip(sources, batch_sizes, strict=True):
         record = {"train": source.name, "examples": len(source), "digest": source.names_digest()}
         if len(sources) > 1:
             record["share"] = batch_size
+        if source.terms:
+            record["terms"] = sorted(source.terms)
         if contents:
-            record |= _describe_contents(source)
+            record |= _describe_contents(source, fingerprint)
         records.append(record)
 
     first, *others = records
@@ -82,18 +88,15 @@ def source_changes(old: Record, new: Record, may_change: bool) -> list[str]:
     return changes
 
 
-def _describe_contents(source: TrainingSource) -> Record:
-    """Return a source's fingerprints. Each process reads a part of its files."""
-    from jaxdepth.runtime import cluster  # which imports JAX
-
+def _describe_contents(source: TrainingSource, fingerprint: Fingerprinter) -> Record:
+    """Return a source's fingerprints, or the means of some examples if it names no files."""
     contents = source.identity()
     if contents is None:
         try:
             return {"means": sample_means(source)}
         except (InputError, OSError):  # training skips and counts such an example
             return {}
-    partial = cluster.together(lambda: partial_fingerprints(contents, cluster.process()))
-    record: Record = {"contents": combine(cluster.gather(partial))}
+    record: Record = {"contents": fingerprint(contents)}
     if source.reader.packing:
         record["packed_from"] = source.reader.packing.spec
     return record
@@ -103,6 +106,9 @@ def _changes_of_source(old: Record, new: Record, may_change: bool) -> list[str]:
     changes = []
     if old.get("share") != new.get("share"):
         changes.append(f"its weight gave {old['share']} of each batch, and now {new['share']}")
+    if old.get("terms") != new.get("terms"):
+        was, now = ("+".join(record.get("terms", ["not given"])) for record in (old, new))
+        changes.append(f"terms was {was} and is now {now}")
     if "digest" not in old:
         return changes
     if old["digest"] != new["digest"]:

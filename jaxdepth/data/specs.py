@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from jaxdepth.data.custom import reader_of_object
+from jaxdepth.data.custom import is_example, reader_of_object
 from jaxdepth.data.needs import Needs
 from jaxdepth.data.options import parse_options
 from jaxdepth.data.reader import ALL, NoVideo, Reader, ReaderKind
@@ -21,7 +21,7 @@ class Input:
     """One source of a run's data, with its part in the run. Nothing is opened until it is used.
 
     Args:
-        data: a spec, or an object of your own such as a `Source`.
+        data: a spec, or an object of your own such as a `Source` or a list of examples.
         weight: its part of each batch, relative to the other sources. It replaces a spec's
             `weight=`, and is 1 if neither is given.
         terms: the names of the terms that learn from it. They replace a spec's `terms=`. Without
@@ -85,10 +85,14 @@ def open_reader(data: Any) -> Reader:
 
 
 def as_list(data: Any) -> list[Any]:
-    """Return data that is given as None, as one source or as several, as a list."""
+    """Return data that is given as None, as one source or as several, as a list of sources.
+
+    A list of examples is one source.
+    """
     if data is None:
         return []
-    return list(data) if isinstance(data, list | tuple) else [data]
+    is_mixture = isinstance(data, list | tuple) and not any(map(is_example, data))
+    return list(data) if is_mixture else [data]
 
 
 def examples(data: Any, split: str = "train") -> Source:

@@ -1,5 +1,6 @@
 """The training examples of one source: at the run's size, with the fields that the run wants."""
 
+import contextlib
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -36,6 +37,7 @@ class TrainingSource(DerivedSource):
 
     Attributes:
         name: its spec, or a label for a user's object.
+        terms: the names of the only terms that may learn from it, or None for all.
         reader: the data set that it comes from.
         needs: what the run asked for.
         fields: the fields that each example has.
@@ -47,6 +49,7 @@ class TrainingSource(DerivedSource):
     def __init__(self, data: Input, needs: Needs) -> None:
         self._input = data
         self.name = data.name
+        self.terms = data.terms
         self.reader = data.reader
         self.needs = needs
         _check_packed_size(self.reader, self.name, needs)
@@ -107,7 +110,9 @@ def _choose(reader: Reader, name: str, needs: Needs) -> _Choice:
     if "depth" in needs.fields:
         lacks = f"{no_labels} {no_video}".strip()
     if "image" in needs.fields or reader.has_custom_fields:
-        return _Choice(reader.images(needs), lacks=lacks)
+        with contextlib.suppress(NoVideo):  # most readers take their images from their video
+            return _Choice(reader.images(needs), lacks=lacks)
+        lacks = no_labels
     return _Choice(ListedSource([], [].__getitem__), lacks=lacks or no_labels)
 
 

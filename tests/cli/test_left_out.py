@@ -10,15 +10,13 @@ from fake_rgbd import DEPTHS, IMAGES, save, steps
 from fake_video import shot, walk, write_video
 
 import jaxdepth
-from jaxdepth.data.specs import open_dataset
+from jaxdepth.data.needs import Needs
+from jaxdepth.data.specs import open_reader
 from jaxdepth.formats.discovery import find_clips
-from jaxdepth.training.config.schema import typed
-from jaxdepth.training.plan import plan_data
-
-pytestmark = pytest.mark.slow
 
 
 def pairs(folder, *names, factor=1):
+    """Write an image and its label under each name, and return the folder's spec."""
     for name in names:
         save(folder / f"images/{name}.png", IMAGES[0])
         save(folder / f"depth/{name}.npy", factor * DEPTHS[0])
@@ -32,7 +30,7 @@ def test_linked_folders_are_read_once_and_a_loop_ends(tmp_path):
         (tmp_path / "set" / part / "linked").symlink_to(tmp_path / "elsewhere" / part)
         (tmp_path / "set" / part / "latest").symlink_to("own")
         (tmp_path / "set" / part / "own/loop").symlink_to("../..")
-    assert open_dataset(spec).labelled("all").names == ["images/linked/b.png", "images/own/a.png"]
+    assert open_reader(spec).labelled("all").names == ["images/linked/b.png", "images/own/a.png"]
     write_video(tmp_path / "elsewhere/a.mp4", walk(1))
     (tmp_path / "set/more").symlink_to(tmp_path / "elsewhere")
     assert [clip.name for clip in find_clips(tmp_path / "set")[0]] == ["more/a.mp4"]
@@ -41,20 +39,22 @@ def test_linked_folders_are_read_once_and_a_loop_ends(tmp_path):
 def test_splits_by_any_usual_name_and_other_folders_are_counted(cli, tmp_path):
     for folder, names in {"train": "abc", "validation": "de", "Test": "f", "spare": "g"}.items():
         pairs(tmp_path / folder, *names)
-    dataset = open_dataset(spec := f"rgbd:{tmp_path},unit=m")
-    assert [len(dataset.labelled(split)) for split in ("train", "val", "test")] == [3, 2, 1]
-    assert "Left out 2 files" in (printed := cli("inspect", spec)) and "2 in spare/" in printed
+    spec = f"rgbd:{tmp_path},unit=m"
+    reader = open_reader(spec)
+    assert [len(reader.labelled(split)) for split in ("train", "val", "test")] == [3, 2, 1]
+    printed = cli("inspect", spec)
+    assert "Left out 2 files" in printed and "2 in spare/" in printed
     pairs(tmp_path / "val", "h")
     assert "are the val split" in cli("inspect", spec, status=1)
 
 
 def test_labels_past_the_cap_are_a_problem_until_the_cap_is_stated(cli, tmp_path):
     spec = pairs(tmp_path, "a", factor=40)
-    share = f"{np.mean(40 * DEPTHS[0][DEPTHS[0] > 0] >= 80):.0%} of the labels"
-    assert share in cli("inspect", spec, "--strict", status=1)
-    (warning,) = plan_data(typed(jaxdepth.recipe("regression")), spec).remarks.lines()
-    assert warning.startswith(f"Warning: {share}") and "max_depth=METRES" in warning
-    assert share in cli("inspect", f"{spec},max_depth=80", "--strict")
+    counted = f"{np.mean(40 * DEPTHS[0][DEPTHS[0] > 0] >= 80):.0%} of the labels"
+    assert counted in cli("inspect", spec, "--strict", status=1)
+    (warning,) = open_reader(spec).labelled("train").remarks.lines()
+    assert warning.startswith(f"Warning: {counted}") and "max_depth=METRES" in warning
+    assert counted in cli("inspect", f"{spec},max_depth=80", "--strict")
     assert "labels" not in cli("inspect", f"{spec},max_depth=400", "--strict")
 
 
@@ -68,7 +68,8 @@ def test_a_far_or_tiny_scene_is_believed_once_its_range_is_stated(cli, tmp_path,
 
 
 def test_hints_for_depth_given_as_disparity_and_for_an_inverted_unit(cli, tmp_path):
-    spec, depths = fake.own_folders(tmp_path), np.maximum(DEPTHS, 0.5)
+    spec = fake.own_folders(tmp_path)
+    depths = np.maximum(DEPTHS, 0.5)
     words = ("evaluate", "--disparities", tmp_path / ".maps.npy", "--data")
     for maps, hinted in ((depths, True), (1 / depths, False)):
         np.save(tmp_path / ".maps.npy", maps)
@@ -93,27 +94,31 @@ def nyu_flat(root):
     ],
 )
 def test_nyu_takes_lists_as_other_tools_write_them(tmp_path, line):
-    dataset = open_dataset(nyu_flat(tmp_path / "set"))
+    reader = open_reader(nyu_flat(tmp_path / "set"))
     save(tmp_path / "list.txt", line)
-    assert dataset.labelled(str(tmp_path / "list.txt")).names == ["hall/rgb_00001.jpg"]
-    assert ("their label is None" in str(dataset.remarks())) == ("None" in line)
+    frames = reader.labelled(str(tmp_path / "list.txt"))
+    assert frames.names == ["hall/rgb_00001.jpg"]
+    assert ("their label is None" in str(frames.remarks.notes)) == ("None" in line)
 
 
 def test_a_flat_nyu_download_never_trains_on_its_test_list(tmp_path):
-    spec, line = nyu_flat(tmp_path), "{0}/rgb_0000{1}.jpg {0}/sync_depth_0000{1}.png 518\n".format
+    def line(scene, number):
+        return f"{scene}/rgb_{number:05d}.jpg {scene}/sync_depth_{number:05d}.png 518\n"
+
+    spec = nyu_flat(tmp_path)
     save(tmp_path / "nyudepthv2_test_files_with_gt.txt", line("hall", 1))
-    assert len(names := open_dataset(spec).labelled("train").names) == 3
-    assert "hall/rgb_00001.jpg" not in names
+    names = open_reader(spec).labelled("train").names
+    assert len(names) == 3 and "hall/rgb_00001.jpg" not in names
     save(tmp_path / "nyudepthv2_train_files_with_gt.txt", line("/attic", 0) + line("/hall", 1))
-    assert open_dataset(spec).labelled("train").names == ["attic/rgb_00000.jpg"]
-    overlap, unlisted = open_dataset(spec).inspect()["notes"]
+    assert open_reader(spec).labelled("train").names == ["attic/rgb_00000.jpg"]
+    overlap, unlisted = open_reader(spec).inspect()["notes"]
     assert "1 training lines: they are test frames" in overlap and "Left out 2 files" in unlisted
 
 
 def test_your_own_list_may_be_separated_by_spaces(tmp_path):
     spec = pairs(tmp_path, "a", "b")
     save(tmp_path / "train.txt", "/images/b.png /depth/b.npy 500\n")
-    assert open_dataset(spec).labelled("train").names == ["images/b.png"]
+    assert open_reader(spec).labelled("train").names == ["images/b.png"]
 
 
 def test_tum_counts_the_images_that_have_no_depth(cli, tmp_path):
@@ -150,6 +155,7 @@ def test_a_depth_video_and_pictures_beside_videos_are_counted(tmp_path):
     assert "(depth.mp4)" in depth and "1 in frames/" in pictures
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
 def test_a_cut_off_video_is_a_problem(tmp_path, suffix):
     file = tmp_path / f"a{suffix}"
@@ -159,24 +165,27 @@ def test_a_cut_off_video_is_a_problem(tmp_path, suffix):
         for image in walk(10):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(image, "rgb24")))
         container.mux(stream.encode(None))
-    assert open_dataset(f"{file},fov=65").inspect()["problems"] == []
+    assert open_reader(f"{file},fov=65").inspect()["problems"] == []
     with av.open(str(file)) as container:
         end = [packet.pos for packet in container.demux()][6]
     file.write_bytes(file.read_bytes()[:end])
-    (problem,) = open_dataset(f"{file},fov=65").inspect()["problems"]
+    (problem,) = open_reader(f"{file},fov=65").inspect()["problems"]
     assert "is cut off" in problem and "and 6 frames" in problem
-    assert open_dataset(f"{file},fov=65,frames=0:6").inspect()["problems"] == []
+    assert open_reader(f"{file},fov=65,frames=0:6").inspect()["problems"] == []
 
 
+@pytest.mark.slow
 def test_more_clips_than_files_may_be_open(tmp_path):
-    write_video(first := tmp_path / "first.mp4", walk(3))
+    first = write_video(tmp_path / "first.mp4", walk(3))
     (tmp_path / "clips").mkdir()
     for n in range(300):  # links share one decoded copy
         (tmp_path / f"clips/{n}.mp4").symlink_to(first)
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
     try:
-        examples = open_dataset(str(tmp_path / "clips")).triplets((64, 96))
+        examples = open_reader(str(tmp_path / "clips")).triplets(
+            Needs((64, 96), frozenset({"frames"}))
+        )
         assert len([example["tracks"] for example in examples]) == 300
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)

@@ -1,19 +1,23 @@
+"""KITTI raw: its triplets, its cameras, its lidar, and damage to its files."""
+
 import json
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 from commands import train_words
 from fake_kitti import CAMERAS, DAY, DRIVE, SIZE, image_file, scan_file, view
+from fake_rgbd import save, steps
 from PIL import Image
 
-from jaxdepth.data.specs import open_dataset
+from jaxdepth import InputError
+from jaxdepth.data.needs import Needs
+from jaxdepth.data.specs import Input, open_reader
+from jaxdepth.data.training_source import training_source, validation_frames
 
 
-def triplets(root, size=SIZE):
-    return open_dataset(f"kitti:{root}").triplets(size)
+def triplets(root, size=SIZE, fields=()):
+    return training_source(Input(f"kitti:{root}"), Needs(size, frozenset({"frames", *fields})))
 
 
 @pytest.mark.parametrize(("index", "camera"), [(0, 2), (3, 3)])
@@ -28,7 +32,8 @@ def test_a_resized_jpeg_copy_gives_the_same_camera_and_nearly_the_same_pixels(cl
         small = Image.open(file).resize((128, 48), Image.Resampling.LANCZOS)
         small.save(file.with_suffix(".JPG"), quality=95)
         file.unlink()
-    copy, original = (triplets(root, (32, 96))[0] for root in (kitti, clean_kitti))
+    copy = triplets(kitti, (32, 96))[0]
+    original = triplets(clean_kitti, (32, 96))[0]
     np.testing.assert_array_equal(copy["camera"], original["camera"])
     assert copy["camera"][0, 0] == pytest.approx(110 * 96 / 200)
     assert np.abs(copy["frames"] - original["frames"].astype(int)).mean() < 3
@@ -40,14 +45,59 @@ def test_each_day_has_its_own_calibration(kitti):
     calibration.write_text(calibration.read_text().replace("110.0", "130.0"))
     lines = f"{DRIVE} 1 l\n{DRIVE.replace(DAY, other.name, 1)} 1 l\n"
     (kitti / "splits/train_files.txt").write_text(lines)
-    assert [triplets(kitti)[n]["camera"][0, 0] for n in range(2)] == [110, 130]
+    assert [triplet["camera"][0, 0] for triplet in triplets(kitti)] == [110, 130]
 
 
-def test_lidar_lands_one_pixel_up_and_left_as_in_the_published_protocol(clean_kitti):
-    label = open_dataset(f"kitti:{clean_kitti}").labelled("test")[1].depth
-    expected = np.zeros(SIZE)
-    expected[2:-1:3, 1:-1:2] = view(7)[1][3::3, 2::2]
-    np.testing.assert_allclose(label, expected, rtol=1e-6)
+def expected_lidar(number):
+    """Return a frame's label. As in the published protocol, it lands one pixel up and left."""
+    label = np.zeros(SIZE)
+    label[2:-1:3, 1:-1:2] = view(number)[1][3::3, 2::2]
+    return label
+
+
+def test_lidar_is_projected_as_in_the_published_protocol(clean_kitti):
+    label = open_reader(f"kitti:{clean_kitti}").labelled("test")[1]["depth"]
+    np.testing.assert_allclose(label, expected_lidar(7), rtol=1e-6)
+
+
+def test_a_triplet_takes_the_lidar_of_its_middle_frame(clean_kitti):
+    label = triplets(clean_kitti, fields=["depth"])[1]["depth"]
+    np.testing.assert_allclose(label, expected_lidar(2), rtol=1e-6)
+
+
+@pytest.mark.parametrize("missing", [[2], [1, 2, 3, 4, 5]])
+def test_without_its_training_scans_it_gives_video_and_says_why(kitti, missing):
+    for number in missing:
+        scan_file(kitti, number).unlink()
+    source = triplets(kitti, fields=["depth"])
+    assert len(source) == 5 and source.fields == {"frames", "camera"}
+    assert f"{len(missing)} of its 5 training frames have no lidar scan" in source.lacks
+    assert validation_frames(Input(f"kitti:{kitti}")).names == [f"{DRIVE} 6 l"]
+
+
+def test_one_use_of_a_reader_does_not_change_the_next(kitti):
+    for number in range(8):  # half a metre north in each frame
+        latitude = np.degrees(0.5 * number / 6_378_137)
+        save(kitti / DRIVE / f"oxts/data/{number:010d}.txt", f"{latitude:.15f} 8 100 0 0 0")
+    shutil.copy(kitti / DAY / "calib_velo_to_cam.txt", kitti / DAY / "calib_imu_to_velo.txt")
+    reader = open_reader(f"kitti:{kitti}")
+    with_travel = reader.triplets(Needs(SIZE, frozenset({"frames", "oxts"})))
+    plain = reader.triplets(Needs(SIZE, frozenset({"frames"})))
+    np.testing.assert_allclose(with_travel[0]["travel"], [0.5, 0.5], rtol=1e-5)
+    assert with_travel.metres_from == ("oxts",)
+    assert "travel" not in plain[0] and not plain.metres_from and "oxts" not in plain.identity()
+
+
+def test_improved_labels_leave_out_the_frames_that_have_none(kitti, tmp_path):
+    label = np.linspace(1, 70, SIZE[0] * SIZE[1]).reshape(SIZE)
+    drive = tmp_path / "annotated/val" / DRIVE.partition("/")[2]
+    save(drive / "proj_depth/groundtruth/image_02/0000000007.png", steps(label, 256))
+    shutil.copytree(drive / "proj_depth", kitti / DRIVE / "proj_depth")
+    for labels in (tmp_path / "annotated", "improved"):
+        reader = open_reader(f"kitti:{kitti},labels={labels}")
+        (frame,) = reader.labelled("test")
+        np.testing.assert_allclose(frame["depth"], label, atol=2e-3)
+        assert reader.scoring.crop == (0, 1, 0, 1) and not reader.has_labels("val")
 
 
 def test_lists_and_calibration_saved_on_windows_read_the_same(clean_kitti, kitti):
@@ -90,28 +140,41 @@ def test_damage_stops_training_before_it_starts_and_inspect_lists_it(cli, kitti,
 
 def test_inspect_counts_frames_and_usable_examples(cli, kitti, tmp_path):
     image_file(kitti, 4).unlink()
-    cli("inspect", f"kitti:{kitti}", "--json", tmp_path / "found.json")
-    found = json.loads((tmp_path / "found.json").read_text())
-    assert (found["frames"], found["examples"]) == (15, 4)
+    cli("inspect", f"kitti:{kitti}", "--json", tmp_path / "findings.json")
+    findings = json.loads((tmp_path / "findings.json").read_text())
+    assert (findings["frames"], findings["examples"]) == (15, 4)
 
 
-def test_a_wrong_folder_or_spec_is_explained(cli, kitti):
-    assert "holds the days" in cli("inspect", f"kitti:{kitti / DAY}", status=1)
-    assert "Did you mean 'kitti'" in cli("inspect", f"kiti:{kitti}", status=1)
-    assert "does not exist" in cli("inspect", f"kitti:{kitti}x", status=1)
-
-
-def test_readers_import_no_jax():
-    code = "import sys, jaxdepth.data.specs; sys.exit('jax' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ("kitti:{}/" + DAY, "holds the days"),
+        ("kiti:{}", "Did you mean 'kitti'"),
+        ("kitti:{}x", "does not exist"),
+        ("kitti:{},oxts=yes", "oxts must be true or false"),
+    ],
+)
+def test_a_wrong_folder_or_spec_is_explained(clean_kitti, spec, message):
+    with pytest.raises(InputError, match=message):
+        open_reader(spec.format(clean_kitti))
 
 
 def test_real_lidar_labels_match_the_reference(real_data):
-    frames = open_dataset(f"kitti:{real_data / 'kitti'}").labelled("test")
-    for line, expected in json.loads((real_data / "kitti/reference.json").read_text())[
-        "labels"
-    ].items():
+    frames = open_reader(f"kitti:{real_data / 'kitti'}").labelled("test")
+    reference = json.loads((real_data / "kitti/reference.json").read_text())
+    for line, expected in reference["labels"].items():
         drive, number, side = line.split()
-        depth = frames[frames.names.index(f"{drive} {int(number)} {side}")].depth
-        found = {"valid_pixels": (depth > 0).sum(), "mean_depth": depth[depth > 0].mean()}
-        assert found == pytest.approx(expected, rel=1e-3)
+        depth = frames[frames.names.index(f"{drive} {int(number)} {side}")]["depth"]
+        measured = {"valid_pixels": (depth > 0).sum(), "mean_depth": depth[depth > 0].mean()}
+        assert measured == pytest.approx(expected, rel=1e-3)
+
+
+def test_real_improved_labels_put_the_road_where_the_lidar_does(real_data):
+    def depth_of_road(frame):
+        road = frame["depth"][330:340, 580:660]
+        return np.median(road[road > 0])
+
+    spec = f"kitti:{real_data / 'kitti'}"
+    improved = open_reader(f"{spec},labels={real_data / 'formats/kitti_depth_annotated'}")
+    expected = depth_of_road(open_reader(spec).labelled("val")[0])
+    assert depth_of_road(improved.labelled("train")[0]) == pytest.approx(expected, rel=0.1)

@@ -4,6 +4,7 @@ import json
 import shutil
 import tarfile
 import uuid
+from pathlib import Path
 
 import fake_rgbd
 import numpy as np
@@ -11,17 +12,18 @@ import pytest
 from commands import logged, tiny_words
 from fake_kitti import scan_file
 from fake_video import FOV, walk, write_video
-from stored_runs import ARCHIVES
-from tiny_recipe import frame
+from jaxdepth.training.resolve import resolve
 
 import jaxdepth
 from jaxdepth.data import packing
-from jaxdepth.data.specs import open_dataset
-from jaxdepth.training.config.schema import typed
-from jaxdepth.training.plan import plan_data
+from jaxdepth.data.needs import Needs
+from jaxdepth.data.specs import Input, open_reader
+from jaxdepth.data.training_source import training_source
 from jaxdepth.training.run_record import describe_run
 
 SIZE = ("height=64", "width=96")
+VIDEO = Needs((64, 96), frozenset({"frames"}))
+STORED = Path(__file__).parents[1] / "stored"
 
 
 @pytest.fixture(autouse=True)
@@ -31,101 +33,142 @@ def small_shards(monkeypatch):
 
 @pytest.fixture
 def packed(cli, clean_kitti, tmp_path):
+    """The folder of a pack, and the command that made it."""
     words = ("pack", f"kitti:{clean_kitti}", "--out", tmp_path / "pack", *SIZE)
     cli(*words)
     return tmp_path / "pack", words
 
 
-@pytest.mark.parametrize("kind", ["kitti", "video", "labels", "bucket"])
+def assert_same_examples(actual, expected):
+    assert list(actual.names) == list(expected.names)
+    np.testing.assert_equal(list(map(dict, actual)), list(map(dict, expected)))
+
+
+@pytest.mark.parametrize(
+    "kind", ["kitti", "labels", "bucket", pytest.param("video", marks=pytest.mark.slow)]
+)
 def test_a_pack_gives_its_sources_examples_scores_and_record(cli, clean_kitti, tmp_path, kind):
-    recipe, spec, out = "video", f"kitti:{clean_kitti},camera_height=1.6", tmp_path / "pack"
+    spec = f"kitti:{clean_kitti},camera_height=1.6"
     if kind == "video":
         spec = f"{write_video(tmp_path / 'walk.mp4', walk())},fov={FOV},camera_height=1.5"
     if kind == "labels":
-        recipe, spec = "regression", fake_rgbd.densedepth(tmp_path)
-    if kind == "bucket":
-        out = f"memory://{uuid.uuid4().hex}/pack"
+        spec = fake_rgbd.densedepth(tmp_path)
+    out = f"memory://{uuid.uuid4().hex}/pack" if kind == "bucket" else tmp_path / "pack"
     cli("pack", spec, "--out", out, *SIZE)
-    settings = typed(jaxdepth.recipe(recipe, SIZE))
-    theirs, ours = (plan_data(settings, each) for each in (spec, f"packed:{out}"))
-    assert list(ours.sources[0].examples.names) == list(theirs.sources[0].examples.names)
-    np.testing.assert_equal(list(ours.sources[0].examples), list(theirs.sources[0].examples))
-    for a, b in zip(ours.validation, theirs.validation, strict=True):
-        np.testing.assert_equal([list(a.frames), a.scoring], [list(b.frames), b.scoring])
-    records = [describe_run(plan, contents=True) for plan in (ours, theirs)]
-    assert records[0]["data"].pop("packed_from") == spec
-    records[0]["data"]["train"] = spec
-    assert records[0] == records[1]
+
+    config = jaxdepth.recipe("regression" if kind == "labels" else "video", SIZE)
+    on_source = resolve(config, spec)
+    on_pack = resolve(config, f"packed:{out}")
+    assert_same_examples(on_pack.sources[0], on_source.sources[0])
+    for actual, expected in zip(on_pack.validation, on_source.validation, strict=True):
+        assert_same_examples(actual.frames, expected.frames)
+        assert actual.scoring == expected.scoring
+    record = describe_run(on_pack, contents=True)
+    record["data"]["train"] = record["data"].pop("packed_from")
+    assert record == describe_run(on_source, contents=True)
 
 
 def test_video_with_only_some_of_its_scans_is_packed_and_says_so(cli, kitti, tmp_path):
-    number = int((kitti / "splits/train_files.txt").read_text().split()[1])
-    scan_file(kitti, number).unlink()
+    scan_file(kitti, 1).unlink()
     printed = cli("pack", f"kitti:{kitti}", "--out", tmp_path / "pack", *SIZE)
-    assert "no training labels" in printed and scan_file(kitti, number).name in printed
-    pack = open_dataset(f"packed:{tmp_path / 'pack'}")
-    assert len(pack.triplets((64, 96))) and not pack.has_labels("train")
+    assert "no training labels" in printed and scan_file(kitti, 1).name in printed
+    pack = open_reader(f"packed:{tmp_path / 'pack'}")
+    assert len(pack.triplets(VIDEO)) == 5 and not pack.has_labels("train")
 
 
 def test_a_stopped_pack_does_not_open_and_goes_on_where_it_was(cli, packed, monkeypatch):
     folder, words = packed
     whole = {file.name: file.read_bytes() for file in folder.iterdir()}
     shutil.rmtree(folder)
-    written, write = [], packing._write_shard
+    write_shard = packing._write_shard
+    calls = []
 
-    def stopping(*arguments):
-        if len(written) == 1:
-            written.append(None)
+    def stop_at_the_second_shard(*arguments):
+        calls.append(arguments)
+        if len(calls) == 2:
             raise KeyboardInterrupt
-        written.append(write(*arguments))
+        write_shard(*arguments)
 
-    monkeypatch.setattr(packing, "_write_shard", stopping)
+    monkeypatch.setattr(packing, "_write_shard", stop_at_the_second_shard)
     cli(*words, status=130)
     assert "repeat its command" in cli("inspect", f"packed:{folder}", status=1)
     cli(*words)
     assert {file.name: file.read_bytes() for file in folder.iterdir()} == whole
-    assert len(written) == len(whole)  # each shard once, and the stop
+    shards = len(whole) - 1
+    assert len(calls) == shards + 1
 
 
 def test_a_missing_or_damaged_shard_is_named_and_can_be_mended(cli, packed):
     folder, words = packed
-    shard, spec = folder / "triplets-00000.array_record", f"packed:{folder}"
+    spec = f"packed:{folder}"
+    shard = folder / "triplets-00000.array_record"
     content = bytearray(shard.read_bytes())
     content[2000] ^= 1
     shard.write_bytes(content)
     assert f"{shard} is damaged" in cli("inspect", spec, "--strict", status=1)
     shard.write_bytes(content[:-9])
     with pytest.raises(jaxdepth.InputError, match=r"00000\.array_record has"):
-        open_dataset(spec).triplets((64, 96))
+        open_reader(spec).triplets(VIDEO)
     shard.unlink()
     assert f"{shard} is missing" in cli("inspect", spec)
     cli(*words)
     cli("inspect", spec, "--strict")
 
 
-def test_another_size_is_refused_in_training_and_replaces_no_pack_unasked(cli, packed):
-    folder, words = packed
+def test_a_run_takes_the_size_of_its_pack_and_is_refused_at_another(packed):
+    spec = f"packed:{packed[0]}"
     with pytest.raises(jaxdepth.InputError, match="packed with height=64 width=96"):
-        plan_data(typed(jaxdepth.recipe("fast")), f"packed:{folder}")
-    assert plan_data(typed(jaxdepth.recipe("video")), f"packed:{folder}").settings.run.width == 96
+        resolve(jaxdepth.recipe("fast"), spec)
+    assert resolve(jaxdepth.recipe("video"), spec).settings.run.width == 96
+
+
+def test_no_pack_is_replaced_unasked(cli, packed):
+    folder, words = packed
     assert "add --overwrite" in cli(*words, "width=64", status=1)
     cli(*words, "width=64", "--overwrite")
-    assert open_dataset(f"packed:{folder}").triplets((64, 64))[0]["frames"].shape == (3, 64, 64, 3)
+    assert open_reader(f"packed:{folder}").triplets(VIDEO)[0]["frames"].shape == (3, 64, 64, 3)
+
+
+def test_a_pack_of_a_later_version_is_refused(cli, packed):
+    folder, _ = packed
     manifest = json.loads((folder / "pack.json").read_text()) | {"format_version": 99}
     (folder / "pack.json").write_text(json.dumps(manifest))
     assert "Upgrade jaxdepth" in cli("inspect", f"packed:{folder}", status=1)
 
 
-def test_a_stored_pack_reads_as_it_did(tmp_path):
-    with tarfile.open(ARCHIVES / "pack_1.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    pack = open_dataset(f"packed:{tmp_path}/pack")
-    assert pack.inspect()["problems"] == [] and list(pack.labelled("val").names) == [
-        "val 0",
-        "val 1",
-    ]
-    np.testing.assert_equal(list(pack.labelled("train")), [frame("train", n) for n in range(3)])
-    np.testing.assert_equal(pack.labelled("val")[1], frame("val", 1))
+def unpack(name, folder):
+    with tarfile.open(STORED / name) as archive:
+        archive.extractall(folder, filter="data")
+    return f"packed:{folder}/pack"
+
+
+def frame_of_version_1(split, index):
+    """Return what `pack_1.tar.xz` was made from."""
+    rng = np.random.default_rng([{"train": 64, "val": 3}[split], index])
+    depth = np.kron(rng.uniform(1, 5, (4, 4)), np.ones((16, 16))).astype(np.float32)
+    image = (40 * depth[..., None] + rng.uniform(0, 50, (64, 64, 3))).astype(np.uint8)
+    return {"image": image, "depth": depth}
+
+
+def test_a_stored_pack_of_version_1_reads_as_it_did(tmp_path):
+    data = Input(unpack("pack_1.tar.xz", tmp_path))
+    assert data.reader.inspect()["problems"] == []
+    training = training_source(data, Needs((64, 64), frozenset({"depth"})))
+    expected = [frame_of_version_1("train", index) for index in range(3)]
+    np.testing.assert_equal(list(map(dict, training)), expected)
+    validation = data.reader.labelled("val")
+    assert list(validation.names) == ["val 0", "val 1"]
+    np.testing.assert_equal(dict(validation[1].without("indoors")), frame_of_version_1("val", 1))
+
+
+def test_a_stored_pack_of_version_2_keeps_a_field_of_ones_own(tmp_path):
+    data = Input(unpack("pack_2.tar.xz", tmp_path))
+    source = training_source(data, Needs((24, 32), frozenset({"depth"})))
+    assert source.kinds["sky"].name == "SPARSE_MAP"
+    for frame, image, depth in zip(source, fake_rgbd.IMAGES, fake_rgbd.DEPTHS, strict=True):
+        np.testing.assert_array_equal(frame["image"], image)
+        np.testing.assert_allclose(frame["depth"], depth, rtol=1e-6)
+        np.testing.assert_array_equal(frame["sky"], depth > 5)
 
 
 @pytest.mark.slow

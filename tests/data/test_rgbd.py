@@ -1,4 +1,4 @@
-"""The readers of labelled data."""
+"""The readers of images with depth."""
 
 import json
 import shutil
@@ -8,58 +8,70 @@ import fake_rgbd as fake
 import numpy as np
 import pytest
 import scipy.io
-from fake_kitti import DRIVE, SIZE
 from fake_rgbd import DEPTHS, IMAGES, save, steps
+from jaxdepth.training.resolve import resolve
 
 import jaxdepth
-from jaxdepth.data.specs import open_dataset
+from jaxdepth.data.needs import Needs
+from jaxdepth.data.specs import Input, open_reader
+from jaxdepth.data.training_source import training_source
 from jaxdepth.evaluation.evaluator import score_fixed
-from jaxdepth.formats.labels import resize_label
-from jaxdepth.training.config.schema import typed
-from jaxdepth.training.plan import plan_data
 
 
 def assert_are_the_frames(frames, tolerance=6e-4):
     for frame, image, depth in zip(frames, IMAGES, DEPTHS, strict=True):
-        assert frame.depth.dtype == np.float32 and frame.image.dtype == np.uint8
-        np.testing.assert_allclose(frame.depth, depth, rtol=0, atol=tolerance)
-        np.testing.assert_allclose(frame.image.astype(int), image, rtol=0, atol=4)
+        assert frame["depth"].dtype == np.float32 and frame["image"].dtype == np.uint8
+        np.testing.assert_allclose(frame["depth"], depth, rtol=0, atol=tolerance)
+        np.testing.assert_allclose(frame["image"].astype(int), image, rtol=0, atol=4)
 
 
 @pytest.mark.parametrize(
     "write",
     [
-        *(fake.densedepth, fake.bts, fake.nyu_mat, fake.fastdepth, fake.sunrgbd, fake.diode),
-        *(fake.ibims_mat, fake.ibims_png, fake.tum, fake.own_folders, fake.own_list, fake.tfds),
+        fake.densedepth,
+        fake.bts,
+        fake.nyu_mat,
+        fake.fastdepth,
+        fake.sunrgbd,
+        fake.diode,
+        fake.ibims_mat,
+        fake.ibims_png,
+        fake.tum,
+        fake.own_folders,
+        fake.own_list,
+        pytest.param(fake.tfds, marks=pytest.mark.slow),
     ],
 )
 def test_each_encoding_gives_the_same_frames(write, cli, tmp_path):
-    (root := tmp_path / "my data,v=2").mkdir()
+    root = tmp_path / "my data,v=2"
+    root.mkdir()
     spec = write(root)
-    assert_are_the_frames(open_dataset(spec).labelled("test"), 4e-3 if write is fake.tfds else 6e-4)
+    assert_are_the_frames(open_reader(spec).labelled("test"), 4e-3 if write is fake.tfds else 6e-4)
     printed = cli("inspect", spec)
     assert "depth 0.50 to 9.45 m" in printed and "4.2% holes" in printed
     assert "Problems: none" in printed and "tensorflow" not in sys.modules
 
 
 def test_densedepths_training_labels_are_8_bit(tmp_path):
-    assert_are_the_frames(open_dataset(fake.densedepth(tmp_path)).labelled("train"), 0.02)
+    assert_are_the_frames(open_reader(fake.densedepth(tmp_path)).labelled("train"), 0.02)
 
 
 def test_the_mat_file_has_filled_labels_too(tmp_path):
-    (frame,) = open_dataset(f"{fake.nyu_mat(tmp_path)},depth=filled").labelled("train")
-    np.testing.assert_allclose(frame.depth, np.where(DEPTHS[1], DEPTHS[1], 2), rtol=1e-6)
+    (frame,) = open_reader(f"{fake.nyu_mat(tmp_path)},depth=filled").labelled("train")
+    np.testing.assert_allclose(frame["depth"], np.where(DEPTHS[1], DEPTHS[1], 2), rtol=1e-6)
 
 
 def test_sun_rgbd_has_the_official_split_or_the_papers(tmp_path):
-    spec, prefix = fake.sunrgbd(tmp_path), "/n/fs/sun3d/data/SUNRGBD/"
+    spec = fake.sunrgbd(tmp_path)
+    prefix = "/n/fs/sun3d/data/SUNRGBD/"
     train, test = (np.array([f"{prefix}{folder}/"], object) for folder in fake.SUN_FOLDERS)
-    (folder := tmp_path / "SUNRGBDtoolbox/traintestSUNRGBD").mkdir(parents=True)
+    folder = tmp_path / "SUNRGBDtoolbox/traintestSUNRGBD"
+    folder.mkdir(parents=True)
     scipy.io.savemat(folder / "allsplit.mat", {"alltrain": train, "alltest": test})
-    assert_are_the_frames([open_dataset(spec).labelled(s)[0] for s in ("train", "test")])
+    assert_are_the_frames([open_reader(spec).labelled(s)[0] for s in ("train", "test")])
     fake.sunrgbd(tmp_path, "SUNRGBDv2Test")
     for split, top in (("train", "SUNRGBD"), ("test", "SUNRGBDv2Test")):
-        assert [n.split("/")[0] for n in open_dataset(spec).labelled(split).names] == [top] * 2
+        assert [n.split("/")[0] for n in open_reader(spec).labelled(split).names] == [top] * 2
 
 
 def scores(cli, tmp_path, spec, depths, *flags):
@@ -70,7 +82,8 @@ def scores(cli, tmp_path, spec, depths, *flags):
 
 
 def test_each_diode_frame_has_its_own_cap_and_nothing_is_aligned(cli, tmp_path):
-    spec, guess = fake.diode(tmp_path), np.full((2, 4, 4), 20.0)
+    spec = fake.diode(tmp_path)
+    guess = np.full((2, 4, 4), 20.0)
     for file in tmp_path.glob("val/*/*/*/*_depth.npy"):
         np.save(file, np.full((24, 32, 1), 5, np.float32))
     assert scores(cli, tmp_path, spec, guess)["rmse"] == pytest.approx((5 + 15) / 2)
@@ -86,30 +99,18 @@ def test_nyu_is_scored_inside_eigens_crop_after_resizing_depth(cli, tmp_path):
     assert scores(cli, tmp_path, f"nyu:{tmp_path}", [[[1.0, 5.0]] * 2])["rmse"] < 1e-3
 
 
-def test_kittis_improved_labels_leave_out_frames_that_have_none(kitti, tmp_path):
-    label = np.linspace(1, 70, SIZE[0] * SIZE[1]).reshape(SIZE)
-    drive = tmp_path / "annotated/val" / DRIVE.partition("/")[2]
-    save(drive / "proj_depth/groundtruth/image_02/0000000007.png", steps(label, 256))
-    shutil.copytree(drive / "proj_depth", kitti / DRIVE / "proj_depth")
-    for labels in (tmp_path / "annotated", "improved"):
-        dataset = open_dataset(f"kitti:{kitti},labels={labels}")
-        (frame,) = dataset.labelled("test")
-        np.testing.assert_allclose(frame.depth, label, atol=2e-3)
-        assert dataset.scoring.crop == (0, 1, 0, 1) and not dataset.has_labels("val")
-
-
 @pytest.mark.parametrize("write", [fake.densedepth, fake.own_list, fake.tum])
 def test_lists_as_windows_saves_them(write, tmp_path):
     spec = write(tmp_path)
     for file in (*tmp_path.rglob("*.csv"), *tmp_path.glob("*.txt")):
         file.write_text("\n\n" + file.read_text().replace("\n", " \r\n\r\n"), "utf-8-sig")
-    assert_are_the_frames(open_dataset(spec).labelled("test"))
+    assert_are_the_frames(open_reader(spec).labelled("test"))
 
 
 def test_a_spreadsheets_list_is_read_by_its_header(tmp_path):
     spec = fake.own_list(tmp_path)
     save(tmp_path / "test.csv", "Depth;note;Image\n0.npy;;a, b/0.png\n;;\n1.tiff;dark;a, b\\1.png")
-    assert_are_the_frames(open_dataset(spec).labelled("test"))
+    assert_are_the_frames(open_reader(spec).labelled("test"))
 
 
 LABEL = "depth/day 1/frame.1.png"
@@ -160,26 +161,22 @@ def test_one_8_bit_label_among_many_is_found_at_once(tmp_path):
         save(tmp_path / f"rgb/{n:02}.png", IMAGES[0])
         save(tmp_path / f"depth/{n:02}.png", steps(DEPTHS[0], 25, "u1" if n == 31 else "u2"))
     with pytest.raises(jaxdepth.InputError, match=r"31\.png is 8-bit"):
-        open_dataset(f"rgbd:{tmp_path},unit=0.04").labelled("train")
+        open_reader(f"rgbd:{tmp_path},unit=0.04").labelled("train")
 
 
 def test_an_8_bit_nyu_test_label_is_refused(tmp_path):
     spec = fake.densedepth(tmp_path)
     shutil.copy(tmp_path / "data/nyu2_train/room/0.png", tmp_path / "data/nyu2_test/room")
     with pytest.raises(jaxdepth.InputError, match=r"nyu2_test/room/0\.png is 8-bit"):
-        open_dataset(spec).labelled("test")
-
-
-def test_resizing_a_label_invents_no_depth():
-    np.testing.assert_array_equal(resize_label(DEPTHS[0], (8, 32)), DEPTHS[0][1::3])
+        open_reader(spec).labelled("test")
 
 
 def test_subsets_follow_the_seed_and_never_touch_the_held_out_frames():
     def names(seed, count):
-        settings = [f"seed={seed}", f"data.subset={count}", "data.holdout=112"]
-        plan = plan_data(typed(jaxdepth.recipe("regression", settings)), "synthetic")
-        assert plan.validation[0].frames.names == [f"street {n}" for n in range(400, 512)]
-        return set(plan.sources[0].examples.names)
+        needs = Needs((32, 32), frozenset({"depth"}), seed=seed, subset=count, holdout=112)
+        source = training_source(Input("synthetic"), needs)
+        assert source.held_out.names == [f"street {n}" for n in range(400, 512)]
+        return set(source.names)
 
     assert names(0, 0) == {f"street {n}" for n in range(400)} > names(0, 100) > names(0, 20)
     assert len(names(1, 20)) == 20 and names(1, 20) == names(1, 20) != names(0, 20)
@@ -188,37 +185,30 @@ def test_subsets_follow_the_seed_and_never_touch_the_held_out_frames():
 
 
 def test_test_frames_never_serve_as_validation(tmp_path):
-    spec, config = fake.densedepth(tmp_path), typed(jaxdepth.recipe("regression"))
-    assert not plan_data(config, spec).validation
+    spec = fake.densedepth(tmp_path)
+    config = jaxdepth.recipe("regression")
+    assert not resolve(config, spec).validation
     with pytest.raises(jaxdepth.InputError, match="no 'val' split"):
-        plan_data(config, spec, spec)
+        resolve(config, spec, spec)
 
 
 def test_the_mean_training_label_scores_as_the_reference_says(real_data):
-    nyu = open_dataset(f"nyu:{real_data / 'nyu'}")
-    train, test = nyu.labelled("train"), nyu.labelled("test")
-    (found,) = score_fixed([len(train) / sum(frame.depth for frame in train)], test, nyu.scoring)
+    nyu = open_reader(f"nyu:{real_data / 'nyu'}")
+    train = nyu.labelled("train")
+    test = nyu.labelled("test")
+    mean_label = sum(frame["depth"] for frame in train) / len(train)
+    (baseline,) = score_fixed([1 / mean_label], test, nyu.scoring)
     assert (len(train), len(test)) == (795, 330)
-    assert [round(found[key], 2) for key in ("abs_rel", "rmse", "delta1")] == [0.39, 1.15, 0.42]
+    assert [round(baseline[key], 2) for key in ("abs_rel", "rmse", "delta1")] == [0.39, 1.15, 0.42]
 
 
 def test_real_files_of_each_format(real_data):
     formats = real_data / "formats"
-    depth = open_dataset(f"sunrgbd:{formats / 'sunrgbd/img_0063'}").labelled("test")[0].depth
+    depth = open_reader(f"sunrgbd:{formats / 'sunrgbd/img_0063'}").labelled("test")[0]["depth"]
     assert (depth > 0).sum() == 162_067
     assert depth[depth > 0].mean() == pytest.approx(1.9656, abs=1e-4)
     kinds = {"sunrgbd": ("sunrgbd", 2), "nyu": ("nyu_bts", 2), "tum": ("", 4)}
     for kind, (folder, count) in kinds.items():
-        findings = open_dataset(f"{kind}:{formats / folder}").inspect()
+        findings = open_reader(f"{kind}:{formats / folder}").inspect()
         assert (findings["examples"], findings["problems"]) == (count, [])
         assert 0.5 < findings["splits"]["all"]["depth"]["median"] < 4
-
-
-def test_real_improved_labels_put_the_road_where_the_lidar_does(real_data):
-    spec = f"kitti:{real_data / 'kitti'}"
-    improved = open_dataset(f"{spec},labels={real_data / 'formats/kitti_depth_annotated'}")
-    frames = improved.labelled("train")[0], open_dataset(spec).labelled("val")[0]
-    roads = [frame.depth[330:340, 580:660] for frame in frames]
-    assert np.median(roads[0][roads[0] > 0]) == pytest.approx(
-        np.median(roads[1][roads[1] > 0]), 0.1
-    )

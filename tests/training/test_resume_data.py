@@ -1,64 +1,59 @@
 """A run resumes on the data that it began on, wherever that has moved, and on no other."""
 
+import json
 import shutil
 
 import fake_rgbd
 import numpy as np
 import pytest
-from commands import TINY
 from fake_video import pose, walk, write_video
 
-import jaxdepth
-from jaxdepth.data import contents
-from jaxdepth.training.config.schema import typed
-from jaxdepth.training.plan import plan_data
-from jaxdepth.training.run_record import describe_run, resume_step, write_record
+from jaxdepth.data import fingerprints
+from jaxdepth.data.identity import describe_sources, source_changes
+from jaxdepth.data.needs import Needs
+from jaxdepth.data.source import ListedSource
+from jaxdepth.data.specs import Input, examples
+from jaxdepth.data.training_source import training_source
+
+LABELS = Needs((32, 32), frozenset({"depth"}))
+VIDEO = Needs((64, 96), frozenset({"frames", "travel"}))
 
 
-def record(recipe, spec, *settings):
-    plan = plan_data(typed(jaxdepth.recipe(recipe, settings)), spec)
-    return describe_run(plan, contents=True)
+def record(data, needs=LABELS):
+    """Return what `config.json` stores about one source."""
+    source = training_source(Input(data), needs)
+    return json.loads(json.dumps(describe_sources([source], [2], [], contents=True)))
 
 
-def begun(workdir, first, release="today's"):
-    """A function that resumes that run, and returns the refusal if there is one."""
-    if release == "first":
-        first["data"].pop("contents")
-        del first["settings"]["data"]["may_change"]
-    write_record(workdir, first)
-    (workdir / "checkpoints/1").mkdir(parents=True)
-
-    def resume(*arguments):
-        try:
-            return resume_step(workdir, record(*arguments))
-        except jaxdepth.InputError as error:
-            return str(error)
-
-    return resume
+def changes(stored, data, needs=LABELS, may_change=False):
+    return "; ".join(source_changes(stored, record(data, needs), may_change))
 
 
-@pytest.mark.parametrize("release", ["today's", "first"])
-def test_video_options(tmp_path, release):
+@pytest.mark.slow
+def test_a_video_may_move_but_its_options_and_poses_may_not_change(tmp_path):
     clip = write_video(tmp_path / "here/walk.mp4", walk(5))
     for name, step in (("poses", 0.25), ("longer", 0.5)):
         np.savetxt(tmp_path / f"here/{name}.txt", [pose(n, step).ravel() for n in range(5)])
     spec = f"{clip},fov=65,poses={tmp_path}/here/poses.txt,camera_height=130"
-    resume = begun(tmp_path / "run", record("video", spec), release)
-    assert "camera_height was 130 and is now 1.3" in resume("video", spec.replace("=130", "=1.3"))
-    assert "poses changed" in resume("video", spec.replace("poses.txt", "longer.txt"))
-    assert "unit was not given and is now cm" in resume("video", f"{spec},unit=cm")
+    stored = record(spec, VIDEO)
+    lower = spec.replace("=130", "=1.3")
+    assert "camera_height was 130 and is now 1.3" in changes(stored, lower, VIDEO)
+    assert "poses changed" in changes(stored, spec.replace("poses.txt", "longer.txt"), VIDEO)
+    assert "unit was not given and is now cm" in changes(stored, f"{spec},unit=cm", VIDEO)
     shutil.move(tmp_path / "here", tmp_path / "there")
-    assert resume("video", spec.replace("here/", "there/").replace("=130", "=130.0m")) == 1
+    assert not changes(stored, spec.replace("here/", "there/").replace("=130", "=130.0m"), VIDEO)
 
 
 @pytest.mark.parametrize("release", ["today's", "first"])
-def test_label_options(tmp_path, release):
+def test_labelled_frames_may_move_but_their_options_may_not_change(tmp_path, release):
     spec = fake_rgbd.own_folders(tmp_path / "here")
-    resume = begun(tmp_path / "run", record("regression", spec), release)
-    assert "unit was mm and is now cm" in resume("regression", spec.replace("=mm", "=cm"))
-    assert "max_depth was not given and is now 5" in resume("regression", f"{spec},max_depth=5")
+    stored = record(spec)
+    if release == "first":
+        del stored["contents"]
+    assert "unit was mm and is now cm" in changes(stored, spec.replace("=mm", "=cm"))
+    assert "max_depth was not given and is now 5" in changes(stored, f"{spec},max_depth=5")
     shutil.move(tmp_path / "here", tmp_path / "there")
-    assert resume("regression", f"rgbd:{tmp_path}/there,max_depth=80,unit=0.001") == 1
+    assert not changes(stored, f"rgbd:{tmp_path}/there,max_depth=80,unit=0.001")
 
 
 @pytest.mark.parametrize(
@@ -68,33 +63,64 @@ def test_label_options(tmp_path, release):
         ("images/day 1/frame.1.JPG", fake_rgbd.IMAGES[0], "images"),
     ],
 )
-def test_a_file_changed_in_place(tmp_path, file, content, named):
+def test_a_file_that_changed_in_place_is_noticed(tmp_path, file, content, named):
     spec = fake_rgbd.own_folders(tmp_path)
-    resume = begun(tmp_path / ".run", record("regression", spec))
+    stored = record(spec)
     fake_rgbd.save(tmp_path / file, content)
-    assert f"the data's {named} changed" in resume("regression", spec)
-    assert resume("regression", spec, "data.may_change=true") == 1
+    assert f"the data's {named} changed" in changes(stored, spec)
+    assert not changes(stored, spec, may_change=True)
 
 
-def test_a_users_reader_is_known_by_what_it_gives(tmp_path, monkeypatch):
-    resume = begun(tmp_path / "run", record(TINY, f"made:{tmp_path}"))
-    assert resume(TINY, f"made:{tmp_path},after=99") == 1
-    monkeypatch.setattr(np, "kron", lambda a, b, kron=np.kron: 1.5 * kron(a, b))
-    assert "image and depth changed" in resume(TINY, f"made:{tmp_path}")
+def test_other_examples_or_other_terms_are_never_allowed():
+    stored = record("synthetic,count=3,terms=a+b")
+    assert not changes(stored, "synthetic,terms=b+a,scenes=streets,count=3")
+    assert "another list" in changes(stored, "synthetic,count=4,terms=a+b", may_change=True)
+    without_terms = changes(stored, "synthetic,count=3", may_change=True)
+    assert without_terms == "terms was a+b and is now not given"
+
+
+def frames(factor=1):
+    return [{"image": image, "depth": factor * depth} for _, (image, depth) in fake_rgbd.FRAMES]
+
+
+def test_a_users_data_is_known_by_what_it_gives():
+    stored = record(frames())
+    assert not changes(stored, frames())
+    assert "the data's depth changed" in changes(stored, frames(factor=1.5))
+
+
+def test_a_users_source_may_state_its_identity():
+    def source(version, factor):
+        read = examples(frames(factor)).__getitem__
+        return ListedSource(["a", "b"], read, contents={"version": version})
+
+    stored = record(source("1", factor=1))
+    assert not changes(stored, source("1", factor=2))
+    assert "the data's version changed" in changes(stored, source("2", factor=1))
 
 
 def test_fingerprints_are_the_same_for_any_number_of_processes_and_sample_big_files(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(contents, "_BUDGET", 0)
+    monkeypatch.setattr(fingerprints, "_BUDGET", 0)
     files = [tmp_path / str(n) for n in range(5)]
     for n, file in enumerate(files):
         file.write_bytes(bytes([n]) * 50_000)
 
-    def found(parts):
-        shares = [contents.fingerprints({"a": files}, (part, parts)) for part in range(parts)]
-        return contents.combine(shares)
-
-    assert (before := found(1)) == found(3)
+    before = fingerprints.fingerprints({"images": files})
+    parts = [fingerprints.partial_fingerprints({"images": files}, (n, 3)) for n in range(3)]
+    assert fingerprints.combine(parts) == before
     files[2].write_bytes(bytes([2]) * 49_999 + b"x")
-    assert found(1) != before
+    assert fingerprints.fingerprints({"images": files}) != before
+
+
+def test_fingerprints_and_digests_are_those_that_runs_have_stored(tmp_path, monkeypatch):
+    (tmp_path / "a").write_bytes(bytes(range(256)) * 200)
+    contents = {"files": [tmp_path / "a"], "camera": [np.array([[1.5, -0.0], [np.nan, 1 / 3]])]}
+    assert fingerprints.fingerprints(contents) == {
+        "files": "2f2b5b5bf82d3c2f",
+        "camera": "63984ef0cf6f11f4",
+    }
+    monkeypatch.setattr(fingerprints, "_BUDGET", 0)
+    assert fingerprints.fingerprints(contents)["files"] == "9e1a6d6eacd18dbd"
+    assert record("synthetic")["digest"].startswith("8f9b3d8d3ede3aa40b9a")

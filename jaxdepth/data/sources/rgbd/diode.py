@@ -19,7 +19,7 @@ _LAYOUT = "val/indoors/scene_N/scan_N/NAME.png, with NAME_depth.npy and NAME_dep
 
 
 def open_diode(root: Path, options: NoOptions) -> Collection:
-    """Open DIODE. It has no public test set, so `test` is its validation folder, as in the papers."""
+    """Open DIODE. As in the papers, `test` is its validation folder: no test set is public."""
     # The devkit's own list lacks a fifth of the validation frames, so the files decide.
     files = [file for ending in _ENDINGS for file in visible(root, f"**/*door*{ending}")]
     names = (file.relative_to(root).as_posix() for file in files)
