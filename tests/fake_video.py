@@ -10,8 +10,11 @@ from scipy.spatial.transform import Rotation
 from jaxdepth.data.sources.scene import Scene, render
 from jaxdepth.formats.cameras import Camera
 
-SIZE, FOV, STEP = (128, 192), 65, 0.25
+SIZE = (128, 192)
+FOV = 65
+STEP = 0.25  # metres a frame
 CAMERA = Camera.of_view(FOV, SIZE, "given").matrix
+# Solid boxes, each as two opposite corners: a floor, three walls and two pieces of furniture.
 ROOM = [
     [(-99, 1.5, -99), (99, 99, 99)],
     [(-99, -99, -99), (-3.5, 99, 99)],
@@ -23,7 +26,7 @@ ROOM = [
 
 
 def pose(n, step=STEP):
-    """`world_from_camera`: it walks `step` metres a frame, and looks about."""
+    """Return `world_from_camera` at frame `n` of a walk on which the camera looks about."""
     matrix = np.eye(4)
     angles = (-0.2 + 0.06 * np.sin(n), 0.2 * np.sin(n / 2), 0.04 * np.cos(n))
     matrix[:3, :3] = Rotation.from_rotvec(angles).as_matrix()
@@ -33,7 +36,7 @@ def pose(n, step=STEP):
 
 @functools.cache
 def shot(n, step=STEP, right=0.0):
-    """The image and the depth, from `right` metres beside the path."""
+    """Return the image and the depth of frame `n`, seen from `right` metres beside the path."""
     colours = np.random.default_rng(0).uniform(0.4, 0.7, (len(ROOM), 3))
     beside = pose(n, step).copy()
     beside[:3, 3] += right * beside[:3, 0]
@@ -41,17 +44,19 @@ def shot(n, step=STEP, right=0.0):
 
 
 def walk(count=8, **options):
+    """Return the first images of the walk."""
     return [shot(n, **options)[0] for n in range(count)]
 
 
 def write_video(file, images, *, times=None, turn=0, pixels="yuv444p", codec="h264", **tags):
-    """`turn` is the degrees, anticlockwise, by which a player must turn the stored frames."""
+    """Write a video whose stored frames a player must turn by `turn` degrees, anticlockwise."""
     file.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(file), "w") as container:
         stream = container.add_stream(codec, 10, {"crf": "8", "x265-params": "log-level=none"})
         stored = [np.ascontiguousarray(np.rot90(image, -turn // 90)) for image in images]
         stream.height, stream.width, _ = stored[0].shape
-        stream.pix_fmt, stream.codec_context.time_base = pixels, Fraction(1, 1000)
+        stream.pix_fmt = pixels
+        stream.codec_context.time_base = Fraction(1, 1000)
         for name, value in tags.items():
             setattr(stream.codec_context, name, value)
         if turn:

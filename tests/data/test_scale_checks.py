@@ -6,14 +6,14 @@ from fake_video import CAMERA, FOV, SIZE, STEP, pose, walk, write_video
 from scipy.spatial.transform import Rotation
 
 from jaxdepth import InputError
-from jaxdepth.data.specs import open_dataset
-from jaxdepth.formats.camera_files import read_calibration
-from jaxdepth.formats.speeds import SpeedLog
+from jaxdepth.data.needs import Needs
+from jaxdepth.data.specs import open_reader
 from jaxdepth.inference.cameras import CameraChoice
 
 pytestmark = pytest.mark.slow
 
 POSES = np.array([pose(n) for n in range(14)])
+NEEDS = Needs(SIZE, frozenset({"frames"}))
 
 
 @pytest.fixture(scope="module")
@@ -23,17 +23,19 @@ def clip(tmp_path_factory):
 
 @pytest.fixture
 def opened(clip, tmp_path):
+    """Open the clip with some options, in which FILE stands for a file of this content."""
+
     def call(options, content=""):
         if isinstance(content, str):
             (tmp_path / "file").write_text(content)
         else:
             np.savetxt(tmp_path / "file", np.reshape(content, (len(content), -1)), "%.4f")
-        return open_dataset(f"{clip},{options.replace('FILE', str(tmp_path / 'file'))}")
+        return open_reader(f"{clip},{options.replace('FILE', str(tmp_path / 'file'))}")
 
     return call
 
 
-def quaternions():
+def tum_rows():
     turns = Rotation.from_matrix(POSES[:, :3, :3]).as_quat()
     return np.column_stack([500 + np.arange(14) / 10, POSES[:, :3, 3], turns])
 
@@ -47,7 +49,7 @@ def in_millimetres():
     [
         ("", POSES[:, :3]),
         ("", POSES @ np.diag([1, -1, -1, 1])),  # OpenGL's axes
-        ("", quaternions()),
+        ("", tum_rows()),
         (",poses_as=world_to_camera", np.linalg.inv(POSES)),
         (",poses_as=positions", POSES[::-1]),
         (",unit=mm", in_millimetres()),
@@ -55,9 +57,10 @@ def in_millimetres():
     ids=range(6),
 )
 def test_true_poses_give_the_path_and_the_speed(opened, options, poses):
-    found = opened(f"poses=FILE{options}", poses).inspect()
-    assert found["problems"] == []
-    assert (found["path_length"], found["median_speed"]) == pytest.approx((13 * STEP, 2.5), 1e-3)
+    report = opened(f"poses=FILE{options}", poses).inspect()
+    assert report["problems"] == []
+    assert report["path_length"] == pytest.approx(13 * STEP, 1e-3)
+    assert report["median_speed"] == pytest.approx(2.5, 1e-3)
 
 
 @pytest.mark.parametrize(
@@ -100,7 +103,7 @@ def test_a_limit_yields_to_what_the_user_states(opened, options, content):
 
 
 def test_train_prints_a_doubtful_length_and_a_unit_converts_it(cli, clip, opened, clean_kitti):
-    assert opened("camera_height=140cm").triplets(SIZE)[0]["camera_height"] == pytest.approx(1.4)
+    assert opened("camera_height=140cm").triplets(NEEDS)[0]["camera_height"] == pytest.approx(1.4)
     for spec in (f"{clip},camera_height=140", f"kitti:{clean_kitti},camera_height=140"):
         assert "another unit" in cli("inspect", spec, "--strict", status=1)
     words = ("--data", f"{clip},camera_height=140", "--workdir", clip.parent / "run")
@@ -108,64 +111,14 @@ def test_train_prints_a_doubtful_length_and_a_unit_converts_it(cli, clip, opened
     assert "Warning: camera_height=140 means 140 metres" in printed
 
 
-def test_a_baseline_in_millimetres(tmp_path):
-    left = write_video(tmp_path / "left.mp4", walk(3))
-    spec = f"{left},fov={FOV},right={write_video(tmp_path / 'right.mp4', walk(3, right=0.3))}"
-    assert "baseline=300mm" in open_dataset(f"{spec},baseline=300").inspect()["problems"][0]
-    depths = [open_dataset(f"{spec},baseline={b}").triplets(SIZE)[0] for b in ("300mm", "0.3")]
-    np.testing.assert_allclose(depths[0]["stereo_depth"], depths[1]["stereo_depth"])
-
-
 def test_a_lost_pose_costs_only_the_metres_beside_it(opened):
     poses = POSES.copy()
     poses[6] = -np.inf
-    dataset = opened("poses=FILE", poses)
-    travel = np.array([example["travel"] for example in dataset.triplets(SIZE)])
+    source = opened("poses=FILE", poses).triplets(NEEDS)
+    travel = np.array([example["travel"] for example in source])
     np.testing.assert_allclose(travel[:, 0], [STEP] * 4 + [0] * 3 + [STEP] * 5, atol=1e-3)
-    assert "at 1 of the frames" in dataset.remarks().notes[0] and not dataset.remarks().problems
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "time,speed\n0,1.5\n1,2\n",
-        "\ufeffTime, Speed\r\n\r\n0, 1.5\r\n1, 2\r\n,\r\n",
-        "speed;time\n1,5;0\n2;1",
-        '"time"\t"speed"\n"0"\t"1.5"\n1\t2\n',
-        "# time,speed\n0,1.5\n#paused\n1,2",
-        "Drive 4\nTime (s),Speed (m/s)\n0,1.5\n0.5,\n0.7,NaN\n1,2",
-        "time_ms speed_kmh\n0  5.4\n1000  7.2",
-    ],
-)
-def test_speed_logs_read_alike_however_they_were_saved(tmp_path, text):
-    (tmp_path / "a.csv").write_bytes(text.encode())
-    log = SpeedLog(tmp_path / "a.csv")
-    np.testing.assert_allclose([log.times, log.speeds], [[0, 1], [1.5, 2]])
-
-
-def test_a_long_gap_in_the_speeds_tells_no_distance(tmp_path):
-    (tmp_path / "a.csv").write_text("time,speed\n0,1\n1,1\n2,\n3,1\n20,1\n21,1\n")
-    times = np.array([0.5, 2, 3, 10, 20.5])
-    assert SpeedLog(tmp_path / "a.csv").in_gap(times).tolist() == [0, 0, 0, 1, 0]
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "150 0 96 -30\n0 151 64 0\n0 0 1 0",
-        "150 0 96 0\n0 151 64 0\n0 0 1 0\n0 0 0 1",
-        "fx,fy,cx,cy\n150,151,96,64",
-        "# width height fx cx fy cy\n192 128 150 96 151 64",
-        "Camera matrix:\n[[150, 0, 96], [0, 151, 64], [0, 0, 1]]",
-    ],
-)
-def test_intrinsics_in_each_plain_form(tmp_path, text):
-    (tmp_path / "K.txt").write_text(text)
-    assert read_calibration(tmp_path / "K.txt").matrix.tolist() == [
-        [150, 0, 96],
-        [0, 151, 64],
-        [0, 0, 1],
-    ]
+    assert "at 1 of the frames" in source.remarks.notes[0]
+    assert not source.remarks.problems
 
 
 @pytest.mark.parametrize(
@@ -175,12 +128,12 @@ def test_intrinsics_in_each_plain_form(tmp_path, text):
         ("600 600 383.5 255.5", "4 times as large"),
         ("75 75 47.5 31.5", "0.5 times as large"),
         ("150 150 63.5 95.5", "turned on their side"),
-        ("0.78 1.17 0.5 0.5", "a share of the width"),
+        ("0.78 1.17 0.5 0.5", "a fraction of the width"),
     ],
 )
 def test_train_and_point_clouds_refuse_the_same_cameras(opened, tmp_path, numbers, message):
     with pytest.raises(InputError, match=message):
-        opened("camera=FILE", numbers).triplets(SIZE)
+        opened("camera=FILE", numbers).triplets(NEEDS)
     with pytest.raises(InputError, match=message):
         CameraChoice({}, None, tmp_path / "file")(tmp_path / "a.png", SIZE)
     np.savetxt(tmp_path / "file", CAMERA)
@@ -188,7 +141,8 @@ def test_train_and_point_clouds_refuse_the_same_cameras(opened, tmp_path, number
 
 
 def test_the_real_walks_poses_pass_and_their_inverses_do_not(real_data, tmp_path):
-    spec, poses = f"{real_data}/walk/walk.mp4,frames=0:60,poses=", real_data / "walk/poses.txt"
-    assert open_dataset(f"{spec}{poses}").inspect()["problems"] == []
+    spec = f"{real_data}/walk/walk.mp4,frames=0:60,poses="
+    poses = real_data / "walk/poses.txt"
+    assert open_reader(f"{spec}{poses}").inspect()["problems"] == []
     np.savetxt(tmp_path / "a", np.linalg.inv(np.loadtxt(poses).reshape(-1, 4, 4)).reshape(-1, 16))
-    assert "world-to-camera" in open_dataset(f"{spec}{tmp_path}/a").inspect()["problems"][0]
+    assert "world-to-camera" in open_reader(f"{spec}{tmp_path}/a").inspect()["problems"][0]

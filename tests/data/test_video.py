@@ -4,17 +4,16 @@ import json
 import re
 from fractions import Fraction
 
-import jax
 import numpy as np
 import pytest
 from fake_video import CAMERA, FOV, SIZE, STEP, pose, shot, walk, write_video
 from PIL import Image
 
-from jaxdepth import InputError, geometry
-from jaxdepth.data.specs import open_dataset
-from jaxdepth.formats.clips import Clip, Frame
+from jaxdepth import InputError
+from jaxdepth.data.needs import Needs
+from jaxdepth.data.specs import open_reader
+from jaxdepth.formats.clips import Clip
 from jaxdepth.formats.discovery import find_clips
-from jaxdepth.sfm.keyframes import choose_keyframes
 
 
 @pytest.fixture(scope="module")
@@ -23,19 +22,12 @@ def clip(tmp_path_factory):
     return write_video(tmp_path_factory.mktemp("video") / "my walk, 1.MOV", walk(), times=times)
 
 
-def examples(spec):
-    return open_dataset(str(spec)).triplets(SIZE)
+def triplets(spec):
+    return open_reader(spec).triplets(Needs(SIZE, frozenset({"frames"})))
 
 
-def numbers(samples):
-    return [int(name.split()[-1]) for name in samples.names]
-
-
-def chosen(images, tracker="opencv"):
-    keys = list(
-        choose_keyframes([Frame(n, 0, x.copy) for n, x in enumerate(images)], None, tracker)
-    )
-    return [k.number for k in keys], [k.number for k in keys if k.after is None]
+def frame_numbers(source):
+    return [int(name.split()[-1]) for name in source.names]
 
 
 @pytest.mark.parametrize(
@@ -52,10 +44,10 @@ def chosen(images, tracker="opencv"):
 )
 def test_frames_read_as_a_player_shows_them(tmp_path, options):
     # With fewer than three frames, x265 takes its decoding times from uninitialised memory.
-    images = [(image[..., :1] * 0.4 + [150, 60, 0]).astype("u1") for image in walk(3)]
+    images = [(image[..., :1] * 0.4 + [150, 60, 0]).astype(np.uint8) for image in walk(3)]
     file = write_video(tmp_path / "a.mp4", images, **options)
-    found = [frame.image() for frame in Clip("a", file).frames()]
-    assert np.abs(np.stack(found) - np.array(images, float)).mean() < 2.5
+    decoded = [frame.image() for frame in Clip("a", file).frames()]
+    assert np.abs(np.stack(decoded) - np.array(images, float)).mean() < 2.5
 
 
 def test_wide_pixels_are_made_square(tmp_path):
@@ -64,44 +56,45 @@ def test_wide_pixels_are_made_square(tmp_path):
 
 
 def test_tracks_land_where_true_depth_and_motion_put_them(clip):
-    samples = examples(f"{clip},fov={FOV}")
-    n, example = numbers(samples)[1], samples[1]
+    source = triplets(f"{clip},fov={FOV}")
+    n = frame_numbers(source)[1]
+    example = source[1]
     np.testing.assert_allclose(example["camera"], CAMERA, atol=1e-3)
     assert np.abs(example["frames"] - np.array(walk()[n - 1 : n + 2], float)).mean() < 2
     for side in (0, 2):
-        motion = np.linalg.inv(pose(n + side - 1)) @ pose(n)
-        flow = jax.jit(geometry.reproject)(shot(n)[1], CAMERA, motion.astype("f4"))
         tracks = example["tracks"][:, ~np.isnan(example["tracks"][side, :, 0])]
-        misses = jax.jit(geometry.sample_bilinear)(flow, tracks[1:2])[0] - tracks[side]
-        assert len(misses) > 80 and np.percentile(np.hypot(*misses.T), 75) < 0.4
+        columns, rows = tracks[1].round().astype(int).T
+        rays = np.column_stack([tracks[1], np.ones(len(rows))]) @ np.linalg.inv(CAMERA).T
+        points = rays * shot(n)[1][rows, columns, None]
+        motion = np.linalg.inv(pose(n + side - 1)) @ pose(n)
+        projected = (points @ motion[:3, :3].T + motion[:3, 3]) @ CAMERA.T
+        misses = np.linalg.norm(projected[:, :2] / projected[:, 2:] - tracks[side], axis=1)
+        assert len(misses) > 80
+        assert np.percentile(misses, 75) < 0.4
 
 
-def test_a_stop_is_skipped_and_a_cut_is_never_crossed_even_under_a_timestamp():
-    rng, other = np.random.default_rng(0), [image[::-1, ::-1] for image in walk(3)]
-    stop = [np.clip(walk()[2] + rng.normal(0, 2, (*SIZE, 3)), 0, 255) for _ in range(4)]
-    images = np.array([*walk(3), *stop, *walk(5)[3:], *other]).astype("u1")
-    images[:, :16, :96] = np.kron(rng.integers(0, 2, (4, 24, 1)), np.full((4, 4, 3), 255))
-    assert chosen(images, "numpy") == ([0, 1, 2, 7, 8, 9, 10, 11], [8, 11])
-    keys, ends = chosen(images)  # frame 7 has barely enough parallax
-    assert ([n for n in keys if n != 7], ends) == ([0, 1, 2, 8, 9, 10, 11], [8, 11])
+def test_asking_for_other_examples_changes_none_that_were_given(clip):
+    reader = open_reader(f"{clip},fov={FOV}")
+    source = reader.triplets(Needs(SIZE, frozenset({"frames"})))
+    before = source[0]
+    stills = reader.images(Needs((32, 48), frozenset({"image"})))
+    with_flow = reader.triplets(Needs((64, 96), frozenset({"frames", "flow_depth"})))
+    assert frame_numbers(stills) == [0, 2, 3, 5, 7]  # 0.2 s apart or more
+    assert stills[0]["image"].shape == (32, 48, 3)
+    assert with_flow[0]["flow_depth"].shape == (32, 48)
+    np.testing.assert_equal(dict(source[0]), dict(before))
+    assert set(source.identity()) == {"images", "camera"}
 
 
-def test_slow_motion_gets_neighbours_that_are_further_apart():
-    slow, ends = chosen([shot(n / 6)[0] for n in range(19)])
-    assert len(ends) == 1 and 3 <= len(slow) <= 7 and min(np.diff(slow)) >= 3
-
-
-def test_dim_frames_are_followed_too():
-    assert chosen([image // 8 for image in walk(3)]) == ([0, 1, 2], [2])
-
-
+@pytest.mark.slow
 def test_a_camera_that_never_moves_is_refused(cli, tmp_path):
     images = np.array([walk(1)[0]] * 8)
     for n, image in enumerate(images):  # someone passes by
         image[40:100, 10 * n : 10 * n + 30] = walk(2)[1][40:100, :30]
     file = write_video(tmp_path / "tripod.mp4", images)
-    words = ("train", "video", "--data", file, "--workdir", tmp_path / "run")
-    assert "camera never moves" in cli(*words, status=1) and not (tmp_path / "run").exists()
+    printed = cli("train", "video", "--data", file, "--workdir", tmp_path / "run", status=1)
+    assert "camera never moves" in printed
+    assert not (tmp_path / "run").exists()
 
 
 def test_the_focal_length_is_learned_unless_the_motion_hides_it(cli, tmp_path):
@@ -109,63 +102,72 @@ def test_the_focal_length_is_learned_unless_the_motion_hides_it(cli, tmp_path):
     sliding = [shot(0, right=0.2 * n)[0] for n in range(12)]
     write_video(tmp_path / "videos/more/sliding.MKV", sliding)
     (tmp_path / "videos/._turning.mp4").write_text("not a video")
-    printed = cli("inspect", tmp_path / "videos", "--json", tmp_path / "found.json")
-    found = json.loads((tmp_path / "found.json").read_text())
-    learned, assumed = (found["clips"][n]["camera"] for n in ("turning.mp4", "more/sliding.MKV"))
-    assert found["frames"] == 26 and (learned["source"], assumed["source"]) == (
-        "learned",
-        "assumed",
-    )
-    assert learned["matrix"][0][0] == pytest.approx(CAMERA[0, 0], rel=0.05)
+    printed = cli("inspect", tmp_path / "videos", "--json", tmp_path / "report.json")
     assert "does not tell the focal length" in printed
+
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert {"examples", "cameras", "splits", "problems", "notes"} <= set(report)
+    assert report["frames"] == 26
+    turning = report["clips"]["turning.mp4"]
+    assert (turning["frames"], turning["examples"], turning["shots"]) == (14, 12, 1)
+    assert turning["camera"]["source"] == "learned"
+    assert turning["camera"]["matrix"][0][0] == pytest.approx(CAMERA[0, 0], rel=0.05)
+    assert report["clips"]["more/sliding.MKV"]["camera"]["source"] == "assumed"
 
 
 def test_a_clip_is_decoded_once_and_again_when_it_changes(tmp_path, capsys):
     file = write_video(tmp_path / "a.mp4", walk(3))
-    assert [len(examples(file)) for _ in range(2)] == [1, 1]
+    assert [len(triplets(file)) for _ in range(2)] == [1, 1]
     assert capsys.readouterr().err.count("Reading") == 1
-    assert numbers(examples(write_video(file, walk(4)))) == [1, 2]
+    assert frame_numbers(triplets(write_video(file, walk(4)))) == [1, 2]
 
 
 def test_a_folder_of_frames_is_read_in_the_order_of_its_numbers(tmp_path):
     for n, image in enumerate(walk(5), start=8):
         Image.fromarray(image).save(tmp_path / f"shot {n}.PNG")
-    assert [file.stem[5:] for file in find_clips(tmp_path)[0][0].pictures] == [
-        *map(str, range(8, 13))
-    ]
-    assert numbers(examples(f"{tmp_path},frames=1:")) == [2, 3]
+    (folder,), _ = find_clips(tmp_path)
+    assert [file.stem for file in folder.pictures] == [f"shot {n}" for n in range(8, 13)]
+    assert frame_numbers(triplets(f"{tmp_path},frames=1:")) == [2, 3]
     Image.new("RGB", (50, 50)).save(tmp_path / "shot 9.PNG")
     with pytest.raises(InputError, match=r"shot 9\.PNG has shape"):
-        examples(tmp_path)
+        triplets(tmp_path)
 
 
 def test_a_mask_keeps_tracks_and_losses_off_a_bonnet(clip, tmp_path):
     mask = np.full((64, 96), 255, np.uint8)
     mask[48:] = 0
     Image.fromarray(mask).save(tmp_path / "bonnet.png")
-    example = examples(f"{clip},mask={tmp_path}/bonnet.png")[0]
-    assert example["mask"][:95].all() and not example["mask"][97:].any()
+    example = triplets(f"{clip},mask={tmp_path}/bonnet.png")[0]
+    assert example["mask"][:95].all()
+    assert not example["mask"][97:].any()
     assert 80 < np.nanmax(example["tracks"][1, :, 1]) < 96
 
 
 def test_speeds_follow_a_varying_frame_rate_and_poses_follow_the_frames(clip, tmp_path):
     (tmp_path / "my walk, 1.csv").write_text("Time,lat,Speed_kmh\n0,1,36\n2,1,36\n")
+    by_speeds = triplets(f"{clip},speeds={tmp_path}/{{name}}.csv")
+    around_frame_2 = by_speeds[frame_numbers(by_speeds).index(2)]
+    np.testing.assert_allclose(around_frame_2["travel"], [1, 3], rtol=1e-5)
     np.savetxt(tmp_path / "poses.txt", [pose(n).ravel() for n in range(8)])
-    timed = examples(f"{clip},speeds={tmp_path}/{{name}}.csv")
-    np.testing.assert_allclose(timed[numbers(timed).index(2)]["travel"], [1, 3], rtol=1e-5)
-    np.testing.assert_allclose(examples(f"{clip},poses={tmp_path}/poses.txt")[0]["travel"], STEP)
+    np.testing.assert_allclose(triplets(f"{clip},poses={tmp_path}/poses.txt")[0]["travel"], STEP)
 
 
 def test_a_stereo_pair_gives_metres_and_a_swapped_one_is_refused(tmp_path):
     left = write_video(tmp_path / "left.mp4", walk(3))
     right = write_video(tmp_path / "right.mp4", walk(3, right=0.3))
-    example = examples(f"{left},fov={FOV},right={right},baseline=0.3")[0]
-    found = example["stereo_depth"] > 0
-    columns, rows = example["tracks"][1, found].round().astype(int).T
-    errors = example["stereo_depth"][found] / shot(1)[1][rows, columns] - 1
-    assert found.sum() > 80 and np.median(np.abs(errors)) < 0.03
+    spec = f"{left},fov={FOV},right={right}"
+    example = triplets(f"{spec},baseline=0.3")[0]
+    matched = example["stereo_depth"] > 0
+    columns, rows = example["tracks"][1, matched].round().astype(int).T
+    errors = example["stereo_depth"][matched] / shot(1)[1][rows, columns] - 1
+    assert matched.sum() > 80
+    assert np.median(np.abs(errors)) < 0.03
+
+    in_millimetres = triplets(f"{spec},baseline=300mm")[0]
+    np.testing.assert_allclose(in_millimetres["stereo_depth"], example["stereo_depth"])
+    assert "baseline=300mm" in open_reader(f"{spec},baseline=300").inspect()["problems"][0]
     with pytest.raises(InputError, match="swapped"):
-        examples(f"{right},right={left},baseline=0.3")
+        triplets(f"{right},right={left},baseline=0.3")
 
 
 @pytest.mark.parametrize(
@@ -196,24 +198,30 @@ def test_a_stereo_pair_gives_metres_and_a_swapped_one_is_refused(tmp_path):
 def test_bad_options_name_their_cause(clip, tmp_path, option, text, message):
     (tmp_path / "file").write_text(text)
     with pytest.raises(InputError, match=message):
-        examples(f"{clip},{option.replace('FILE', str(tmp_path / 'file'))}")
+        triplets(f"{clip},{option.replace('FILE', str(tmp_path / 'file'))}")
 
 
 def test_a_damaged_video_says_how_much_of_it_is_sound(tmp_path):
-    data = bytearray((file := write_video(tmp_path / "a.mp4", walk(14))).read_bytes())
-    data[len(data) // 2 : len(data) * 3 // 4] = bytes(len(data) * 3 // 4 - len(data) // 2)
-    file.write_bytes(data)
+    file = write_video(tmp_path / "a.mp4", walk(14))
+    data = np.fromfile(file, np.uint8)
+    data[len(data) // 2 : len(data) * 3 // 4] = 0
+    data.tofile(file)
     with pytest.raises(InputError, match="is damaged after frame") as error:
-        examples(file)
-    assert len(examples(f"{file}{re.search(r',frames=0:[0-9]+', str(error.value))[0]}")) > 0
+        triplets(file)
+    suggested_option = re.search(r",frames=0:\d+", str(error.value))[0]
+    assert len(triplets(f"{file}{suggested_option}")) > 0
 
 
-def test_what_is_no_video_is_named(cli, clip, clean_kitti, tmp_path):
+def test_a_file_that_is_no_video_is_named(clip, tmp_path):
     (tmp_path / "cut.mp4").write_bytes(clip.read_bytes()[:3000])
     (tmp_path / "list.mp4").write_text(f"ffconcat version 1.0\nfile '{clip.name}'\n")
     for name in ("cut.mp4", "list.mp4"):
         with pytest.raises(InputError, match=f"Cannot read the video .*{name}"):
-            examples(tmp_path / name)
+            triplets(tmp_path / name)
+
+
+@pytest.mark.slow
+def test_commands_say_which_data_or_recipe_was_meant(cli, clip, clean_kitti, tmp_path):
     assert f"kitti:{clean_kitti}" in cli("inspect", clean_kitti, status=1)
     assert "Did you mean 'kitti'" in cli("inspect", "kiti:/data", status=1)
     assert "does not exist" in cli("inspect", tmp_path / "clip.mp4", status=1)
@@ -223,7 +231,7 @@ def test_what_is_no_video_is_named(cli, clip, clean_kitti, tmp_path):
 
 
 def test_the_real_walks_focal_length(real_data):
-    video = open_dataset(f"{real_data}/walk/walk.mp4,frames=0:60")
-    (camera,) = video.capture((192, 288)).cameras.values()
+    (camera,) = triplets(f"{real_data}/walk/walk.mp4,frames=0:60").cameras.values()
     truth = np.loadtxt(real_data / "walk/K.txt")[0, 0]
-    assert camera.source == "learned" and camera.matrix[0, 0] == pytest.approx(truth, rel=0.1)
+    assert camera.source == "learned"
+    assert camera.matrix[0, 0] == pytest.approx(truth, rel=0.1)

@@ -94,7 +94,7 @@ class OutputFolder:
 
 
 def _time_stamps(recording: Recording, numbers: list[int]) -> Float[np.ndarray, " n"]:
-    """Return the frames' times, on the recording's own clock if it has one, or else their numbers."""
+    """Return the frames' times, on the recording's clock if it has one, or else their numbers."""
     stamps = recording.clip.stamps()
     times = (stamps if len(stamps) else recording.times)[numbers]
     return np.where(np.isnan(times), numbers, times)
