@@ -40,7 +40,7 @@ def arrays_of(module: nnx.Module) -> Arrays:
 
 
 def under(prefix: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the arrays of one part, such as `depth.encoder`, without that prefix on their names."""
+    """Return the arrays of one part, such as `depth.encoder`, without that prefix."""
     start = f"{prefix}."
     return {
         name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)

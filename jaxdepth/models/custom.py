@@ -94,7 +94,7 @@ def _check_name(part: str, name: str, built_in: Collection[str]) -> None:
 
 
 def _input_names(inputs: Iterable[str]) -> tuple[str, ...]:
-    """Return the names as a tuple, once it is sure that each can be a keyword argument."""
+    """Return the names as a tuple, after checking that each can be a keyword argument."""
     names = (inputs,) if isinstance(inputs, str) else tuple(inputs)
     for name in names:
         if name in _RESERVED_INPUTS or not name.isidentifier():

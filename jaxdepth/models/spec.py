@@ -99,6 +99,8 @@ class ModelSpec:
         image_statistics: a summary of its training images, to detect those out of distribution.
         input_kinds: for each of `network.inputs`, the value of its `Kind`, which says how it is
             resized.
+        input_shapes: for each of them, its shape in one training example.
+        input_dtypes: for each of them, the name of its NumPy dtype.
     """
 
     network: NetworkSpec
@@ -111,6 +113,8 @@ class ModelSpec:
     seen_corruptions: tuple[str, ...] = ()
     image_statistics: dict[str, Any] | None = None
     input_kinds: dict[str, str] = dataclasses.field(default_factory=dict)
+    input_shapes: dict[str, tuple[int, ...]] = dataclasses.field(default_factory=dict)
+    input_dtypes: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.kind not in get_args(DepthKind):
@@ -157,6 +161,8 @@ class ModelSpec:
             "seen_corruptions": list(self.seen_corruptions),
             "image_statistics": self.image_statistics,
             "input_kinds": dict(self.input_kinds),
+            "input_shapes": {name: list(shape) for name, shape in self.input_shapes.items()},
+            "input_dtypes": dict(self.input_dtypes),
         }
 
     @classmethod
@@ -164,6 +170,7 @@ class ModelSpec:
         """Return the spec in a record. Any other keys, such as a run's settings, are ignored."""
         try:
             cameras = record.get("cameras", {})
+            shapes = record.get("input_shapes", {})
             return cls(
                 network=NetworkSpec.from_json(record["network"]),
                 size=(record["height"], record["width"]),
@@ -175,8 +182,14 @@ class ModelSpec:
                 seen_corruptions=tuple(record.get("seen_corruptions", ())),
                 image_statistics=record.get("image_statistics"),
                 input_kinds=dict(record.get("input_kinds", {})),
+                input_shapes={name: tuple(shape) for name, shape in shapes.items()},
+                input_dtypes=dict(record.get("input_dtypes", {})),
             )
         except KeyError as error:
             raise InputError(
                 f"The model's record lacks the key {error}, so it is damaged. Copy the model again."
+            ) from error
+        except (TypeError, AttributeError) as error:
+            raise InputError(
+                f"The model's record is damaged ({error}). Copy the model again."
             ) from error

@@ -1,7 +1,11 @@
-"""Orbax checkpoints: the run's `record`, the depth `model`, and the rest of `training`.
+"""Orbax checkpoints of a run. Each has three items.
 
-One process writes a whole checkpoint, and any reads it alone. These models fit one host, and a save
-then needs no other process to stay alive.
+- `record` describes the run and its model.
+- `model` has the depth network's arrays: the average of its weights, if the run keeps one.
+- `training` has the `step`, the other `arrays` that a resume needs, and the `optimizer`'s arrays.
+
+One process writes a whole checkpoint, and any process reads it alone. These models fit one host,
+and a save then needs no other process to stay alive.
 """
 
 import contextlib
@@ -18,22 +22,30 @@ import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 
-from jaxdepth.models.arrays import Arrays
+from jaxdepth.models.arrays import Arrays, prefixed
 from jaxdepth.runtime import cluster
 from jaxdepth.runtime.errors import InputError, cannot_write
-from jaxdepth.storage.formats import read_record
+from jaxdepth.runtime.logs import get_logger
+from jaxdepth.storage.formats import FORMAT_VERSION, read_record, read_versioned
+from jaxdepth.storage.migrations.version_1 import migrate_training
 from jaxdepth.storage.orbax_noise import silence_repeats
 
+log = get_logger(__name__)
+
 Items = dict[str, dict[str, Any]]  # the trees `model` and `training`
+_ARRAY_ITEMS = ("model", "training")
+_RECORD_FILE = "record/metadata"
 
 
 def saved_steps(workdir: Path) -> list[int]:
-    """The finished checkpoints, oldest first. Orbax gives a folder its plain name last."""
-    return sorted(int(p.name) for p in workdir.glob("checkpoints/*") if p.name.isdecimal())
+    """Return the steps of the finished checkpoints, oldest first."""
+    # Orbax gives a folder its plain name only once it is whole.
+    names = [folder.name for folder in workdir.glob("checkpoints/*")]
+    return sorted(int(name) for name in names if name.isdecimal())
 
 
 def check_path(folder: Path) -> None:
-    """Orbax would put a checkpoint's arrays in one place and the rest of it in another."""
+    """Refuse a path with a backslash, where Orbax would split a checkpoint between two places."""
     if "\\" in str(folder.resolve()):
         raise InputError(
             f"{folder.resolve()} cannot hold checkpoints, because Orbax takes a backslash for a "
@@ -42,70 +54,60 @@ def check_path(folder: Path) -> None:
 
 
 def find_checkpoint(model: Path) -> Path:
-    """The newest checkpoint of a work folder, or `model` itself if it is one."""
+    """Return the newest checkpoint of a work folder, or `model` itself if it is a checkpoint."""
     check_path(model)
     if (model / "record").is_dir():
         return model
-    if steps := saved_steps(model):
+    steps = saved_steps(model)
+    if steps:
         return model / "checkpoints" / str(steps[-1])
     if (model / "config.json").is_file() and (model / "metrics.jsonl").is_file():
         raise InputError(f"{model} has no checkpoint yet. Train it up to `checkpoint_every` steps.")
-    state = "holds no checkpoint" if model.exists() else "does not exist"
+    problem = "holds no checkpoint" if model.exists() else "does not exist"
     raise InputError(
-        f"{model} {state}. Give a work folder, one of its checkpoints/STEP folders, or a "
+        f"{model} {problem}. Give a work folder, one of its checkpoints/STEP folders, or a "
         "safetensors model."
     )
 
 
 def checkpoint_record(checkpoint: Path) -> dict[str, Any]:
-    """The record of the run, as it was when the checkpoint was saved."""
-    return read_record(checkpoint / "record" / "metadata")
+    """Return the run's record as it was when the checkpoint was saved, in the current format."""
+    return read_record(checkpoint / _RECORD_FILE)
 
 
 def all_arrays(items: Items) -> Arrays:
-    """Of every stored network, each under its name."""
-    return items["training"]["arrays"] | {f"depth.{k}": v for k, v in items["model"].items()}
+    """Return the arrays of every stored network. Each name begins with its network's.
 
-
-def _alone() -> ocp.options.MultiprocessingOptions:
-    index = cluster.share()[0]
-    return ocp.options.MultiprocessingOptions(primary_host=index, active_processes={index})
-
-
-def _checksum(arrays: dict[str, Any]) -> int:
-    """Orbax finds a missing or short file, but not a changed byte."""
-    total = 0
-    for array in jax.tree.leaves(arrays):
-        total = zlib.crc32(np.ascontiguousarray(array).data, total)
-    return total
+    The depth network's come from `model`, so they are the average if the run keeps one.
+    """
+    return items["training"]["arrays"] | prefixed("depth", items["model"])
 
 
 def read_item(checkpoint: Path, item: str) -> dict[str, Any]:
-    """Reads arrays to the host, whatever devices saved them."""
-    silence_repeats()
-    handler = ocp.StandardCheckpointHandler(multiprocessing_options=_alone())
+    """Read `model` or `training` in the current format, to the host whatever devices saved it."""
+    record = read_versioned(checkpoint / _RECORD_FILE, FORMAT_VERSION)
     try:
-        with ocp.Checkpointer(handler, multiprocessing_options=_alone()) as reader:
-            stored = handler.metadata(folder := epath.Path(checkpoint.resolve() / item)).tree
-            target = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), stored)
-            arrays = reader.restore(folder, ocp.args.StandardRestore(target))
-        checksum = checkpoint_record(checkpoint).get("checksums", {}).get(item)
-        if checksum not in (None, _checksum(arrays)):
+        tree = _restore(checkpoint.resolve() / item)
+        checksum = record.get("checksums", {}).get(item)
+        if checksum not in (None, _checksum(tree)):
             raise ValueError("its arrays do not match their checksum")
     except Exception as error:  # Orbax and TensorStore raise many kinds, plain Exception included
-        cause = str(error).partition("\n")[0][:300]
         raise InputError(
-            f"The checkpoint {checkpoint} is damaged or incomplete ({cause}). Copy it again, or "
-            "name an earlier one."
+            f"The checkpoint {checkpoint} is damaged or incomplete ({_first_line(error)}). Copy it "
+            "again, or name an earlier one."
         ) from error
-    return arrays
+    if item == "training" and record["format_version"] == 1:
+        return migrate_training(tree)
+    return tree
 
 
 def read_items(checkpoint: Path) -> Items:
-    return {item: read_item(checkpoint, item) for item in ("model", "training")}
+    """Read both `model` and `training`."""
+    return {item: read_item(checkpoint, item) for item in _ARRAY_ITEMS}
 
 
 def is_intact(checkpoint: Path) -> bool:
+    """Return whether all of a checkpoint can be read."""
     try:
         read_items(checkpoint)
     except InputError:
@@ -113,66 +115,56 @@ def is_intact(checkpoint: Path) -> bool:
     return True
 
 
-def read_newest(workdir: Path, warn: Callable[[str], None]) -> Items:
-    """The newest intact checkpoint. Damaged ones after it move to `damaged/`."""
-    damaged: dict[Path, InputError] = {}
+def read_newest(workdir: Path) -> Items:
+    """Read the newest intact checkpoint. Damaged ones after it move to `damaged/`."""
+    failures: dict[Path, InputError] = {}
     for step in reversed(saved_steps(workdir)):
+        checkpoint = workdir / "checkpoints" / str(step)
         try:
-            items = read_items(checkpoint := workdir / "checkpoints" / str(step))
+            items = read_items(checkpoint)
         except InputError as error:
-            damaged[checkpoint] = error
+            failures[checkpoint] = error
             continue
-        for checkpoint, failure in damaged.items():
-            (workdir / "damaged").mkdir(exist_ok=True)
-            moved = checkpoint.replace(
-                tempfile.mkdtemp("", f"{checkpoint.name}-", workdir / "damaged")
-            )
-            cause = str(failure.__cause__).partition("\n")[0][:200]
-            warn(
-                f"Checkpoint {checkpoint.name} is damaged ({cause}), so step {step} is used "
-                f"instead. It is now {moved}."
+        for damaged, failure in failures.items():
+            new_place = _set_aside(damaged, workdir / "damaged")
+            cause = _first_line(failure.__cause__ or failure)
+            log.warning(
+                f"Checkpoint {damaged.name} is damaged ({cause}), so step {step} is used instead. "
+                f"It is now {new_place}."
             )
         return items
-    raise InputError(f"No checkpoint of {workdir} can be read. {next(iter(damaged.values()))}")
+    newest_failure = next(iter(failures.values()))
+    raise InputError(f"No checkpoint of {workdir} can be read. {newest_failure}")
 
 
 class CheckpointWriter:
-    """Saves in the background. It keeps the two newest, and the one with the least AbsRel."""
+    """Saves checkpoints in the background.
+
+    It keeps the two newest, and the one with the least AbsRel in validation.
+
+    Args:
+        workdir: the run's folder.
+        record: the run's record, which every checkpoint holds.
+        after: called in the background, once each checkpoint is whole.
+        keep_every: also keeps each checkpoint whose step is a multiple of this. 0 is none.
+    """
 
     def __init__(
-        self, workdir: Path, record: dict[str, Any], after: Callable[[], None] | None = None
+        self,
+        workdir: Path,
+        record: dict[str, Any],
+        after: Callable[[], None] | None = None,
+        *,
+        keep_every: int = 0,
     ) -> None:
-        """`after` is called in the background, once each checkpoint is whole."""
-
-        def abs_rel(metrics: dict[str, float]) -> float:
-            return metrics.get("abs_rel", math.inf)
-
-        policies = ocp.checkpoint_managers
-        best = policies.BestN(
-            get_metric_fn=abs_rel, reverse=True, n=1, keep_checkpoints_without_metrics=False
-        )
-        options = ocp.CheckpointManagerOptions(
-            best_fn=abs_rel,
-            best_mode="min",
-            preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(2), best]),
-            cleanup_tmp_directories=True,
-            create=False,
-            multiprocessing_options=_alone(),
-        )
-        self._record, self._folder, self._failed = record, workdir.resolve() / "checkpoints", False
-        self._after, self._thread = after, ThreadPoolExecutor(1)
+        self._record = record
+        self._after = after
+        self._folder = workdir.resolve() / "checkpoints"
+        self._failed = False
+        self._thread = ThreadPoolExecutor(1)
         self._saving: Future[None] | None = None
         self._folder.mkdir(exist_ok=True)
-        silence_repeats()
-        handlers = {
-            name: ocp.StandardCheckpointHandler(multiprocessing_options=_alone())
-            for name in ("model", "training")
-        }
-        self._manager = ocp.CheckpointManager(
-            self._folder,
-            options=options,
-            item_handlers={"record": ocp.JsonCheckpointHandler(), **handlers},
-        )
+        self._manager = _open_manager(self._folder, keep_every)
 
     def save(
         self,
@@ -181,20 +173,44 @@ class CheckpointWriter:
         abs_rel: float | None,
         notes: Mapping[str, Any] | None = None,
     ) -> None:
-        """It waits only for the arrays to reach the host, and for the save before.
+        """Start a save. It waits only for the save before, and for the arrays to reach the host.
 
-        `notes` join the record.
+        `notes` join the record, for this checkpoint and the later ones.
         """
         self.wait()
         self._record = {**self._record, **(notes or {})}
         self._saving = self._thread.submit(self._write, step, jax.device_get(arrays), abs_rel)
 
+    def check(self) -> None:
+        """Raise if the save in the background has failed."""
+        if self._saving and self._saving.done():
+            self.wait()
+
+    def wait(self) -> None:
+        """Wait for the save in the background, and raise if it failed."""
+        saving = self._saving
+        self._saving = None
+        if saving:
+            saving.result()
+
+    def best_step(self) -> int | None:
+        """Return the step with the least AbsRel in validation. Among equals, the newest wins."""
+        return self._manager.best_step()
+
+    def close(self) -> None:
+        """Wait for the last save."""
+        self._thread.shutdown()
+        self.wait()
+        if not self._failed:
+            with self._explaining_failure():
+                self._manager.close()
+
     def _write(self, step: int, trees: Items, abs_rel: float | None) -> None:
         checksums = {name: _checksum(tree) for name, tree in trees.items()}
-        items = {name: ocp.args.StandardSave(tree) for name, tree in trees.items()}
         record = ocp.args.JsonSave({**self._record, "step": step, "checksums": checksums})
+        items = {name: ocp.args.StandardSave(tree) for name, tree in trees.items()}
         metrics = {} if abs_rel is None else {"abs_rel": abs_rel}
-        with self._explained():
+        with self._explaining_failure():
             self._manager.save(
                 step, args=ocp.args.Composite(record=record, **items), metrics=metrics, force=True
             )
@@ -202,32 +218,78 @@ class CheckpointWriter:
             if self._after:
                 self._after()
 
-    def check(self) -> None:
-        """Raises if the save in the background has failed."""
-        if self._saving and self._saving.done():
-            self.wait()
-
-    def wait(self) -> None:
-        saving, self._saving = self._saving, None
-        if saving:
-            saving.result()
-
-    def best_step(self) -> int | None:
-        """The checkpoint with the least validation AbsRel. Among equals, the newest."""
-        return self._manager.best_step()
-
-    def close(self) -> None:
-        """Waits for the last save."""
-        self._thread.shutdown()
-        self.wait()
-        if not self._failed:
-            with self._explained():
-                self._manager.close()
-
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explaining_failure(self) -> Iterator[None]:
         try:
             yield
-        except Exception as error:  # as in `read_item`
+        except Exception as error:  # Orbax and TensorStore raise many kinds
             self._failed = True
             raise cannot_write(f"a checkpoint in {self._folder}", error) from error
+
+
+def _open_manager(folder: Path, keep_every: int) -> ocp.CheckpointManager:
+    """Return Orbax's manager of a folder, which deletes the checkpoints that are not kept."""
+
+    def abs_rel(metrics: dict[str, float]) -> float:
+        return metrics.get("abs_rel", math.inf)
+
+    policies = ocp.checkpoint_managers
+    best = policies.BestN(
+        get_metric_fn=abs_rel, reverse=True, n=1, keep_checkpoints_without_metrics=False
+    )
+    kept = [policies.LatestN(2), best]
+    if keep_every:
+        kept.append(policies.EveryNSteps(keep_every))
+    options = ocp.CheckpointManagerOptions(
+        best_fn=abs_rel,
+        best_mode="min",
+        preservation_policy=policies.AnyPreservationPolicy(kept),
+        cleanup_tmp_directories=True,
+        create=False,
+        multiprocessing_options=_this_process_alone(),
+    )
+    silence_repeats()
+    handlers = {item: _array_handler() for item in _ARRAY_ITEMS}
+    return ocp.CheckpointManager(
+        folder, options=options, item_handlers={"record": ocp.JsonCheckpointHandler(), **handlers}
+    )
+
+
+def _restore(folder: Path) -> dict[str, Any]:
+    """Read the tree in one item's folder as NumPy arrays."""
+    silence_repeats()
+    handler = _array_handler()
+    path = epath.Path(folder)
+    with ocp.Checkpointer(handler, multiprocessing_options=_this_process_alone()) as reader:
+        shapes = handler.metadata(path).tree
+        target = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), shapes)
+        return reader.restore(path, ocp.args.StandardRestore(target))
+
+
+def _array_handler() -> ocp.StandardCheckpointHandler:
+    return ocp.StandardCheckpointHandler(multiprocessing_options=_this_process_alone())
+
+
+def _this_process_alone() -> ocp.options.MultiprocessingOptions:
+    """Return the options under which Orbax waits for no other process."""
+    index, _ = cluster.process()
+    return ocp.options.MultiprocessingOptions(primary_host=index, active_processes={index})
+
+
+def _checksum(tree: dict[str, Any]) -> int:
+    """Return a CRC of all the arrays. Orbax finds a missing or short file, but no changed byte."""
+    total = 0
+    for array in jax.tree.leaves(tree):
+        # As bytes, because Python's buffers do not know bfloat16.
+        total = zlib.crc32(np.ascontiguousarray(array).view(np.uint8).data, total)
+    return total
+
+
+def _set_aside(checkpoint: Path, folder: Path) -> Path:
+    """Move a checkpoint into `folder`, under a name that no earlier one has."""
+    folder.mkdir(exist_ok=True)
+    return checkpoint.replace(tempfile.mkdtemp(prefix=f"{checkpoint.name}-", dir=folder))
+
+
+def _first_line(error: BaseException) -> str:
+    return str(error).partition("\n")[0][:300]

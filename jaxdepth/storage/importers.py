@@ -1,7 +1,7 @@
-"""Published checkpoints (docs/published.md)."""
+"""Converting published PyTorch checkpoints into model files (docs/published.md)."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,219 +9,307 @@ import jax
 import numpy as np
 from flax import nnx
 
-import jaxdepth
 from jaxdepth.formats.sizes import Size
-from jaxdepth.models.arrays import arrays_of, under
-from jaxdepth.models.auxiliary.pose import PoseNetwork, PoseSettings
-from jaxdepth.models.depth import DepthNetwork
+from jaxdepth.models.arrays import Tensors, arrays_of, prefixed, under
+from jaxdepth.models.decoders.registry import decoder_kind
 from jaxdepth.models.encoders import lite_mono, mpvit
+from jaxdepth.models.network import abstract_network
+from jaxdepth.models.pose import PoseNetwork
 from jaxdepth.models.published import match, read_pth
-from jaxdepth.runtime.errors import InputError
-from jaxdepth.storage import published_keys as keys
-from jaxdepth.storage.formats import FORMAT_VERSION
+from jaxdepth.models.spec import ModelSpec, NetworkSpec
+from jaxdepth.runtime.errors import InputError, unknown
+from jaxdepth.storage import published_keys
+from jaxdepth.storage.model_file import model_file, write_model
 from jaxdepth.storage.published_keys import Layout
-from jaxdepth.training.config.schema import typed
 
-_OWN = "{}'s weights have no licence of their own, and its code is under {}."
-LICENCES = {
-    "monodepth2": "Monodepth2's weights are Niantic's, for non-commercial use only.",
-    "monovit": "MonoViT's weights keep their authors' terms, and MPViT's: GPLv3, or commercial.",
-    "hr_depth": _OWN.format("HR-Depth", "MIT"),
-    "lite_mono": _OWN.format("Lite-Mono", "MIT"),
-    "packnet": _OWN.format("PackNet-SfM", "MIT"),
-    "sc_depth": _OWN.format("SC-Depth", "GPLv3"),
-    "sc_depth_v3": _OWN.format("SC-Depth", "GPLv3"),
-    "sgdepth": _OWN.format("SGDepth", "MIT"),
-    "dynadepth": "DynaDepth has no licence, and its code bears Monodepth2's non-commercial one.",
-}
-_BASELINE = 5.4  # metres in DynaDepth's unit
+_KITTI_SIZE = (192, 640)
+_DYNADEPTH_UNIT = 5.4  # metres
 
 
-class Part(NamedTuple):
+class Imported(NamedTuple):
+    """What `import_model` wrote."""
+
+    file: Path
+    spec: ModelSpec
+    has_pose: bool  # whether the file has a pose network too
+    stereo: bool  # whether the model trained on KITTI's stereo pairs
+
+
+class _Part(NamedTuple):
+    """The published tensors of an encoder or of a decoder."""
+
     tensors: dict[str, Any]
     layout: Layout
     file: Path
 
-
-class Found(NamedTuple):
-    recipe: str
-    encoder: Part
-    decoder: Part
-    settings: tuple[str, ...] = ()
+    def arrays_like(self, like: Mapping[str, Any]) -> Tensors:
+        """Return the tensors as arrays with the names and shapes of those in `like`."""
+        return match(self.tensors, like, self.layout.renames, self.layout.unused, str(self.file))
 
 
-class Imported(NamedTuple):
-    record: dict[str, Any]
-    arrays: dict[str, np.ndarray]
-    stereo: bool
+class _Checkpoint(NamedTuple):
+    """A published depth network, and what its files tell about it."""
+
+    network: NetworkSpec
+    encoder: _Part
+    decoder: _Part
+    usual_size: Size | None = None  # for a kind whose files never state their size
+    metric: bool = False
 
 
-def import_published(kind: str, path: Path, size: Size | None = None) -> Imported:
-    """Monodepth2's and MonoViT's pose network comes along, if its files are there."""
-    found = _READERS[kind](path, size)
-    config = jaxdepth.recipe(
-        found.recipe, ["encoder.weights=random", "pose.weights=random", *found.settings]
+class _Importer(NamedTuple):
+    read: Callable[[Path, Size | None], _Checkpoint]  # given the path, and the user's size
+    licence: str
+    reads_pose: bool = False
+
+
+def import_model(
+    kind: str,
+    path: Path,
+    out: Path,
+    *,
+    size: Sequence[int] | None = None,
+    overwrite: bool = False,
+) -> Imported:
+    """Convert a published PyTorch checkpoint into a model file.
+
+    Args:
+        kind: whose checkpoint it is: a key of `IMPORTERS`.
+        path: the unpacked folder, or the checkpoint if it is one file.
+        out: the file to write, or a folder that exists.
+        size: the (height, width) that it trained at. By default, the files tell.
+        overwrite: whether to replace a file in that folder which jaxdepth did not write.
+    """
+    if kind not in IMPORTERS:
+        raise unknown("kind of checkpoint", kind, IMPORTERS)
+    if out.suffix.lower() in (".pth", ".ckpt"):
+        raise InputError("--out is a safetensors file, and must not replace a .pth or .ckpt file.")
+    file = model_file(out, overwrite)
+
+    importer = IMPORTERS[kind]
+    given_size = (size[0], size[1]) if size else None
+    checkpoint = importer.read(path, given_size)
+    spec = ModelSpec(
+        checkpoint.network,
+        size=_input_size(checkpoint, given_size),
+        kind="metric" if checkpoint.metric else "scale",
+        licence=importer.licence,
     )
-    stated = tuple(int(found.encoder.tensors.get(side, 0)) for side in ("height", "width"))
-    if not (size or all(stated)) and found.encoder.file.name in ("encoder.pth", "depth.pth"):
+
+    like = arrays_of(abstract_network(spec.network))
+    arrays = prefixed("depth.encoder", checkpoint.encoder.arrays_like(under("encoder", like)))
+    arrays |= prefixed("depth.decoder", checkpoint.decoder.arrays_like(under("decoder", like)))
+    pose_files = (path / "pose.pth", path / "pose_encoder.pth")
+    has_pose = importer.reads_pose and any(pose_file.exists() for pose_file in pose_files)
+    if has_pose:
+        arrays |= prefixed("pose", _read_pose(path))
+
+    write_model(file, spec, arrays)
+    return Imported(file, spec, has_pose, bool(checkpoint.encoder.tensors.get("use_stereo")))
+
+
+def _input_size(checkpoint: _Checkpoint, given_size: Size | None) -> Size:
+    """Return the user's size, or else the one that the encoder's file states, or the usual one."""
+    entries = checkpoint.encoder.tensors
+    stated = (int(entries.get("height", 0)), int(entries.get("width", 0)))
+    size = given_size or (stated if all(stated) else checkpoint.usual_size)
+    if size is None:
         raise InputError(
-            f"{found.encoder.file} does not name its input size. Add --size HEIGHT WIDTH."
+            f"{checkpoint.encoder.file} does not name its input size. Add --size HEIGHT WIDTH."
         )
-    config.height, config.width = size or (stated if all(stated) else (config.height, config.width))
-    like = arrays_of(nnx.eval_shape(lambda: DepthNetwork(typed(config).network, nnx.Rngs(0))))
-    arrays = {
-        f"depth.{name}.{key}": array
-        for name, part in (("encoder", found.encoder), ("decoder", found.decoder))
-        for key, array in _matched(part, under(name, like)).items()
-    }
-    if kind in ("monodepth2", "monovit") and any(
-        (path / f"pose{x}.pth").exists() for x in ("", "_encoder")
-    ):
-        arrays |= {f"pose.{key}": array for key, array in _pose(path).items()}
-    # PackNet's files do not say whether velocity taught them metres. Their names do.
-    metric = kind == "dynadepth" or (kind == "packnet" and "velsup" in found.encoder.file.name)
-    record = {
-        "format_version": FORMAT_VERSION,
-        "settings": config.to_dict(),
-        "kind": "metric" if metric else "scale",
-        "metric": metric,
-        "licence": LICENCES[kind],
-        "versions": {"jaxdepth": jaxdepth.__version__},
-    }
-    return Imported(record, arrays, bool(found.encoder.tensors.get("use_stereo")))
+    if any(side <= 0 or side % 32 for side in size):
+        raise InputError(
+            f"The height and the width must be multiples of 32, not {size[0]} and {size[1]}."
+        )
+    return size
 
 
-def _matched(part: Part, like: dict[str, Any]) -> dict[str, np.ndarray]:
-    return match(part.tensors, like, *part.layout, str(part.file))
+def _read_pose(folder: Path) -> Tensors:
+    """Return the arrays of a `PoseNetwork`, from Monodepth2's two files."""
+    like: dict[str, Any] = arrays_of(nnx.eval_shape(lambda: PoseNetwork(nnx.Rngs(0))))
+    encoder = _read_part(folder / "pose_encoder.pth", published_keys.RESNET)
+    encoder_arrays = encoder.arrays_like(under("encoder", like))
+
+    # The published head is a convolution with twelve outputs, of which the first six are used.
+    decoder_like = {name: array for name, array in like.items() if not name.startswith("encoder.")}
+    decoder_like["head.kernel"] = jax.ShapeDtypeStruct((1, 1, 256, 12), np.float32)
+    decoder_like["head.bias"] = jax.ShapeDtypeStruct((12,), np.float32)
+    arrays = _read_part(folder / "pose.pth", published_keys.POSE).arrays_like(decoder_like)
+    arrays["head.kernel"] = arrays["head.kernel"][0, 0, :, :6]
+    arrays["head.bias"] = arrays["head.bias"][:6]
+    return arrays | prefixed("encoder", encoder_arrays)
 
 
-def _pose(folder: Path) -> dict[str, np.ndarray]:
-    """The published head is a convolution with twelve outputs, of which six are used."""
-    like: dict[str, Any] = arrays_of(
-        nnx.eval_shape(lambda: PoseNetwork(PoseSettings(weights="random"), nnx.Rngs(0)))
-    )
-    for name, shape in (("head.kernel", (1, 1, 256, 12)), ("head.bias", (12,))):
-        like[name] = jax.ShapeDtypeStruct(shape, np.float32)
-    encoder = _matched(_part(folder / "pose_encoder.pth", keys.RESNET), under("encoder", like))
-    rest = {name: each for name, each in like.items() if not name.startswith("encoder.")}
-    rest = _matched(_part(folder / "pose.pth", keys.POSE), rest)
-    rest |= {"head.kernel": rest["head.kernel"][0, 0, :, :6], "head.bias": rest["head.bias"][:6]}
-    return rest | {f"encoder.{name}": array for name, array in encoder.items()}
+def _network(encoder: str, decoder: str, **decoder_settings: Any) -> NetworkSpec:
+    return NetworkSpec(encoder, decoder, decoder_kind(decoder).settings(**decoder_settings))
 
 
-def _part(file: Path, layout: Layout) -> Part:
-    return Part(read_pth(file), layout, file)
+def _read_part(file: Path, layout: Layout) -> _Part:
+    return _Part(read_pth(file), layout, file)
 
 
-def _two_files(recipe: str, folder: Path, encoder: Layout, decoder: Layout) -> Found:
+def _read_two_files(folder: Path, encoder: Layout, decoder: Layout) -> tuple[_Part, _Part]:
+    """Read the encoder and the decoder as Monodepth2's trainer stores them."""
     if not (folder / "depth.pth").is_file():
         raise InputError(f"{folder} holds no depth.pth. Give the folder of an unpacked model.")
-    return Found(
-        recipe, _part(folder / "encoder.pth", encoder), _part(folder / "depth.pth", decoder)
-    )
+    return _read_part(folder / "encoder.pth", encoder), _read_part(folder / "depth.pth", decoder)
 
 
-def _one_file(path: Path, pattern: str) -> Path:
+def _only_file(path: Path, pattern: str) -> Path:
+    """Return `path`, or if it is a folder, its one file that matches the pattern."""
     files = sorted(path.glob(pattern)) if path.is_dir() else [path]
     if len(files) != 1:
         raise InputError(f"{path} holds {len(files)} files named {pattern}. Name one file.")
     return files[0]
 
 
-def _inside(prefix: str, part: Part) -> Part:
-    """Keys keep their prefix, so that a wrong one is named as the file has it."""
-    tensors = {key: each for key, each in part.tensors.items() if key.startswith(prefix)}
-    layout = Layout(
-        (*part.layout.renames, ("^", prefix)), f"{re.escape(prefix)}({part.layout.unused})"
-    )
-    return Part(tensors, layout, part.file)
+def _part_under(prefix: str, tensors: Mapping[str, Any], layout: Layout, file: Path) -> _Part:
+    """Return the tensors whose keys begin with `prefix`. They keep it, so that errors name it."""
+    selected = {key: tensor for key, tensor in tensors.items() if key.startswith(prefix)}
+    renames = (*layout.renames, ("^", prefix))
+    return _Part(selected, Layout(renames, f"{re.escape(prefix)}({layout.unused})"), file)
 
 
-def _monovit(folder: Path, size: Size | None) -> Found:
-    if (file := folder / "depth.pth").is_file() and not (folder / "encoder.pth").exists():
-        both = {key.removeprefix("module."): each for key, each in read_pth(file).items()}
-        encoder = {k.removeprefix("encoder."): v for k, v in both.items() if k[:8] != "decoder."}
-        found = Found(
-            "monovit",
-            Part(encoder, keys.MPVIT, file),
-            Part(under("decoder", both), keys.MONOVIT, file),
-        )
-    else:
-        found = _two_files("monovit", folder, keys.MPVIT, keys.MONOVIT)
-    widest = np.shape(found.encoder.tensors.get("mhca_stages.3.aggregate.bn.bias", ()))
-    names = [name for name, (widths, _, _) in mpvit.SIZES.items() if widest == widths[-1:]]
-    return found._replace(settings=tuple(f"encoder.name=mpvit_{name}" for name in names))
+def _resnet_name(encoder: _Part) -> str:
+    has_bottlenecks = any(key.endswith("layer1.0.conv3.weight") for key in encoder.tensors)
+    return "resnet50" if has_bottlenecks else "resnet18"
 
 
-def _lite_mono(folder: Path, size: Size | None) -> Found:
-    """Shapes tell its width and depth, and only its input size tells its dilations."""
-    found = _two_files("lite_mono", folder, keys.LITE_MONO_ENCODER, keys.LITE_MONO_DECODER)
-    tensors = lite_mono.flat_temperatures(found.encoder.tensors)
-    first, long = len(tensors.get("stages.0.0.gamma", ())), "stages.2.9.gamma" in tensors
-    name = {32: "_tiny", 64: "_8m"}.get(first, "" if long else "_small")
-    if name != "_8m" and (size[0] if size else tensors.get("height")) == 320:
-        name += "_1024"
-    encoder = found.encoder._replace(tensors=tensors)
-    return found._replace(encoder=encoder, settings=(f"encoder.name=lite_mono{name}",))
+def _read_monodepth2(folder: Path, size: Size | None) -> _Checkpoint:
+    encoder, decoder = _read_two_files(folder, published_keys.RESNET, published_keys.MONODEPTH2)
+    return _Checkpoint(_network(_resnet_name(encoder), "monodepth2"), encoder, decoder)
 
 
-def _resnet(found: Found) -> Found:
-    deep = any(key.endswith("layer1.0.conv3.weight") for key in found.encoder.tensors)
-    return found._replace(settings=(*found.settings, f"encoder.name=resnet{50 if deep else 18}"))
-
-
-def _dynadepth(folder: Path, size: Size | None) -> Found:
-    depths = {"min_depth": 0.1, "max_depth": 100, "initial_depth": 1 / 5.005}
-    settings = tuple(f"decoder.{key}={_BASELINE * value}" for key, value in depths.items())
-    return _resnet(
-        _two_files("monodepth2", folder, keys.RESNET, keys.MONODEPTH2)._replace(settings=settings)
-    )
-
-
-def _sc_depth(path: Path, size: Size | None) -> Found:
-    tensors = read_pth(file := _one_file(path, "*.ckpt"), "state_dict")
-    encoder = _inside("depth_net.encoder.", Part(tensors, keys.RESNET, file))
-    return _resnet(
-        Found(
-            "sc_depth", encoder, _inside("depth_net.decoder.", Part(tensors, keys.SC_DEPTH, file))
-        )
-    )
-
-
-def _sgdepth(path: Path, size: Size | None) -> Found:
-    tensors = read_pth(file := _one_file(path, "model.pth"))
-    encoder = _inside("common.encoder.", Part(tensors, keys.RESNET, file))
-    return Found(
+def _read_dynadepth(folder: Path, size: Size | None) -> _Checkpoint:
+    """Read Monodepth2's network, with its range multiplied into metres."""
+    encoder, decoder = _read_two_files(folder, published_keys.RESNET, published_keys.MONODEPTH2)
+    network = _network(
+        _resnet_name(encoder),
         "monodepth2",
-        encoder,
-        Part(tensors, keys.SGDEPTH, file),
-        ("encoder.name=resnet18_by_channel",),
+        min_depth=_DYNADEPTH_UNIT * 0.1,
+        max_depth=_DYNADEPTH_UNIT * 100,
+        initial_depth=_DYNADEPTH_UNIT * (1 / 5.005),
+    )
+    return _Checkpoint(network, encoder, decoder, metric=True)
+
+
+def _read_hr_depth(folder: Path, size: Size | None) -> _Checkpoint:
+    encoder, decoder = _read_two_files(folder, published_keys.RESNET, published_keys.HR_DEPTH)
+    return _Checkpoint(_network("resnet18", "hr_depth"), encoder, decoder)
+
+
+def _read_monovit(folder: Path, size: Size | None) -> _Checkpoint:
+    """Read two files, or one depth.pth that has both networks."""
+    file = folder / "depth.pth"
+    if file.is_file() and not (folder / "encoder.pth").exists():
+        tensors = {key.removeprefix("module."): tensor for key, tensor in read_pth(file).items()}
+        encoder_tensors = {
+            key.removeprefix("encoder."): tensor
+            for key, tensor in tensors.items()
+            if not key.startswith("decoder.")
+        }
+        encoder = _Part(encoder_tensors, published_keys.MPVIT, file)
+        decoder = _Part(under("decoder", tensors), published_keys.MONOVIT, file)
+    else:
+        encoder, decoder = _read_two_files(folder, published_keys.MPVIT, published_keys.MONOVIT)
+
+    last_width = np.size(encoder.tensors.get("mhca_stages.3.aggregate.bn.bias", ()))
+    variants = {sizes.widths[-1]: name for name, sizes in mpvit.SIZES.items()}
+    variant = variants.get(last_width, "small")
+    return _Checkpoint(_network(f"mpvit_{variant}", "monovit"), encoder, decoder)
+
+
+def _read_lite_mono(folder: Path, size: Size | None) -> _Checkpoint:
+    """Read any variant. Shapes tell its width and depth, but only its input size its dilations."""
+    encoder, decoder = _read_two_files(
+        folder, published_keys.LITE_MONO_ENCODER, published_keys.LITE_MONO_DECODER
+    )
+    tensors = lite_mono.flat_temperatures(encoder.tensors)
+    first_width = len(tensors.get("stages.0.0.gamma", ()))
+    if first_width == 64:
+        name = "lite_mono_8m"
+    elif first_width == 32:
+        name = "lite_mono_tiny"
+    elif "stages.2.9.gamma" in tensors:
+        name = "lite_mono"
+    else:
+        name = "lite_mono_small"
+    height = size[0] if size else tensors.get("height")
+    if height == 320 and name != "lite_mono_8m":
+        name += "_1024"
+    return _Checkpoint(_network(name, "lite_mono"), encoder._replace(tensors=tensors), decoder)
+
+
+def _read_sc_depth(path: Path, size: Size | None) -> _Checkpoint:
+    file = _only_file(path, "*.ckpt")
+    tensors = read_pth(file, "state_dict")
+    encoder = _part_under("depth_net.encoder.", tensors, published_keys.RESNET, file)
+    decoder = _part_under("depth_net.decoder.", tensors, published_keys.SC_DEPTH, file)
+    # Its inverse depth is 10 times the sigmoid, plus 0.01.
+    network = _network(
+        _resnet_name(encoder),
+        "monodepth2",
+        min_depth=1 / 10.01,
+        initial_depth=1 / 5.01,
+        bilinear=True,
+        scales=1,
+    )
+    return _Checkpoint(network, encoder, decoder, usual_size=(256, 832))
+
+
+def _read_sgdepth(path: Path, size: Size | None) -> _Checkpoint:
+    file = _only_file(path, "model.pth")
+    tensors = read_pth(file)
+    encoder = _part_under("common.encoder.", tensors, published_keys.RESNET, file)
+    decoder = _Part(tensors, published_keys.SGDEPTH, file)
+    network = _network("resnet18_by_channel", "monodepth2")
+    return _Checkpoint(network, encoder, decoder, usual_size=_KITTI_SIZE)
+
+
+def _read_packnet(path: Path, size: Size | None) -> _Checkpoint:
+    """Read one checkpoint. Only its name tells its size, and whether velocity taught it metres."""
+    file = _only_file(path, "*.ckpt")
+    encoder_tensors: dict[str, Any] = {}
+    decoder_tensors: dict[str, Any] = {}
+    for key, tensor in read_pth(file, "state_dict").items():
+        if np.ndim(tensor) == 5 and tensor.shape[1] == 1:  # ours is a 2D convolution
+            tensor = tensor[:, 0]
+        # A network that was built with dropout has its shortcuts inside a sequence.
+        key = re.sub(r"conv3\.0\.(weight|bias)$", r"conv3.\1", key)
+        part = decoder_tensors if re.search(r"\.(unpack|iconv|disp)\d", key) else encoder_tensors
+        part[key] = tensor
+    return _Checkpoint(
+        _network("packnet", "packnet"),
+        _part_under("model.depth_net.", encoder_tensors, published_keys.PACKNET, file),
+        _part_under("model.depth_net.", decoder_tensors, published_keys.PACKNET, file),
+        usual_size=(384, 1280) if "_HR_" in file.name else _KITTI_SIZE,
+        metric="velsup" in file.name,
     )
 
 
-def _packnet(path: Path, size: Size | None) -> Found:
-    stored, halves = read_pth(file := _one_file(path, "*.ckpt"), "state_dict"), ({}, {})  # type: ignore[var-annotated]
-    for key, tensor in stored.items():
-        is_3d = np.ndim(tensor) == 5 and tensor.shape[1] == 1
-        half = halves[bool(re.search(r"\.(unpack|iconv|disp)\d", key))]
-        plain = re.sub(r"conv3\.0\.(weight|bias)$", r"conv3.\1", key)  # if built with dropout
-        half[plain] = tensor[:, 0] if is_3d else tensor
-    encoder, decoder = (
-        _inside("model.depth_net.", Part(half, keys.PACKNET, file)) for half in halves
-    )
-    return Found(
-        "packnet", encoder, decoder, ("height=384", "width=1280") if "_HR_" in file.name else ()
-    )
+def _licence_of_code(method: str, licence: str) -> str:
+    return f"{method}'s weights have no licence of their own, and its code is under {licence}."
 
 
-_READERS: dict[str, Callable[[Path, Size | None], Found]] = {
-    "monodepth2": lambda at, _: _resnet(_two_files("monodepth2", at, keys.RESNET, keys.MONODEPTH2)),
-    "monovit": _monovit,
-    "hr_depth": lambda at, _: _two_files("hr_depth", at, keys.RESNET, keys.HR_DEPTH),
-    "lite_mono": _lite_mono,
-    "packnet": _packnet,
-    "sc_depth": _sc_depth,
-    "sc_depth_v3": _sc_depth,
-    "sgdepth": _sgdepth,
-    "dynadepth": _dynadepth,
+IMPORTERS = {
+    "monodepth2": _Importer(
+        _read_monodepth2,
+        "Monodepth2's weights are Niantic's, for non-commercial use only.",
+        reads_pose=True,
+    ),
+    "monovit": _Importer(
+        _read_monovit,
+        "MonoViT's weights keep their authors' terms, and MPViT's: GPLv3, or commercial.",
+        reads_pose=True,
+    ),
+    "hr_depth": _Importer(_read_hr_depth, _licence_of_code("HR-Depth", "MIT")),
+    "lite_mono": _Importer(_read_lite_mono, _licence_of_code("Lite-Mono", "MIT")),
+    "packnet": _Importer(_read_packnet, _licence_of_code("PackNet-SfM", "MIT")),
+    "sc_depth": _Importer(_read_sc_depth, _licence_of_code("SC-Depth", "GPLv3")),
+    "sc_depth_v3": _Importer(_read_sc_depth, _licence_of_code("SC-Depth", "GPLv3")),
+    "sgdepth": _Importer(_read_sgdepth, _licence_of_code("SGDepth", "MIT")),
+    "dynadepth": _Importer(
+        _read_dynadepth,
+        "DynaDepth has no licence, and its code bears Monodepth2's non-commercial one.",
+    ),
 }

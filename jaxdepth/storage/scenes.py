@@ -1,4 +1,4 @@
-"""What `reconstruct` says of its result, for `report`: in its folder, and in the model's."""
+"""The summary of a reconstruction, which `report` reads from its folder or from a work folder."""
 
 import hashlib
 import shutil
@@ -6,22 +6,27 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxdepth.runtime.writing import whole_file
-from jaxdepth.storage.formats import read_record
+from jaxdepth.storage.formats import read_versioned
 
-SUMMARY, PICTURE = "reconstruction.json", "top.png"
+SUMMARY = "reconstruction.json"
+PICTURE = "top.png"
+SCENE_VERSION = 1  # the `format_version` of the summary
 
 
 class Scene(NamedTuple):
+    """A reconstruction's summary, and the path of its view from above."""
+
     summary: dict[str, Any]
     picture: Path
 
 
 def read_scene(folder: Path) -> Scene:
-    return Scene(read_record(folder / SUMMARY), folder / PICTURE)
+    """Read the summary in a folder that `reconstruct` wrote."""
+    return Scene(read_versioned(folder / SUMMARY, SCENE_VERSION), folder / PICTURE)
 
 
 def keep_scene(folder: Path, workdir: Path, data: str) -> None:
-    """A repeat on the same data replaces it."""
+    """Copy a summary and its picture into a work folder. A repeat on the same data replaces them."""
     kept = workdir / "scenes" / hashlib.sha256(ascii(data).encode()).hexdigest()[:12]
     for name in (PICTURE, SUMMARY):
         with whole_file(kept / name) as draft:
@@ -29,4 +34,5 @@ def keep_scene(folder: Path, workdir: Path, data: str) -> None:
 
 
 def kept_scenes(workdir: Path) -> list[Scene]:
+    """Return the reconstructions that a work folder keeps."""
     return [read_scene(file.parent) for file in sorted(workdir.glob(f"scenes/*/{SUMMARY}"))]

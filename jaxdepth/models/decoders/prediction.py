@@ -21,8 +21,9 @@ class Prediction(NamedTuple):
             clipped to stay above 0.
         log_scale: for a decoder that predicts the scale separately, the logarithm of the metres in
             one unit of `inverse_depths`. Its two columns, a level and a correction, add up to that.
-        extras: further outputs by name: maps of shape (b, h, w) or (b, h, w, c), or values for each
-            image. Terms, metrics, `Model.outputs` and exports get them under those names.
+        extras: further outputs by name: maps of shape (b, h, w) or (b, h, w, c), or values of
+            shape (b,) or (b, c). Whatever has three or more axes is resized as a map. Terms,
+            metrics, `Model.outputs` and exports get them under those names.
 
     Example:
         >>> Prediction([jnp.exp(-log_depth)], extras={"sigma": sigma})

@@ -40,6 +40,6 @@ def level_at(encoder: FeatureShapes, stride: int) -> int:
 
 
 def last_levels(encoder: FeatureShapes, count: int) -> tuple[int, ...]:
-    """Return the indices of the last `count` feature maps. If there are fewer, the first repeats."""
+    """Return the indices of the last `count` feature maps. With fewer, the first repeats."""
     total = len(encoder.strides)
     return tuple(max(level, 0) for level in range(total - count, total))

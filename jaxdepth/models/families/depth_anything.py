@@ -13,7 +13,7 @@ import numpy as np
 from jaxdepth.formats.images import covering
 from jaxdepth.formats.sizes import Size
 from jaxdepth.models import published
-from jaxdepth.models.arrays import Tensors, under
+from jaxdepth.models.arrays import Tensors, prefixed, under
 from jaxdepth.models.decoders.prediction import SKY
 from jaxdepth.models.encoders import dinov2_files
 from jaxdepth.models.encoders.dinov2 import CELL
@@ -164,8 +164,7 @@ class DepthAnything(PublishedFamily):
         unused = rf"{_UNUSED_LAYER}\.convolution[12]\.(weight|bias)"
         decoder |= published.match(decoder_tensors, decoder_like, _DECODER_RENAMES, unused, source)
 
-        arrays = {f"encoder.{name}": array for name, array in encoder.items()}
-        return arrays | {f"decoder.{name}": array for name, array in decoder.items()}
+        return prefixed("encoder", encoder) | prefixed("decoder", decoder)
 
     def can_publish(self, network: "NetworkSpec") -> bool:
         """Return whether a network is of this family, and its DINOv2 has no registers."""

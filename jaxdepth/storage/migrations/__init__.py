@@ -1,0 +1,1 @@
+"""Bringing what earlier releases stored to the current format."""
