@@ -122,8 +122,8 @@ def _changes_of_source(old: Record, new: Record, may_change: bool) -> list[str]:
 
 
 def _changed_options(old: Record, new: Record) -> list[str]:
-    was = built_in_options(old.get("packed_from", old["train"]))
-    now = built_in_options(new.get("packed_from", new["train"]))
+    was = built_in_options(old.get("packed_from") or old["train"])
+    now = built_in_options(new.get("packed_from") or new["train"])
     changes = []
     for name, (default, parse) in _COMPARED_OPTIONS.items():
         before = parse(was.get(name) or default)

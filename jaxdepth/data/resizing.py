@@ -11,7 +11,7 @@ from jaxdepth.data.example import Example, Kind
 from jaxdepth.data.needs import Needs
 from jaxdepth.data.scoring import Scoring
 from jaxdepth.formats.images import covering, resize_camera, resize_image, resize_points
-from jaxdepth.formats.labels import resize_label
+from jaxdepth.formats.labels import resize_label, resize_nearest
 from jaxdepth.formats.sizes import Size
 
 _MAPS = (Kind.DENSE_MAP, Kind.SPARSE_MAP, Kind.DEPTH)
@@ -71,7 +71,7 @@ def resize_field(values: np.ndarray, kind: Kind, old_size: Size, size: Size) -> 
         case Kind.DENSE_MAP:
             return _interpolate(values, size)
         case Kind.SPARSE_MAP:
-            return _sample_nearest(values, size)
+            return resize_nearest(values, size)
         case Kind.DEPTH:
             return _resize_depth(values, size)
         case Kind.CAMERA:
@@ -145,16 +145,6 @@ def _interpolate(values: Shaped[np.ndarray, "H W *c"], size: Size) -> Float[np.n
         for channel in channels
     ]
     return np.stack(resized, axis=-1).reshape(*size, *values.shape[2:])
-
-
-def _sample_nearest(
-    values: Shaped[np.ndarray, "H W *c"], size: Size
-) -> Shaped[np.ndarray, "h w *c"]:
-    """Take the value under the centre of each new pixel."""
-    for axis, new in enumerate(size):
-        centres = (2 * np.arange(new) + 1) * values.shape[axis] // (2 * new)
-        values = values.take(centres, axis)
-    return values
 
 
 def _resize_depth(depth: Shaped[np.ndarray, "H W *c"], size: Size) -> Float[np.ndarray, "h w *c"]:

@@ -18,6 +18,7 @@ from jaxdepth.runtime.errors import InputError, Unreachable
 # What examples are made from, under names that a user knows, such as "images" or "camera". Each
 # part is a list of files and arrays, or a text that changes whenever that part does.
 Contents = Mapping[str, str | Sequence[Path | np.ndarray]]
+_MOST_TRIES = 100  # to find one example that can be read
 
 
 class Remarks(NamedTuple):
@@ -179,15 +180,20 @@ def mapped(source: Source, function: Callable[[Example], Example]) -> Source:
 
 
 def first_readable(source: Source) -> Example:
-    """Return the first example that can be read. Training skips and counts the others."""
-    for index in range(len(source) - 1):
+    """Return an example that can be read, since training skips and counts the others.
+
+    It tries a few that are evenly spaced. If none can be read, it raises the first one's error.
+    """
+    errors = []
+    candidates = source.at_most(_MOST_TRIES)
+    for index in range(len(candidates)):
         try:
-            return source[index]
+            return candidates[index]
         except Unreachable:
             raise
-        except (InputError, OSError):
-            continue
-    return source[-1]
+        except (InputError, OSError) as error:
+            errors.append(error)
+    raise errors[0]
 
 
 class _Mapped(DerivedSource):

@@ -187,3 +187,18 @@ def test_a_new_kind_travels_to_a_worker_that_has_not_added_it(archives_kind, tmp
 def test_a_new_kind_needs_a_free_name(kind):
     with pytest.raises(InputError, match="is taken, or is not one word"):
         add_data(kind, Path)
+
+
+def test_a_mistake_in_every_example_is_reported_without_reading_them_all():
+    class Floats(Source):
+        def __len__(self):
+            return 100_000
+
+        def read(self, index, rng):
+            reads.append(index)
+            return {"image": IMAGE / 255}
+
+    reads = []
+    with pytest.raises(InputError, match="In Floats, example 0 has 'image' as float64"):
+        open_reader(Floats())
+    assert len(reads) == 100

@@ -140,7 +140,8 @@ class _Table(Source):
 
     def read(self, index: int, rng: np.random.Generator) -> Example:
         shard, row = divmod(index, self._manifest["shard_examples"])
-        return Example(safetensors.numpy.load(self._record(shard, 1 + row)), self._kinds)
+        fields = safetensors.numpy.load(self._record(shard, 1 + row))  # in a random order
+        return Example({name: fields[name] for name in sorted(fields)}, self._kinds)
 
     def name_of(self, index: int) -> str:
         """Return the name of one example."""
