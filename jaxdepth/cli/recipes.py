@@ -1,6 +1,7 @@
 """`jaxdepth recipes`."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
 
 from jaxdepth.cli.command import Command
 from jaxdepth.cli.output import print_table
@@ -11,25 +12,23 @@ def _add_arguments(parser: ArgumentParser) -> None:
 
 
 def _run(arguments: Namespace) -> None:
-    from jaxdepth.training.config.recipes import recipe, shown_settings
+    from jaxdepth.runtime.settings import flatten
+    from jaxdepth.training.config import recipes
 
     if arguments.recipe:
-        for key, value in shown_settings(recipe(arguments.recipe)).items():
+        settings = recipes.shown_settings(recipes.recipe(arguments.recipe))
+        for key, value in flatten(settings).items():
             print(f"{key}={value}")
-    else:
-        _print_list()
-
-
-def _print_list() -> None:
-    """Print each recipe's name and its first line, with the papers' recipes last."""
-    from jaxdepth.training.config.recipes import built_in_recipes, paper_recipes
-
-    rows = [[name, text.splitlines()[0]] for name, text in built_in_recipes().items()]
-    from_papers = paper_recipes()
+        return
     print("Start with these:")
-    print_table(["", ""], [row for row in rows if row[0] not in from_papers], text_columns=2)
+    _print_recipes(recipes.built_in_recipes())
     print("\nThe papers' recipes:")
-    print_table(["", ""], [row for row in rows if row[0] in from_papers], text_columns=2)
+    _print_recipes(recipes.paper_recipes())
+
+
+def _print_recipes(descriptions: Mapping[str, str]) -> None:
+    rows = [[name, description.splitlines()[0]] for name, description in descriptions.items()]
+    print_table(["", ""], rows, text_columns=2)
 
 
 COMMAND = Command(

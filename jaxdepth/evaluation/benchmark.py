@@ -209,7 +209,7 @@ def open_benchmark(data: str | object, split: str, **options: Any) -> Benchmark:
 def _choose_conditions(
     corruptions: str | None, severities: str | None, stored: Sequence[tuple[str, int]]
 ) -> list[Condition]:
-    """Return the conditions that the flags name. By default, they are those that the data stores."""
+    """Return the conditions that the flags name, or else those that the data stores."""
     if corruptions:
         return parse_conditions(corruptions, severities)
     if stored:

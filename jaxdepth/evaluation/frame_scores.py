@@ -50,7 +50,7 @@ def score_frame(
         return None
     depth = _depth_at(inverse_depth, label.shape, scoring)
 
-    # Only labelled pixels are scored. They are padded to a power of two, so that few shapes compile.
+    # Only labelled pixels are scored. Padding them to a power of two leaves few shapes to compile.
     padded_count = 1 << (count - 1).bit_length()
     depth_pixels = np.ones((1, padded_count), np.float32)
     label_pixels = np.zeros((1, padded_count), np.float32)

@@ -69,8 +69,8 @@ def compare(
     """Run or continue a comparison. Nothing that `workdir` holds is trained or scored again.
 
     Args:
-        entries: each is `RECIPE[,key=value...]`, a model, or `key=value` for every recipe. The first
-            recipe or model is the baseline.
+        entries: each is `RECIPE[,key=value...]`, a model, or `key=value` for every recipe. The
+            first recipe or model is the baseline.
         data: the training data, as for `train`.
         workdir: the folder for the runs, the scores and the tables.
         val_data: as for `train`.

@@ -1,4 +1,4 @@
-"""Plot RMSE and delta1 against a setting, as the robust-regression paper's sensitivity study does."""
+"""Plot RMSE and delta1 against a setting, as in the robust-regression paper."""
 
 import io
 from collections.abc import Mapping, Sequence

@@ -66,7 +66,7 @@ class Study:
             )
 
     def trials(self) -> list[Trial]:
-        """Return every trial, the best first. One whose worker died while drawing it is left out."""
+        """Return every trial, the best first, except any whose worker died while drawing it."""
         drawn = [trial for trial in self._study.trials if "drawn" in trial.user_attrs]
         trials = [self._describe(trial) for trial in drawn]
         return sorted(trials, key=lambda trial: trial.scores.get("rmse", math.inf))

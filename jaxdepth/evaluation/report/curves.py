@@ -25,7 +25,7 @@ def run_colour(index: int) -> str:
 
 
 def draw_curves(logs: Sequence[Log]) -> dict[str, bytes]:
-    """Return an SVG picture for the main validation scores, and for each value of the train step."""
+    """Return an SVG picture of each main validation score, and of each value of the step."""
     logged = dict.fromkeys(name for log in logs for line in log for name in line)
     custom = [f"val_{name}" for name in METRICS]
     by_source = [name for name in logged if re.fullmatch(r"val_source\d+_abs_rel", name)]
