@@ -18,19 +18,27 @@ def _free_port() -> int:
 
 
 class S3:
-    """`before` sees each request's method and path, and may call `go_down`."""
+    """An S3 server.
+
+    Attributes:
+        requests: how many it has answered.
+        sent: the bytes in those answers.
+        before: is called with each request's method and path, and may call `go_down`.
+    """
 
     def __init__(self) -> None:
         from moto.server import DomainDispatcherApplication, create_backend_app
 
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
-        self.port, self.requests, self.sent = _free_port(), 0, 0
+        self.port = _free_port()
+        self.requests = 0
+        self.sent = 0
         self.before: Callable[[str, str], None] = lambda method, path: None
-        self._moto, self._down = DomainDispatcherApplication(create_backend_app), False
+        self._moto = DomainDispatcherApplication(create_backend_app)
         self._listen()
 
     def go_down(self, seconds: float) -> None:
-        """Requests under way fail, and then connections are refused."""
+        """Fail the requests that are under way, and then refuse connections for a while."""
 
         def outage() -> None:
             self.close()
@@ -41,13 +49,15 @@ class S3:
         threading.Thread(target=outage).start()
 
     def close(self) -> None:
+        """Stop listening."""
         self._server.shutdown()
         self._server.server_close()
 
     def _listen(self) -> None:
         from werkzeug.serving import make_server
 
-        self._server, self._down = make_server("127.0.0.1", self.port, self._answer, True), False
+        self._server = make_server("127.0.0.1", self.port, self._answer, threaded=True)
+        self._down = False
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
 
     def _answer(self, environ: dict[str, Any], start_response: Any) -> list[bytes]:
@@ -57,12 +67,14 @@ class S3:
             start_response("503 Service Unavailable", [])
             return []
         body = list(self._moto(environ, start_response))
-        self.requests, self.sent = self.requests + 1, self.sent + sum(map(len, body))
+        self.requests += 1
+        self.sent += sum(map(len, body))
         return body
 
 
 @contextlib.contextmanager
 def s3() -> Iterator[S3]:
+    """Run an S3 server with an empty bucket, and point `s3://` at it."""
     import s3fs
 
     with contextlib.closing(S3()) as server:
@@ -81,11 +93,13 @@ def s3() -> Iterator[S3]:
 
 @contextlib.contextmanager
 def gcs() -> Iterator[None]:
+    """Run a GCS server with an empty bucket, and point `gs://` at it."""
     import fsspec.config
     from gcp_storage_emulator.server import create_server
 
+    port = _free_port()
     variables = {
-        "STORAGE_EMULATOR_HOST": f"http://127.0.0.1:{(port := _free_port())}",
+        "STORAGE_EMULATOR_HOST": f"http://127.0.0.1:{port}",
         "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",  # which would ask Google about the bucket
         "NO_GCE_CHECK": "true",
         "no_proxy": "127.0.0.1",

@@ -1,6 +1,7 @@
-"""Two hosts as network namespaces, with separate homes, and what can go wrong between them.
+"""Check what happens when one of two hosts is missing, late or silent.
 
-It needs root and iproute2. Run: python benchmarks/hosts.py --workdir DIR
+The hosts are network namespaces with separate homes. It needs root and iproute2.
+Run: python benchmarks/hosts.py --workdir DIR
 """
 
 import argparse
@@ -19,11 +20,13 @@ SETTINGS = ("height=64", "width=64", "batch_size=2", "eval_every=0", "data.subse
 
 
 def ip(*words: str) -> None:
+    """Run iproute2's command."""
     subprocess.run(["ip", *words], check=True)
 
 
 @contextlib.contextmanager
 def hosts() -> Iterator[None]:
+    """Create the two namespaces, joined by a device named "wire", and delete them afterwards."""
     with contextlib.ExitStack() as stack:
         for name in NAMES:
             ip("netns", "add", name)
@@ -37,8 +40,9 @@ def hosts() -> Iterator[None]:
 
 
 def start(host: int, folder: Path, steps: int, joining: int = 600) -> subprocess.Popen[str]:
-    """Each host has its own name, which resolves to its address, as Gloo needs."""
-    (home := folder / f"home{host}").mkdir(parents=True, exist_ok=True)
+    """Start training on one host, which waits `joining` seconds for the other."""
+    home = folder / f"home{host}"
+    home.mkdir(parents=True, exist_ok=True)
     variables = {
         "HOME": str(home),
         "XDG_CACHE_HOME": str(home / "cache"),
@@ -49,6 +53,7 @@ def start(host: int, folder: Path, steps: int, joining: int = 600) -> subprocess
         "JAXDEPTH_SILENCE_TIMEOUT": "15",
         "no_proxy": ",".join(ADDRESSES),
     }
+    # Gloo needs each host's name to resolve to its address.
     named = ["unshare", "--uts", "sh", "-c", f'hostname {ADDRESSES[host]} && exec "$@"', "sh"]
     train = [sys.executable, "-m", "jaxdepth", "train", str(RECIPE), "--data", "synthetic"]
     train += ["--workdir", str(home / "run"), *SETTINGS, f"steps={steps}", "checkpoint_every=20"]
@@ -57,15 +62,17 @@ def start(host: int, folder: Path, steps: int, joining: int = 600) -> subprocess
 
 
 def expect(case: str, processes: list[subprocess.Popen[str]], status: int, message: str) -> None:
+    """Wait for the processes. Exit unless all end with this status, and one prints the message."""
     started = time.monotonic()
     try:
         printed = "".join(process.communicate(timeout=300)[1] for process in processes)
     finally:
         for process in processes:
             process.kill()
-    found = {process.returncode for process in processes}
-    if found != {status} or message not in printed or "***" in printed or "Traceback" in printed:
-        sys.exit(f"{case}: exit status {found}\n{printed}")
+    statuses = {process.returncode for process in processes}
+    crashed = "***" in printed or "Traceback" in printed
+    if crashed or statuses != {status} or message not in printed:
+        sys.exit(f"{case}: exit status {statuses}\n{printed}")
     line = next(line for line in printed.splitlines() if message in line)
     print(f"{case}: status {status} after {time.monotonic() - started:.0f} s. {line}", flush=True)
 
@@ -88,7 +95,7 @@ def main() -> None:
         ip("-n", NAMES[1], "link", "set", "wire", "down")
         expect("A peer falls silent", both, 1, "silent for")
         ip("-n", NAMES[1], "link", "set", "wire", "up")
-        last = max(int(each.name) for each in folder.glob("home0/run/checkpoints/*0"))
+        last = max(int(path.name) for path in folder.glob("home0/run/checkpoints/*0"))
         again = [start(host, folder, last + 5) for host in (0, 1)]
         expect("A second start", again, 0, f"Resuming after step {last}")
 

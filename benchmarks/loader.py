@@ -1,4 +1,4 @@
-"""How fast the loader delivers triplets on one core, and whether its memory stays flat.
+"""Measure how fast the loader delivers triplets on one core, and whether its memory stays flat.
 
 Run, on Linux: python benchmarks/loader.py kitti:PATH
 """
@@ -9,26 +9,33 @@ import os
 import resource
 import time
 
-from jaxdepth.data.examples import DataSettings, Request, Source
+from jaxdepth.data.needs import Needs
 from jaxdepth.data.pipeline import batches
-from jaxdepth.data.samples import Samples
-from jaxdepth.data.specs import open_dataset
+from jaxdepth.data.source import Source
+from jaxdepth.data.specs import open_input
+from jaxdepth.data.training_source import training_source
 
-BATCH = 4
+BATCH_SIZE = 4
 
 
-def measure(examples: Samples, threads: int, workers: int = 0, length: int = 0) -> dict[str, float]:
-    """`length` examples, or one epoch."""
-    stream = batches(examples, batch_size=BATCH, seed=0, start=0, threads=threads, workers=workers)
+def measure(source: Source, count: int, threads: int, workers: int = 0) -> dict[str, float]:
+    """Time the reading of `count` examples, after those that were read ahead."""
+    stream = batches(
+        source, batch_size=BATCH_SIZE, seed=0, start=0, threads=threads, workers=workers
+    )
     for _ in range(1 + 4 * workers):
         next(stream)
-    count, started = (length or len(examples)) // BATCH, time.perf_counter()
-    for _ in range(count):
+    batch_count = count // BATCH_SIZE
+    started = time.perf_counter()
+    for _ in range(batch_count):
         next(stream)
-    rate = count * BATCH / (time.perf_counter() - started)
+    seconds = time.perf_counter() - started
     stream.close()
-    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return {"examples": len(examples), "triplets_per_second": rate, "peak_memory_mb": memory}
+    return {
+        "examples": len(source),
+        "triplets_per_second": batch_count * BATCH_SIZE / seconds,
+        "peak_memory_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+    }
 
 
 def main() -> None:
@@ -40,18 +47,16 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=8)
     parser.add_argument("--workers", type=int, default=0, help="time that many, on all cores")
     options = parser.parse_args()
-    size = (options.height, options.width)
+    if not options.workers:
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    needs = Needs((options.height, options.width), frozenset({"frames"}))
+    source = training_source(open_input(options.data), needs)
     if options.workers:
-        source = Source(options.data, Request(size, frozenset({"frames"}), DataSettings(), 0))
-        print(
-            json.dumps(measure(source.examples, options.threads, options.workers, options.examples))
-        )
+        print(json.dumps(measure(source, options.examples, options.threads, options.workers)))
         return
-    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    examples = open_dataset(options.data).triplets(size)
-    for count in (options.examples, 10 * options.examples):  # a short data set is repeated
-        listed = Samples([str(n) for n in range(count)], lambda n: examples[n % len(examples)])
-        print(json.dumps(measure(listed, options.threads)), flush=True)
+    for count in (options.examples, 10 * options.examples):
+        repeated = source.take([index % len(source) for index in range(count)])
+        print(json.dumps(measure(repeated, count, options.threads)), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""ONNX files side by side in ONNX Runtime: size, nodes, latency, and with --data, the test score.
+"""Compare ONNX files in ONNX Runtime: size, nodes, latency, and with --data, the test score.
 
 Run: python benchmarks/onnx_files.py FILE... --size 240 320 [--data nyu:PATH]
 """
@@ -10,18 +10,46 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+from jaxtyping import Float, UInt8
 
-from jaxdepth.data.sources.synthetic import Synthetic
-from jaxdepth.data.specs import open_dataset
-from jaxdepth.evaluation.evaluator import score_frame
+import jaxdepth
+from jaxdepth.evaluation.frame_scores import score_frame
 from jaxdepth.formats.images import resize_image
 
+Session = onnxruntime.InferenceSession
 
-def depth(session: onnxruntime.InferenceSession, image: np.ndarray) -> np.ndarray:
-    """A file with a fixed size gets the image resized."""
-    size = tuple(session.get_inputs()[0].shape[1:3])
-    image = resize_image(image, size) if isinstance(size[0], int) else image
-    return session.run(["depth"], {"image": image[None] / np.float32(255)})[0][0]
+
+def predict(session: Session, image: UInt8[np.ndarray, "H W 3"]) -> Float[np.ndarray, "h w"]:
+    """Return an image's depth. For a file with a fixed size, the image is resized first."""
+    height, width = session.get_inputs()[0].shape[1:3]
+    if isinstance(height, int):
+        image = resize_image(image, (height, width))
+    (depths,) = session.run(["depth"], {"image": image[None] / np.float32(255)})
+    return depths[0]
+
+
+def median_milliseconds(
+    sessions: dict[Path, Session], image: UInt8[np.ndarray, "H W 3"], rounds: int
+) -> dict[Path, float]:
+    """Time the files in turns. In each turn, a first call warms the caches."""
+    times: dict[Path, list[float]] = {file: [] for file in sessions}
+    for _ in range(rounds):
+        for file, session in sessions.items():
+            predict(session, image)
+            started = time.perf_counter()
+            predict(session, image)
+            times[file].append(1000 * (time.perf_counter() - started))
+    return {file: float(np.median(times[file])) for file in sessions}
+
+
+def mean_abs_rel(session: Session, data: str) -> float:
+    """Score a file on the data's test split."""
+    examples = jaxdepth.examples(data, "test")
+    abs_rels = []
+    for example in examples:
+        inverse_depth = 1 / predict(session, example["image"])
+        abs_rels.append(score_frame(inverse_depth, example["depth"], examples.scoring)["abs_rel"])
+    return float(np.mean(abs_rels))
 
 
 def main() -> None:
@@ -33,27 +61,15 @@ def main() -> None:
     options = parser.parse_args()
     settings = onnxruntime.SessionOptions()
     settings.add_session_config_entry("session.force_spinning_stop", "1")  # they take turns
-    sessions = {file: onnxruntime.InferenceSession(file, settings) for file in options.files}
-    image = resize_image(Synthetic().labelled("test")[0].image, tuple(options.size))
-    times: dict[Path, list[float]] = {file: [] for file in sessions}
-    for _ in range(options.rounds):
-        for file, session in sessions.items():
-            depth(session, image)
-            started = time.perf_counter()
-            depth(session, image)
-            times[file].append(1000 * (time.perf_counter() - started))
+    sessions = {file: Session(file, settings) for file in options.files}
+    image = resize_image(jaxdepth.examples("synthetic", "test")[0]["image"], tuple(options.size))
+    milliseconds = median_milliseconds(sessions, image, options.rounds)
     for file, session in sessions.items():
-        line = (
-            f"{file}: {file.stat().st_size / 1e6:.1f} MB, {len(onnx.load(file).graph.node)} nodes"
-        )
-        line += f", {np.median(times[file]):.1f} ms"
+        megabytes = file.stat().st_size / 1e6
+        nodes = len(onnx.load(file).graph.node)
+        line = f"{file}: {megabytes:.1f} MB, {nodes} nodes, {milliseconds[file]:.1f} ms"
         if options.data:
-            dataset = open_dataset(options.data)
-            scores = [
-                score_frame(1 / depth(session, frame.image), frame.depth, dataset.scoring)
-                for frame in dataset.labelled("test")
-            ]
-            line += f", AbsRel {np.mean([each['abs_rel'] for each in scores]):.4f}"
+            line += f", AbsRel {mean_abs_rel(session, options.data):.4f}"
         print(line, flush=True)
 
 

@@ -1,4 +1,4 @@
-"""Scores a model here, and its export through `transformers`' own pipeline, on a test split.
+"""Score a model on a test split, and its export through `transformers`' own pipeline.
 
 Run: python benchmarks/pipeline_scores.py MODEL EXPORTED_FOLDER SPEC
 """
@@ -20,18 +20,21 @@ def main() -> None:
     for name in ("model", "folder", "data"):
         parser.add_argument(name)
     options = parser.parse_args()
-    model = jaxdepth.load(options.model)
-    ours = jaxdepth.evaluate(model, options.data)
+    ours = jaxdepth.evaluate(options.model, options.data)
+
     benchmark = Benchmark(options.data, align=ours["protocol"]["align"])
     pipeline = transformers.pipeline("depth-estimation", options.folder, device="cpu")
-    outputs = [
-        pipeline(Image.fromarray(f.image))["predicted_depth"].numpy() for f in benchmark.frames
-    ]
+    outputs = []
+    for example in benchmark.frames:
+        outputs.append(pipeline(Image.fromarray(example["image"]))["predicted_depth"].numpy())
     maps = np.maximum(outputs, 1e-6)
+    # A relative model's "depth" is inverse depth.
+    is_relative = pipeline.model.config.depth_estimation_type == "relative"
     with tempfile.TemporaryDirectory() as folder:
-        relative = model.record["settings"]["decoder"]["relative"]
-        np.save(file := Path(folder, "theirs.npy"), maps if relative else 1 / maps)
+        file = Path(folder, "theirs.npy")
+        np.save(file, maps if is_relative else 1 / maps)
         theirs = benchmark.score_disparities(file)
+
     for name, scores in (("jaxdepth", ours), ("transformers", theirs), ("blind", ours["blind"])):
         print(f"{name}: AbsRel {scores['abs_rel']:.4f}, delta1 {scores['delta1']:.4f}")
 

@@ -1,99 +1,120 @@
-"""Fixed-size float32 exports of the built-in networks, in ONNX Runtime, OpenCV and OpenVINO.
+"""Compare fixed-size float32 exports with JAX, in ONNX Runtime, OpenCV and OpenVINO.
 
-Their weights are random, scaled so that every layer counts. It needs the `dev` extra.
+By default it takes the built-in networks, with random weights that are scaled so that every layer
+counts. It needs the `dev` extra.
 Run: python benchmarks/runtimes.py [MODEL ...]
 """
 
+import functools
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import cv2
 import numpy as np
 import onnx
 import onnxruntime
+from jaxtyping import Float, UInt8
 
 import jaxdepth
-from jaxdepth.data.sources.synthetic import Synthetic
-from jaxdepth.inference.export.graph import graph_of
+from jaxdepth.inference.export.graph import graph_of, signature
 from jaxdepth.inference.export.onnx_writer import to_onnx
 from jaxdepth.runtime.tuning import tune_process
 
 NETWORKS = (
-    *("monodepth2", "monovit encoder.name=mpvit_tiny", "fast", "video", "student"),
-    *("regression decoder.output=log", "regression_dinov2", "depth_anything keep_shape=false"),
-    *("hr_depth", "lite_mono", "sc_depth", "packnet", "fast encoder.name=resnet50"),
+    "monodepth2",
+    "monovit encoder.name=mpvit_tiny",
+    "fast",
+    "video",
+    "student",
+    "regression decoder.output=log",
+    "regression_dinov2",
+    "depth_anything keep_shape=false",
+    "hr_depth",
+    "lite_mono",
+    "sc_depth",
+    "packnet",
+    "fast encoder.name=resnet50",
 )
-Run = Callable[[np.ndarray], np.ndarray]
+SIZE = (120, 160)
+
+Images = Float[np.ndarray, "1 h w 3"]
+Depths = Float[np.ndarray, "1 h w"]
 
 
-def runtimes(file: Path) -> Iterator[tuple[str, Callable[[], Run]]]:
+def in_onnx_runtime(file: Path, images: Images) -> Depths:
+    return onnxruntime.InferenceSession(file).run(["depth"], {"image": images})[0]
+
+
+def in_opencv(file: Path, images: Images) -> Depths:
+    network = cv2.dnn.readNetFromONNX(str(file))
+    network.setInput(images)
+    return network.forward("depth")
+
+
+def in_openvino(file: Path, images: Images, **options: str) -> Depths:
     sys.modules.setdefault("openvino_telemetry", None)  # it would report each import
     import openvino
 
-    def in_onnx_runtime() -> Run:
-        session = onnxruntime.InferenceSession(file)
-        return lambda image: session.run(["depth"], {"image": image})[0]
-
-    def in_opencv() -> Run:
-        net = cv2.dnn.readNetFromONNX(str(file))
-        return lambda image: (net.setInput(image), net.forward("depth"))[1]
-
-    def in_openvino(**options: str) -> Run:
-        compiled = openvino.Core().compile_model(file, "CPU", options)
-        return lambda image: compiled(image)["depth"]
-
-    yield "ONNX Runtime", in_onnx_runtime
-    yield "OpenCV", in_opencv
-    yield "OpenVINO, float32", lambda: in_openvino(INFERENCE_PRECISION_HINT="f32")
-    yield "OpenVINO, by default", in_openvino
+    return openvino.Core().compile_model(file, "CPU", options)(images)["depth"]
 
 
-def lively(words: str, image: np.ndarray) -> jaxdepth.Model:
+RUNTIMES = {
+    "ONNX Runtime": in_onnx_runtime,
+    "OpenCV": in_opencv,
+    "OpenVINO, float32": functools.partial(in_openvino, INFERENCE_PRECISION_HINT="f32"),
+    "OpenVINO, by default": in_openvino,
+}
+
+
+def random_model(words: str, image: UInt8[np.ndarray, "h w 3"]) -> jaxdepth.Model:
+    """Build a recipe's network with random weights, for which the image's depth is not flat."""
     recipe, *settings = words.split()
     config = jaxdepth.recipe(recipe, [*settings, "encoder.weights=random", "height=64", "width=96"])
-    model, rng = jaxdepth.build(config), np.random.default_rng(0)
-    params = {}
-    for name, array in model.params.items():
-        if name.endswith("kernel"):
-            params[name] = (
-                1.5 * array if np.any(array) else rng.normal(0, 0.1, array.shape).astype("f4")
-            )
+    model = jaxdepth.build(config)
+    rng = np.random.default_rng(0)
+    kernels = {name: array for name, array in model.params.items() if name.endswith("kernel")}
+    for name, kernel in kernels.items():
+        is_zero = not np.any(kernel)
+        kernels[name] = rng.normal(0, 0.1, kernel.shape).astype("f4") if is_zero else 1.5 * kernel
     # Flat depth would agree whatever a runtime did, so the decoder is amplified until it varies.
     for _ in range(12):
-        depth = (model := model.with_params(params)).predict(image)
+        model = model.with_params(kernels)
+        depth = model.predict(image)
         if depth.std() > 0.1 * depth.mean():
             break
-        params |= {name: 1.2 * x for name, x in params.items() if name.startswith("decoder.")}
+        kernels |= {name: 1.2 * kernels[name] for name in kernels if name.startswith("decoder.")}
     return model
+
+
+def print_errors(file: Path, images: Images, expected: Depths) -> None:
+    """Print each runtime's relative error, or why it cannot run the file."""
+    for name, run in RUNTIMES.items():
+        try:
+            errors = np.abs(run(file, images) / expected - 1)
+        except Exception as error:  # each runtime has its own
+            print(f"  {name}: {str(error)[:400]}", flush=True)
+        else:
+            print(f"  {name}: {errors.max():.0e} worst, {errors.mean():.0e} mean", flush=True)
 
 
 def main() -> None:
     tune_process()
-    image, used = Synthetic().labelled("test")[0].image[:120, :160], set()
+    image = jaxdepth.examples("synthetic", "test")[0]["image"][: SIZE[0], : SIZE[1]]
+    size = image.shape[:2]
+    operators = set()
     for name in sys.argv[1:] or NETWORKS:
-        model = jaxdepth.load(name) if Path(name).exists() else lively(name, image)
-        expected, cells = model.predict(image), []
+        model = jaxdepth.load(name) if Path(name).exists() else random_model(name, image)
+        expected = model.predict(image)
         with tempfile.TemporaryDirectory() as folder:
-            size = image.shape[:2]
-            (file := Path(folder, "m.onnx")).write_bytes(to_onnx(graph_of(model, size), {}, size))
+            file = Path(folder, "model.onnx")
+            file.write_bytes(to_onnx(graph_of(model, size), signature(model, size)))
             nodes = onnx.load(file).graph.node
-            used |= {node.op_type for node in nodes}
-            for runtime, opened in runtimes(file):
-                try:
-                    errors = np.abs(opened()(image[None] / np.float32(255))[0] / expected - 1)
-                    cells.append(f"{runtime}: {errors.max():.0e} worst, {errors.mean():.0e} mean")
-                except Exception as error:
-                    cells.append(f"{runtime}: {str(error)[:400]}")
-        spread = expected.std() / expected.mean()
-        print(
-            f"{name} ({len(nodes)} nodes; depth varies by {spread:.0%})",
-            *cells,
-            sep="\n  ",
-            flush=True,
-        )
-    print("Operators:", *sorted(used))
+            operators |= {node.op_type for node in nodes}
+            spread = expected.std() / expected.mean()
+            print(f"{name} ({len(nodes)} nodes; depth varies by {spread:.0%})")
+            print_errors(file, image[None] / np.float32(255), expected[None])
+    print("Operators:", *sorted(operators))
 
 
 if __name__ == "__main__":

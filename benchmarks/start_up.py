@@ -1,4 +1,4 @@
-"""Seconds from `jaxdepth train` to the end of its first step, with a cold and a warm cache.
+"""Time `jaxdepth train` to the end of its first step, with a cold and a warm cache.
 
 Run: python benchmarks/start_up.py RECIPE --data SPEC [key=value ...]
 """
@@ -16,20 +16,22 @@ from huggingface_hub.constants import HF_HOME
 JAXDEPTH = (sys.executable, "-m", "jaxdepth")
 
 
-def until_logged(words: list[str], workdir: Path, cache: Path) -> dict[str, float]:
-    """A step is logged once the next is queued, so the first line marks when step 1 has ended."""
+def time_first_steps(words: list[str], workdir: Path, cache: Path) -> dict[str, float]:
+    """Start a run, and return the time until its first line of the log, and between later ones."""
     environment = os.environ | {"XDG_CACHE_HOME": str(cache), "HF_HOME": HF_HOME}
     command = [*JAXDEPTH, "train", *words, "--workdir", str(workdir), "log_every=1"]
-    log, started, times = workdir / "metrics.jsonl", time.perf_counter(), []
+    log = workdir / "metrics.jsonl"
+    line_times = []
+    started = time.perf_counter()
     with subprocess.Popen(command, env=environment) as process:
-        while len(times) < 4:
+        while len(line_times) < 4:
             if process.poll() is not None:
                 sys.exit("Training ended before its fourth step.")
-            if log.exists() and log.read_bytes().count(b"\n") > len(times):
-                times.append(time.perf_counter() - started)
+            if log.exists() and log.read_bytes().count(b"\n") > len(line_times):
+                line_times.append(time.perf_counter() - started)
             time.sleep(0.05)
         process.kill()
-    return {"first_step_done": times[0], "later_step": times[3] - times[2]}
+    return {"first_step_done": line_times[0], "later_step": line_times[3] - line_times[2]}
 
 
 def main() -> None:
@@ -37,8 +39,9 @@ def main() -> None:
     subprocess.run([*JAXDEPTH, "--help"], check=True, capture_output=True)
     figures: dict[str, object] = {"help": time.perf_counter() - started}
     with tempfile.TemporaryDirectory() as folder:
+        cache = Path(folder, "cache")
         for name in ("cold", "warm"):
-            figures[name] = until_logged(sys.argv[1:], Path(folder, name), Path(folder, "cache"))
+            figures[name] = time_first_steps(sys.argv[1:], Path(folder, name), cache)
     print(json.dumps(figures))
 
 

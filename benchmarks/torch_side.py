@@ -1,6 +1,5 @@
-"""PyTorch's side of `train_step.py`."""
+"""PyTorch's side of `train_step.py` and `monovit_step.py`."""
 
-import functools
 import os
 import time
 from pathlib import Path
@@ -11,11 +10,16 @@ import safetensors.numpy
 import torch
 import torch_baseline
 import torch_monovit
+from jaxtyping import Float, Shaped
+from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 
 class Side:
-    """The baseline, started from the weights and the batch that jaxdepth's side wrote."""
+    """The baseline, started from the weights and the batch that jaxdepth's side wrote in `folder`.
+
+    `tuned` switches on channels-last, fused Adam and cuDNN's search for algorithms.
+    """
 
     def __init__(
         self,
@@ -27,80 +31,92 @@ class Side:
         monovit: bool = False,
     ) -> None:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder / "inductor")  # a cold compile
-        self.folder, self.device = folder, "cuda" if gpu else "cpu"
-        self.autocast = functools.partial(
-            torch.autocast, self.device, torch.bfloat16, enabled=precision == "bfloat16"
-        )
         torch.backends.cudnn.benchmark = tuned
+        self.folder = folder
+        self.device = "cuda" if gpu else "cpu"
+        self.bfloat16 = precision == "bfloat16"
+        self.monovit = monovit
         layout = torch.channels_last if tuned else torch.contiguous_format
-        self.networks = torch_baseline.Networks()
-        self.compared = not monovit
-        if monovit:
-            self.networks.depth["encoder"] = encoder = torch_monovit.MPViT()
-            self.networks.depth["decoder"] = torch_monovit.Decoder(encoder.channels)
-        else:
-            self.networks.load_state_dict(self._read("weights"))
-        self.networks.to(self.device, memory_format=layout)
+
+        self.networks = self._build_networks().to(self.device, memory_format=layout)
         adam = torch.optim.AdamW if monovit else torch.optim.Adam
         self.optimizer = adam(self.networks.parameters(), 1e-4, fused=tuned or None)
         self.forward = torch.compile(self.networks) if compiled else self.networks
         self.photometric = torch.compile(torch_baseline.scale_loss, disable=not compiled)
 
         batch = safetensors.numpy.load_file(folder / "batch")
-        frames, seen = (
-            torch.tensor(batch[name]).permute(1, 0, 4, 2, 3).contiguous().to(self.device)
-            for name in ("frames", "jittered")
-        )
-        pairs = torch.cat([seen[:2], seen[1:]], 2).flatten(0, 1)
-        self.inputs = [x.contiguous(memory_format=layout) for x in (seen[1], pairs)]
-        rows, columns = np.indices(frames.shape[3:]).reshape(2, -1)
+        jittered = self._frames_first(batch["jittered"])
+        pairs = torch.cat([jittered[:2], jittered[1:]], 2).flatten(0, 1)
+        self.target = jittered[1].contiguous(memory_format=layout)
+        self.pairs = pairs.contiguous(memory_format=layout)
+        self.frames = self._frames_first(batch["frames"]) / 255
+        rows, columns = np.indices(self.frames.shape[3:]).reshape(2, -1)
         rays = np.linalg.inv(batch["camera"]) @ np.stack([columns, rows, np.ones_like(rows)])
-        geometry = (torch.tensor(x).float().to(self.device) for x in (batch["camera"], rays))
-        self.constants = (frames / 255, *geometry)
-
-    def _read(self, name: str) -> dict[str, torch.Tensor]:
-        return torch_baseline.from_jaxdepth(safetensors.numpy.load_file(self.folder / name))
-
-    def _step(self) -> torch.Tensor:
-        self.optimizer.zero_grad()
-        with self.autocast():
-            outputs, motion = self.forward(*self.inputs)
-        loss = torch_baseline.loss(outputs, motion, *self.constants, self.photometric)
-        loss.backward()
-        self.optimizer.step()
-        return loss.detach()
+        self.camera = torch.tensor(batch["camera"]).float().to(self.device)
+        self.rays = torch.tensor(rays).float().to(self.device)
 
     def first_step(self) -> dict[str, Any]:
-        """Its loss, and how far its gradient is from jaxdepth's, as a share of its length."""
+        """Return the step's loss and time, and its gradient's relative distance from jaxdepth's."""
         started = time.perf_counter()
         loss = float(self._step())
         figures = {"loss": loss, "first_step_seconds": time.perf_counter() - started}
-        if not self.compared:
+        if self.monovit:
             return figures
         theirs = self._read("gradients")
-        ours = {name: p.grad.cpu() for name, p in self.networks.named_parameters()}
-        distance = sum((ours[name] - theirs[name]).square().sum() for name in ours)
-        length = sum(gradient.square().sum() for gradient in ours.values())
-        return figures | {"gradient_difference": float(distance / length) ** 0.5}
+        ours = {name: weights.grad.cpu() for name, weights in self.networks.named_parameters()}
+        squared_distance = sum((ours[name] - theirs[name]).square().sum() for name in ours)
+        squared_length = sum(gradient.square().sum() for gradient in ours.values())
+        return figures | {"gradient_difference": float(squared_distance / squared_length) ** 0.5}
 
     def steps(self, count: int) -> None:
-        float([self._step() for _ in range(count)][-1])
+        """Take so many steps, and wait for the last."""
+        losses = [self._step() for _ in range(count)]
+        losses[-1].item()
 
     def device_memory(self) -> int:
+        """Return the GPU's peak memory, in bytes."""
         return torch.cuda.max_memory_allocated()
 
     def describe(self) -> dict[str, Any]:
-        """The operations in a step's convolutions and products, and this side's versions."""
+        """Return the operations in a step's convolutions and products, and PyTorch's version."""
         with FlopCounterMode(display=False) as counter:
             self._step()
         return {"flop": counter.get_total_flops(), "torch": torch.__version__}
 
     def matmul_rate(self, precision: str) -> float:
-        """The best FLOP/s of a large product."""
+        """Return the best FLOP/s of a large matrix product."""
         size = 8192 if self.device == "cuda" else 2048
-        x, seconds = torch.rand(size, size, dtype=getattr(torch, precision), device=self.device), []
+        matrix = torch.rand(size, size, dtype=getattr(torch, precision), device=self.device)
+        seconds = []
         for _ in range(10):
             started = time.perf_counter()
-            float((x @ x)[0, 0])
+            (matrix @ matrix)[0, 0].item()
             seconds.append(time.perf_counter() - started)
         return 2 * size**3 / min(seconds)
+
+    def _build_networks(self) -> torch_baseline.Networks:
+        networks = torch_baseline.Networks()
+        if self.monovit:
+            encoder = torch_monovit.MPViT()
+            networks.depth["encoder"] = encoder
+            networks.depth["decoder"] = torch_monovit.Decoder(encoder.channels)
+        else:
+            networks.load_state_dict(self._read("weights"))
+        return networks
+
+    def _frames_first(self, frames: Shaped[np.ndarray, "b 3 h w 3"]) -> Shaped[Tensor, "3 b 3 h w"]:
+        return torch.tensor(frames).permute(1, 0, 4, 2, 3).contiguous().to(self.device)
+
+    def _read(self, name: str) -> dict[str, Tensor]:
+        return torch_baseline.from_jaxdepth(safetensors.numpy.load_file(self.folder / name))
+
+    def _step(self) -> Float[Tensor, ""]:
+        self.optimizer.zero_grad()
+        with torch.autocast(self.device, torch.bfloat16, enabled=self.bfloat16):
+            outputs, motion = self.forward(self.target, self.pairs)
+        loss = torch_baseline.loss(
+            outputs, motion, self.frames, self.camera, self.rays, self.photometric
+        )
+        loss.backward()
+        self.optimizer.step()
+        return loss.detach()

@@ -1,4 +1,4 @@
-"""Times one Monodepth2 training step in jaxdepth and in PyTorch, turn by turn.
+"""Time one Monodepth2 training step in jaxdepth and in PyTorch, turn by turn.
 
 The method is in docs/speed.md. Run: python benchmarks/train_step.py --json step.json
 """
@@ -14,67 +14,77 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from contender import Contender
+from contender import Contender, time_in_turns
 
-EAGER, STRUCTURE = "pytorch eager", "jaxdepth structure_resnet18"
-# The most that the float32 losses and gradients may differ by, as a share. GPUs round to TF32.
-LOSS_LIMIT, GRADIENT_LIMIT = {"cpu": 1e-4, "gpu": 2e-3}, {"cpu": 0.03, "gpu": 0.3}
+from jaxdepth.cli.output import print_table
+
+EAGER = "pytorch eager"
+STRUCTURE = "jaxdepth structure_resnet18"
+# The largest relative difference between the two sides in float32. GPUs round to TF32.
+LOSS_LIMIT = {"cpu": 1e-4, "gpu": 2e-3}
+GRADIENT_LIMIT = {"cpu": 0.03, "gpu": 0.3}
 
 
 class Race:
-    """The contenders, by name."""
+    """Start contenders, and time them against each other.
+
+    Attributes:
+        contenders: those that have taken their first step, by name.
+        left_out: why each other one is not timed.
+    """
 
     def __init__(self, options: argparse.Namespace, stack: contextlib.ExitStack) -> None:
-        self.options, self.stack = options, stack
-        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        self.options = options
         self.contenders: dict[str, Contender] = {}
         self.left_out: dict[str, str] = {}
-        self.gpu = options.device == "gpu"
-
-    def _start(self, module: str, tuned: bool, precision: str, /, **options: Any) -> Contender:
-        contender = Contender(module, tuned and not self.gpu, folder=self.folder, **options)
-        contender.figures["precision"] = precision
-        return self.stack.enter_context(contextlib.closing(contender))
+        self._stack = stack
+        self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        self._gpu = options.device == "gpu"
 
     def jaxdepth(self, recipe: str, precision: str) -> Contender:
+        """Start a process for one of jaxdepth's recipes."""
         settings = [f"{key}={vars(self.options)[key]}" for key in ("batch_size", "height", "width")]
         settings.append(f"dtype={precision}")
         return self._start("jax_side", True, precision, recipe=recipe, settings=settings)
 
     def pytorch(self, precision: str, tuned: bool, **flags: bool) -> Contender:
-        options = {"precision": precision, "tuned": tuned, **flags}
-        return self._start("torch_side", tuned, precision, gpu=self.gpu, **options)
+        """Start a process for the PyTorch baseline."""
+        options = {"precision": precision, "tuned": tuned, "gpu": self._gpu, **flags}
+        return self._start("torch_side", tuned, precision, **options)
 
     def enter(self, name: str, contender: Contender, limit: float | None = None) -> Contender:
-        contender.figures |= contender.call("first_step", limit=limit)
+        """Let a contender take its first step, within `limit` seconds, and add it to the race."""
+        figures = contender.call("first_step", limit=limit)
+        contender.figures |= figures
         self.contenders[name] = contender
         print(
-            "{}: loss {loss:.6f} after {first_step_seconds:.0f} s".format(
-                name, **contender.figures
-            ),
+            f"{name}: loss {figures['loss']:.6f} after {figures['first_step_seconds']:.0f} s",
             flush=True,
         )
         return contender
 
-    def run(self, rounds: int) -> None:
-        """Each round times everyone once, in alternating order. The first only warms up."""
-        order = list(self.contenders.values())
-        seconds: dict[Contender, list[float]] = {contender: [] for contender in order}
-        for turn in range(rounds + 1):
-            for contender in order[:: 1 if turn % 2 else -1]:
-                seconds[contender].append(contender.time(20 if self.gpu else 1))
-        for contender, (_, *times) in seconds.items():
-            low, median, high = np.percentile(times, (25, 50, 75))
-            memory = contender.call("device_memory" if self.gpu else "host_memory")
+    def run(self) -> dict[str, dict[str, Any]]:
+        """Time all contenders, and return their figures."""
+        seconds = time_in_turns(self.contenders, self.options.rounds, 20 if self._gpu else 1)
+        for name, contender in self.contenders.items():
+            low, median, high = np.percentile(seconds[name], (25, 50, 75))
+            memory = contender.call("device_memory" if self._gpu else "host_memory")
             contender.figures |= {
                 "seconds": median,
                 "quartiles": [low, high],
-                "all_seconds": times,
+                "all_seconds": seconds[name],
                 "peak_memory_gb": memory / 1e9,
             }
+        return {name: contender.figures for name, contender in self.contenders.items()}
+
+    def _start(self, module: str, tuned: bool, precision: str, /, **options: Any) -> Contender:
+        contender = Contender(module, tuned and not self._gpu, folder=self._folder, **options)
+        contender.figures["precision"] = precision
+        return self._stack.enter_context(contextlib.closing(contender))
 
 
 def check_agreement(ours: Contender, theirs: Contender, device: str) -> dict[str, float]:
+    """Return how far the two first steps differ. Exit if that is more than rounding explains."""
     loss = abs(ours.figures["loss"] / theirs.figures["loss"] - 1)
     gradient = theirs.figures["gradient_difference"]
     print(f"In float32 the losses differ by {loss:.1e} and the gradients by {gradient:.1e}.")
@@ -83,56 +93,54 @@ def check_agreement(ours: Contender, theirs: Contender, device: str) -> dict[str
     return {"loss": loss, "gradient": gradient}
 
 
+def enter_tuned_pytorch(race: Race, matmul_rates: dict[str, float], deadline: float) -> None:
+    """Add PyTorch with channels-last at each useful precision, and compiled at the faster one."""
+    tuned = {"float32": race.enter("pytorch channels-last", race.pytorch("float32", tuned=True))}
+    if matmul_rates["bfloat16"] > 0.8 * matmul_rates["float32"]:
+        tuned["bfloat16"] = race.enter("pytorch bfloat16", race.pytorch("bfloat16", tuned=True))
+    else:
+        race.left_out["pytorch bfloat16"] = "this hardware multiplies bfloat16 slower than float32"
+    faster = min(tuned, key=lambda precision: min(tuned[precision].time(1) for _ in range(2)))
+
+    round_seconds = sum(contender.time(1) for contender in race.contenders.values())
+    spare_seconds = deadline - time.monotonic() - 1.4 * round_seconds * race.options.rounds
+    compiled = race.pytorch(faster, tuned=True, compiled=True)
+    try:
+        race.enter("pytorch compiled", compiled, max(spare_seconds, 0))
+    except (TimeoutError, EOFError) as error:
+        compiled.close()
+        race.left_out["pytorch compiled"] = repr(error)
+
+
 def measure(race: Race) -> dict[str, Any]:
-    started, options = time.monotonic(), race.options
+    """Check that both libraries compute the same step, time every variant, and return a report."""
+    started = time.monotonic()
+    options = race.options
     plain = race.jaxdepth("monodepth2", "float32")
     machine = plain.call("describe")
-    plain.call("share_start")
-    ours = race.enter("jaxdepth float32", plain)
-    plain.call("share_gradients")
+    plain.call("write_start")
+    race.enter("jaxdepth float32", plain)
+    plain.call("write_gradients")
     eager = race.enter(EAGER, race.pytorch("float32", tuned=False))
     agreement = check_agreement(plain, eager, options.device)
 
     precision = machine.pop("best_precision")
     if precision != "float32":
-        ours = race.enter(f"jaxdepth {precision}", race.jaxdepth("monodepth2", precision))
-    structure = race.enter(STRUCTURE, race.jaxdepth("structure_resnet18", precision))
+        race.enter(f"jaxdepth {precision}", race.jaxdepth("monodepth2", precision))
+    race.enter(STRUCTURE, race.jaxdepth("structure_resnet18", precision))
+    torch_rates = {name: eager.call("matmul_rate", name) for name in ("float32", "bfloat16")}
+    peaks = {name: max(rate, plain.call("matmul_rate", name)) for name, rate in torch_rates.items()}
+    enter_tuned_pytorch(race, torch_rates, started + 60 * options.minutes)
 
-    theirs = {name: eager.call("matmul_rate", name) for name in ("float32", "bfloat16")}
-    peaks = {name: max(rate, plain.call("matmul_rate", name)) for name, rate in theirs.items()}
-    tuned = {"float32": race.enter("pytorch channels-last", race.pytorch("float32", tuned=True))}
-    if theirs["bfloat16"] > 0.8 * theirs["float32"]:
-        tuned["bfloat16"] = race.enter("pytorch bfloat16", race.pytorch("bfloat16", tuned=True))
-    else:
-        race.left_out["pytorch bfloat16"] = "this hardware multiplies bfloat16 slower than float32"
-    best = min(tuned, key=lambda name: min(tuned[name].time(1) for _ in range(2)))
-    round_time = sum(contender.time(1) for contender in race.contenders.values())
-    limit = 60 * options.minutes - (time.monotonic() - started) - 1.4 * round_time * options.rounds
-    compiled = race.pytorch(best, tuned=True, compiled=True)
-    try:
-        race.enter("pytorch compiled", compiled, max(limit, 0))
-    except (TimeoutError, EOFError) as error:
-        compiled.close()
-        race.left_out["pytorch compiled"] = repr(error)
-
-    race.run(options.rounds)
+    results = race.run()
     machine |= eager.call("describe")
-    flop, seconds = machine.pop("flop"), ours.figures["seconds"]
-    for name, contender in race.contenders.items():
-        figures = contender.figures
+    flop = machine.pop("flop")
+    for name, figures in results.items():
         figures["compile_seconds"] = max(figures["first_step_seconds"] - figures["seconds"], 0)
         if name != STRUCTURE:
             figures["matmul_peak_share"] = flop / figures["seconds"] / peaks[figures["precision"]]
-    results = {name: contender.figures for name, contender in race.contenders.items()}
-    fastest = min((n for n in results if "pytorch" in n), key=lambda n: results[n]["seconds"])
     return {
-        "speedup": eager.figures["seconds"] / seconds,
-        "speedup_float32": eager.figures["seconds"] / plain.figures["seconds"],
-        "speedup_tuned": results[fastest]["seconds"] / seconds,
-        "structure_cost": structure.figures["seconds"] / seconds,
-        "precision": {"jaxdepth": precision, "eager": "float32"}
-        | {"tuned": results[fastest]["precision"]},
-        "fastest_pytorch": fastest,
+        **ratios(results, precision),
         "agreement": agreement,
         "contenders": results,
         "left_out": race.left_out,
@@ -144,14 +152,44 @@ def measure(race: Race) -> dict[str, Any]:
     }
 
 
+def ratios(results: dict[str, dict[str, Any]], precision: str) -> dict[str, Any]:
+    """Return the ratios that docs/speed.md defines. jaxdepth is taken at `precision`."""
+    seconds = {name: figures["seconds"] for name, figures in results.items()}
+    ours = seconds[f"jaxdepth {precision}"]
+    fastest = min((name for name in seconds if name.startswith("pytorch")), key=seconds.get)
+    return {
+        "speedup": seconds[EAGER] / ours,
+        "speedup_float32": seconds[EAGER] / seconds["jaxdepth float32"],
+        "speedup_tuned": seconds[fastest] / ours,
+        "structure_cost": seconds[STRUCTURE] / ours,
+        "precision": {
+            "jaxdepth": precision,
+            "eager": "float32",
+            "tuned": results[fastest]["precision"],
+        },
+        "fastest_pytorch": fastest,
+    }
+
+
+def step_cells(figures: dict[str, Any]) -> list[str]:
+    """Return a contender's precision, time and memory as text."""
+    low, high = figures["quartiles"]
+    return [
+        figures["precision"],
+        f"{figures['seconds']:.3f} s ({low:.3f}-{high:.3f})",
+        f"{figures['peak_memory_gb']:.1f} GB",
+    ]
+
+
 def print_report(report: dict[str, Any]) -> None:
-    print(f"\n{'':28}precision   step (quartiles), s    memory  compile  of peak")
-    for name, row in report["contenders"].items():
-        share = f"{row['matmul_peak_share']:9.0%}" if "matmul_peak_share" in row else ""
-        print(
-            "{:28}{precision:10}{seconds:7.3f} ({quartiles[0]:.3f}-{quartiles[1]:.3f})"
-            "{peak_memory_gb:7.1f} GB{compile_seconds:7.0f} s{}".format(name, share, **row)
-        )
+    """Print the table of contenders, and the ratios."""
+    rows = []
+    for name, figures in report["contenders"].items():
+        of_peak = f"{figures['matmul_peak_share']:.0%}" if "matmul_peak_share" in figures else ""
+        rows.append([name, *step_cells(figures), f"{figures['compile_seconds']:.0f} s", of_peak])
+    print()
+    headings = ["", "precision", "step (quartiles)", "memory", "compile", "of peak"]
+    print_table(headings, rows, text_columns=2)
     for name, reason in report["left_out"].items():
         print(f"Left out {name}: {reason}")
     print(
@@ -161,6 +199,7 @@ def print_report(report: dict[str, Any]) -> None:
 
 
 def parse_options(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    """Add the options that every race has, and parse the command line."""
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     parser.add_argument("--batch-size", type=int, help="4 on a CPU and 12 on a GPU by default")
     parser.add_argument("--height", type=int, default=192)
@@ -168,7 +207,7 @@ def parse_options(parser: argparse.ArgumentParser) -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the contenders share one GPU
-    import jax  # here, because each contender's process imports this file
+    import jax  # not at the top, because each contender's process imports this file
 
     options.device = jax.default_backend()
     options.batch_size = options.batch_size or (12 if options.device == "gpu" else 4)
