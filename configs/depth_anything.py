@@ -9,11 +9,13 @@ def get_config() -> ConfigDict:
     config = jaxdepth.recipe("regression", ["decoder.name=dpt", "loss.name=scaled_si"])
     config.steps = 2000
     config.batch_size = 4
-    config.height = config.width = 518
+    config.height = 518
+    config.width = 518
     config.keep_shape = True
     config.learning_rate = 5e-5
     config.dtype = "auto"
-    config.eval_every = config.checkpoint_every = 500
+    config.eval_every = 500
+    config.checkpoint_every = 500
     config.optimizer.update(warmup=0.02, weight_decay=0.01, encoder_rate=0.1, scale_rate=200.0)
     config.encoder.update(name="dinov2_small", frozen=False)
     config.loss.lam = 0.5

@@ -9,7 +9,8 @@ def get_config() -> ConfigDict:
     config = jaxdepth.recipe("monodepth2", ["decoder.name=light"])
     config.steps = 200
     config.batch_size = 4
-    config.height, config.width = 96, 320
+    config.height = 96
+    config.width = 320
     config.learning_rate = 5e-4
     config.dtype = "auto"
     config.optimizer.update(schedule="cosine", warmup=0.05)

@@ -9,10 +9,12 @@ def get_config() -> ConfigDict:
     config = jaxdepth.recipe("regression")
     config.steps = 5000
     config.batch_size = 4
-    config.height, config.width = 256, 352
+    config.height = 256
+    config.width = 352
     config.learning_rate = 3e-4
     config.dtype = "auto"
-    config.eval_every = config.checkpoint_every = 1000
+    config.eval_every = 1000
+    config.checkpoint_every = 1000
     config.optimizer.update(warmup=0.02, weight_decay=0.05)
     config.encoder.name = "dinov2_small"
     config.decoder.update(normalise=False, context=True)

@@ -9,7 +9,8 @@ def get_config() -> ConfigDict:
     config = jaxdepth.recipe("regression", ["decoder.name=mobile", "loss.name=scaled_si"])
     config.steps = 5000
     config.batch_size = 8
-    config.height = config.width = 0  # from the teacher's shape
+    config.height = 0  # from the teacher's shape
+    config.width = 0
     config.pixels = 192 * 256
     config.learning_rate = 2e-3
     config.dtype = "auto"

@@ -9,8 +9,10 @@ def get_config() -> ConfigDict:
     config = jaxdepth.recipe("fast", ["decoder.name=scaled"])
     config.steps = 2000
     config.learning_rate = 1e-3
-    config.height = config.width = 0  # from the video's shape
-    config.eval_every = config.checkpoint_every = 500
+    config.height = 0  # from the video's shape
+    config.width = 0
+    config.eval_every = 500
+    config.checkpoint_every = 500
     config.decoder.bound = 3.0
     config.loss.update(flow=1.0, tracks=0.05, metres=0.01)
     config.pose.method = "tracks"

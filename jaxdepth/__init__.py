@@ -7,12 +7,14 @@ from jaxdepth.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from jaxdepth import extend, geometry, losses, metrics
+    from jaxdepth.data.specs import examples
     from jaxdepth.evaluation.scoring import evaluate
     from jaxdepth.inference.loading import load
     from jaxdepth.inference.model import Model
+    from jaxdepth.inference.reconstruction.scene import reconstruct
     from jaxdepth.training.config.recipes import recipe
     from jaxdepth.training.experiment import build, experiment
-    from jaxdepth.training.loop import train
+    from jaxdepth.training.train import train
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,6 +22,7 @@ __all__ = [
     "Model",
     "build",
     "evaluate",
+    "examples",
     "experiment",
     "extend",
     "geometry",
@@ -27,23 +30,26 @@ __all__ = [
     "losses",
     "metrics",
     "recipe",
+    "reconstruct",
     "train",
 ]
 
-_HOMES = {
+_MODULES = {
     "Model": "inference.model",
     "build": "training.experiment",
     "evaluate": "evaluation.scoring",
+    "examples": "data.specs",
     "experiment": "training.experiment",
     "load": "inference.loading",
     "recipe": "training.config.recipes",
-    "train": "training.loop",
+    "reconstruct": "inference.reconstruction.scene",
+    "train": "training.train",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"jaxdepth.{_HOMES[name]}"), name)
+    if name in _MODULES:
+        return getattr(importlib.import_module(f"jaxdepth.{_MODULES[name]}"), name)
     if name in __all__:
         return importlib.import_module(f"jaxdepth.{name}")
     raise AttributeError(f"module 'jaxdepth' has no attribute {name!r}")

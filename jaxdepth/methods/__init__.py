@@ -1,1 +1,1 @@
-"""Training methods: the networks of each, and its loss as a pure function."""
+"""Training methods: the terms of the loss, what they share, and the augmentations."""

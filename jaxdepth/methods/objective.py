@@ -1,52 +1,67 @@
-"""The one objective: augment, run the student, and sum the terms that each source can feed."""
+"""The one objective: augment, run the student, and sum the terms that each source teaches."""
 
 import dataclasses
-import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from flax import nnx
+from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
-from jaxdepth.kernels.blocks import recomputing
+from jaxdepth.data.example import Kind
 from jaxdepth.losses.smoothness import unit_mean
-from jaxdepth.methods.augmentation import Batch, augment, branch
-from jaxdepth.methods.settings import ObjectiveSettings, Tuning
-from jaxdepth.methods.term import Inputs, Networks, Term, held_at_first, rematerialised
-from jaxdepth.models.decoders.prediction import Features
-from jaxdepth.models.depth import DepthNetwork
+from jaxdepth.methods.augment.pipeline import Augmentation, Augmented, AugmentSettings, augment
+from jaxdepth.methods.inputs import Inputs
+from jaxdepth.methods.joining import join, part_of
+from jaxdepth.methods.networks import Networks
+from jaxdepth.methods.providers.motion import without_early_gradient
+from jaxdepth.methods.randomness import Keys, named_keys
+from jaxdepth.methods.registry import can_learn_from
+from jaxdepth.methods.setup import Setup
+from jaxdepth.methods.term import Batch, Term
+from jaxdepth.models.network import DepthNetwork
 from jaxdepth.runtime.errors import InputError
 
 
+class SourceRole(NamedTuple):
+    """What the objective knows of one source of the mixture."""
+
+    kinds: tuple[tuple[str, Kind], ...] = ()  # of its fields
+    terms: frozenset[str] | None = None  # those that its `terms=` allows, by their logged names
+
+
 class Outcome(NamedTuple):
+    """What the objective gives for a batch."""
+
     sums: dict[str, Float[Array, ""]]  # of each unweighted term, over the examples that count
-    depth_variation: Float[Array, ""]  # across an image, as a share; near 0 if depth has collapsed
+    depth_variation: Float[Array, ""]  # across an image; near 0 if depth has collapsed
     pictures: dict[str, Float[Array, "b ..."]]
 
 
 @dataclasses.dataclass(frozen=True)
 class Objective:
-    """`parts` is a batch: one dictionary for each source of the mixture."""
+    """The unweighted terms of a batch, which has one part for each source of the mixture."""
 
-    settings: ObjectiveSettings
-    terms: tuple[tuple[str, Term], ...]
+    setup: Setup
+    terms: tuple[tuple[str, Term], ...]  # by their logged names
+    sources: tuple[SourceRole, ...] = (SourceRole(),)
+    augmentations: tuple[tuple[str, Augmentation], ...] = ()  # the user's own
 
-    def networks(self, rngs: nnx.Rngs, stored: Collection[str] = ()) -> Networks:
-        """Those named in `stored` download nothing, since their arrays will be replaced."""
-        terms = [term for _, term in self.terms]
-        return Networks(self.settings.without_downloads(stored), terms, rngs)
-
-    def fed_by(self, fields: Collection[str]) -> dict[str, Term]:
-        return {name: term for name, term in self.terms if term.is_fed_by(fields)}
+    def terms_of(self, source: int, fields: Collection[str]) -> dict[str, Term]:
+        """Return the terms that a source with these fields teaches."""
+        allowed = self.sources[source].terms
+        return {
+            name: term
+            for name, term in self.terms
+            if can_learn_from(term, fields) and (allowed is None or name in allowed)
+        }
 
     def counts(self, parts: Sequence[Batch]) -> dict[str, Array]:
-        """The number of examples in each term's mean."""
+        """Return the number of examples in each term's mean."""
         counts: dict[str, Array] = {}
-        for part in parts:
-            for name, term in self.fed_by(part).items():
+        for source, part in enumerate(parts):
+            for name, term in self.terms_of(source, part).items():
                 counts[name] = counts.get(name, 0) + jnp.sum(_counted(term, part))
         return counts
 
@@ -54,81 +69,84 @@ class Objective:
         self,
         networks: Networks,
         parts: Sequence[Batch],
-        keys: Sequence[Array],
+        keys: Sequence[Keys],
         step: Array,
-        tuning: Tuning,
+        traced: Mapping[str, ArrayLike],
+        averaged_network: DepthNetwork | None = None,
     ) -> Outcome:
-        """`keys` has one for each example of each part, and `step` counts from 1."""
-        settings, sizes = self.settings, [len(each) for each in keys]
-        examples = [augment(*each, settings.augment) for each in zip(parts, keys, strict=True)]
-        apart = settings.augment.adapters_only
-        seen = _joined([each.jittered_target if apart else each.seen for each in examples])
-        seen = seen.astype(settings.dtype)
-        learns = not settings.network.encoder.frozen
+        """Sum each term over the examples. `keys` has those of each part; `step` counts from 1."""
+        augmented = [
+            augment(part, dict(role.kinds), part_keys, self.setup, dict(self.augmentations))
+            for part, role, part_keys in zip(parts, self.sources, keys, strict=True)
+        ]
+        outputs = self._run_student(networks.depth, augmented)
+        outputs = without_early_gradient(outputs, step, self.setup)
 
-        def encode(network: DepthNetwork, image: Array, keys: Array) -> Features:
-            with recomputing(settings.remat and hasattr(network.encoder, "has_blocks")):
-                return network.encode(image, learns, keys)
-
-        if not hasattr(networks.depth.encoder, "has_blocks"):
-            encode = rematerialised(encode, settings)
-        decode = rematerialised(lambda decoder, *xs: decoder(*xs, True), settings)
-        features: Features
-        if settings.network.encoder.cache:
-            levels = range(len(networks.depth.encoder.strides))
-            features = [_joined([e.batch[f"features_{n}"][:, 0] for e in examples]) for n in levels]
-            features = [each.astype(settings.dtype) for each in features]
-        elif apart:
-            features = networks.depth.encoder(seen, adapted=False)
-        else:
-            features = encode(networks.depth, seen, branch(_joined(keys), 2))
-        prediction = held_at_first(decode(networks.depth.decoder, features, seen), step, settings)
-
+        sizes = [len(part_keys) for part_keys in keys]
         sums: dict[str, Array] = {}
         pictures: dict[str, Array] = {}
-        for n, part in enumerate(parts):
-            own, predicted = _share((features, prediction), sizes, n)
-            inputs = Inputs(
-                networks, examples[n], own, predicted, step, tuning.values, settings, {}
+        for source, part in enumerate(parts):
+            x = Inputs(
+                networks=networks,
+                outputs=part_of(outputs, sizes, source),
+                step=step,
+                examples=augmented[source],
+                setup=self.setup,
+                traced=traced,
+                averaged_network=averaged_network,
             )
-            for name, term in self.fed_by(part).items():
-                if jnp.shape(values := term.loss(inputs)) != (sizes[n],):
-                    raise InputError(
-                        f"The term {name} must give one value for each example, not an array of "
-                        f"shape {jnp.shape(values)}."
-                    )
+            for name, term in self.terms_of(source, part).items():
+                values = _checked(name, term.loss(x), sizes[source])
                 sums[name] = sums.get(name, 0) + jnp.sum(values, where=_counted(term, part))
-            shown = {"image": inputs.image, "inverse_depth": inputs.inverse_depths[0]}
-            if settings.augment.degrade or settings.augment.distort:
-                shown["degraded"] = examples[n].seen
-            prefix = f"source{n + 1}/" if n else ""
-            pictures |= {prefix + name: each for name, each in (shown | inputs.pictures).items()}
-        relative = unit_mean(jax.lax.stop_gradient(prediction.inverse_depths[0]))
+            prefix = f"source{source + 1}/" if source else ""
+            pictures |= {prefix + name: picture for name, picture in _pictures(x).items()}
+
+        relative = unit_mean(jax.lax.stop_gradient(outputs["inverse_depth"]))
         return Outcome(sums, jnp.mean(jnp.std(relative, axis=(1, 2))), pictures)
+
+    def _run_student(self, network: DepthNetwork, parts: Sequence[Augmented]) -> dict[str, Any]:
+        """Run all sources as one batch, so that they share their batch statistics."""
+        setup = self.setup
+        # In that mode the degraded frames go through the adapters in a pass of their own.
+        adapters_only = setup.settings(AugmentSettings).adapters_only
+        images = [part.recoloured_target if adapters_only else part.seen for part in parts]
+        inputs: dict[str, Any] = {"image": join(images).astype(setup.dtype)}
+        further = [part.further_inputs(setup.network) for part in parts]
+        for name in setup.network.inputs:
+            inputs[name] = join([fields[name] for fields in further])
+        if setup.encoder.cache:
+            inputs["features"] = [
+                join([part.batch[f"features_{level}"] for part in parts]).astype(setup.dtype)
+                for level in range(len(network.strides))
+            ]
+        return network(
+            inputs,
+            train=True,
+            train_encoder=not setup.encoder.frozen,
+            keys=named_keys(join([part.keys for part in parts]), "encoder"),
+            adapters=not adapters_only,
+            remat=setup.remat,
+        )
 
 
 def _counted(term: Term, part: Batch) -> Bool[Array, " b"]:
-    return term.counts(part) if term.counts else jnp.ones(len(part["index"]), bool)
+    """Return which examples enter the term's mean."""
+    if term.counts is None:
+        return jnp.ones(len(part["index"]), bool)
+    return term.counts(part)
 
 
-def _joined(parts: Sequence[Array]) -> Array:
-    """One batch, so that all sources share their batch statistics, as they will in prediction.
-
-    The parts take turns in as many runs as their sizes allow, so no example leaves its device.
-    """
-    if len(parts) == 1:
-        return parts[0]
-    runs = math.gcd(*map(len, parts))
-    joined = jnp.concatenate([part.reshape(runs, -1, *part.shape[1:]) for part in parts], axis=1)
-    return joined.reshape(-1, *joined.shape[2:])
+def _checked(name: str, values: Array, count: int) -> Float[Array, " b"]:
+    if jnp.shape(values) != (count,):
+        raise InputError(
+            f"The term {name} must give one value for each example, not an array of shape "
+            f"{jnp.shape(values)}."
+        )
+    return values
 
 
-def _share(joined: Any, sizes: Sequence[int], n: int) -> Any:
-    """The `n`-th part of each array that `_joined` has ordered."""
-    if len(sizes) == 1:
-        return joined
-    runs = math.gcd(*sizes)
-    start, end = np.cumsum([0, *sizes])[n : n + 2] // runs
-    return jax.tree.map(
-        lambda x: x.reshape(runs, -1, *x.shape[1:])[:, start:end].reshape(-1, *x.shape[1:]), joined
-    )
+def _pictures(x: Inputs) -> dict[str, Array]:
+    pictures = {"image": x.image, "inverse_depth": x.inverse_depths[0]}
+    if x.settings(AugmentSettings).degrades:
+        pictures["degraded"] = x.examples.seen
+    return pictures | x.pictures

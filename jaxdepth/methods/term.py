@@ -1,215 +1,139 @@
-"""A term of the objective, and all that it can see."""
+"""A term of the loss, and the providers of what several terms share."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-import jax
-import jax.numpy as jnp
 from flax import nnx
-from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
-from jaxdepth.kernels.resampling import resize
-from jaxdepth.losses.smoothness import unit_mean
-from jaxdepth.methods.augmentation import Augmented, Batch, branch
-from jaxdepth.methods.motion import TrackFit, estimate_motion, fit_tracks, solve_motion
-from jaxdepth.methods.settings import ObjectiveSettings
-from jaxdepth.models.auxiliary.pose import pose_network
-from jaxdepth.models.decoders.prediction import Features, Prediction
-from jaxdepth.models.depth import DepthNetwork
-from jaxdepth.models.encoders.registry import build_encoder
-from jaxdepth.runtime.errors import InputError
+from jaxdepth.methods.setup import Derived, Planning, Setup
+from jaxdepth.models.spec import DepthKind
 
-T = TypeVar("T")
-Builders = dict[str, Callable[["Networks", nnx.Rngs], Any]]
+if TYPE_CHECKING:
+    from jaxdepth.methods.inputs import Inputs
+    from jaxdepth.methods.networks import Networks
+
+Batch = dict[str, Array]
+Loss = Float[Array, " b"]
+# Functions that build networks, by name. Each gets the networks that were built before it.
+Builders = Mapping[str, Callable[["Networks", nnx.Rngs], Any]]
+
+
+def _nothing(_: Any) -> tuple[()]:
+    return ()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Term:
     """One summand of the loss. Its weight is the setting `loss.NAME`.
 
+    Only `loss` is required.
+
     Attributes:
-        loss: gives one value for each example.
-        needs: fields of an example, such as "depth"; "motion"; "teacher"; "teacher_depth"; or
-            "start". A source gets the term only if it has them. Each has an image.
-        networks: those that the term trains, by name. Each is built from those before it.
-        needs_one_of: further fields, of which any one will do.
-        counts: which examples of a raw batch enter the term's mean. By default, all.
-        regularises: true if, with no other term beside it, it would flatten depth.
+        loss: takes `Inputs`, and gives one value for each example.
+        needs: fields of an example, such as "depth", and any of "motion", "teacher",
+            "teacher_depth", "start", "average" and "degraded". A source teaches the term only if it
+            has those fields.
+        networks: the networks that the term trains, as functions of `(networks, rngs)` by name.
+            They are stored with the run.
+        frozen_networks: the same for networks that never change. They are not stored, but built
+            again when a run resumes.
+        settings: frozen dataclasses, whose fields become the keys `GROUP.FIELD`. Each names its
+            group in the class attribute `group`. Read one with `Inputs.settings`.
+        teaches: the kind of depth that the term teaches, or a function of the `Setup` and a
+            source's fields that tells it. A model has the best kind that any of its terms teaches.
+        needs_one_of: further fields, of which any one will do. With none, the term is idle.
+        idle_reason: what the start of such a run says.
+        asks_for: further fields to ask a source for, which the term can do without.
+        counts: tells from a batch which examples enter the term's mean. By default, all do.
+        regularises: true if the term would flatten depth with no other term beside it.
+        copies_teacher: true if the student learns the teacher's own depth. It then takes the
+            teacher's shape and cameras.
+        derive: gives the settings that follow from the data or the starting model. It runs before
+            the data is opened and again after, and also while the term's weight is 0.
+        check: raises an `InputError` for a run that cannot work, and gives any notes to print.
+        review: takes the term's values in the last steps of a run, and gives any warnings.
+        logged_as: gives the term's name in the logs, where that is not its key.
+        search_ranges: gives, by key, the limits within which a search tries the term's settings.
+        collapse_causes: what can make depth collapse to a constant under this term.
+        description: its text in the reference of the settings.
+
+    Example:
+        >>> def far_sky(x):
+        ...     return x.prediction.inverse_depth[:, :8].mean(axis=(1, 2))
+        >>> jaxdepth.extend.add_term("sky", Term(far_sky))
     """
 
-    loss: Callable[["Inputs"], Float[Array, " b"]]
+    loss: Callable[["Inputs"], Loss]
     needs: Collection[str] = ()
     networks: Builders = dataclasses.field(default_factory=dict)
+    _: dataclasses.KW_ONLY
+    frozen_networks: Builders = dataclasses.field(default_factory=dict)
+    settings: "Sequence[type | Choice]" = ()
+    teaches: DepthKind | Callable[[Setup, Collection[str]], DepthKind | None] | None = None
     needs_one_of: Collection[str] = ()
+    idle_reason: str = "no source has the fields that it learns from"
+    asks_for: Collection[str] = ()
     counts: Callable[[Batch], Bool[Array, " b"]] | None = None
     regularises: bool = False
+    copies_teacher: bool = False
+    derive: Callable[[Planning], Iterable[Derived]] = _nothing
+    check: Callable[[Planning], Iterable[str]] = _nothing
+    review: Callable[[Sequence[float]], Iterable[str]] = _nothing
+    logged_as: Callable[[Setup], str] | None = None
+    search_ranges: Callable[[Mapping[str, Any]], Mapping[str, tuple[float, float]]] = lambda _: {}
+    collapse_causes: str = ""
+    description: str = ""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Provider:
+    """Something that terms share, and ask for by a name in their `needs`.
+
+    Attributes:
+        fields: what an example must have.
+        asks_for: gives the further fields to ask a source for.
+        networks: gives the builders of the networks that it trains.
+        frozen_networks: gives the builders of those that never change.
+        stores_frozen: true if checkpoints must hold those, since they cannot be built again.
+        settings, teaches, derive, check: as for a `Term`.
+    """
+
+    fields: Collection[str] = ()
+    asks_for: Callable[[Setup], Collection[str]] = _nothing
+    networks: Callable[[Setup], Builders] = lambda _: {}
+    frozen_networks: Callable[[Setup], Builders] = lambda _: {}
+    stores_frozen: bool = False
+    settings: Sequence[type] = ()
+    teaches: DepthKind | None = None
+    derive: Callable[[Planning], Iterable[Derived]] = _nothing
+    check: Callable[[Planning], Iterable[str]] = _nothing
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Choice:
+    """A group of settings whose keys depend on one of them, as `loss.epsilon` does on `loss.name`.
+
+    Attributes:
+        key: the setting that chooses.
+        default: its default.
+        names: gives the choices that are listed in the reference.
+        settings_for: gives the dataclass of the keys that a choice brings. It raises an
+            `InputError` for an unknown choice.
+        description: its text in the reference of the settings.
+        shares_keys: true if a key means the same under each choice, and so keeps its value when an
+            override makes another choice.
+    """
+
+    key: str
+    default: str
+    names: Callable[[], Iterable[str]]
+    settings_for: Callable[[str], type]
+    description: str = ""
+    shares_keys: bool = False
 
     @property
-    def fields(self) -> set[str]:
-        """What an example must have."""
-        fields = set(self.needs) - {"motion", "teacher", "teacher_depth", "start", "image"}
-        return fields | {"frames", "camera"} if "motion" in self.needs else fields
-
-    def is_fed_by(self, fields: Collection[str]) -> bool:
-        has_one = not self.needs_one_of or any(name in fields for name in self.needs_one_of)
-        return has_one and self.fields <= set(fields)
-
-
-class Networks(nnx.Module):
-    """`depth`, and what the terms need: `pose`, the frozen `teacher` and `start`, their own."""
-
-    def __init__(
-        self, settings: ObjectiveSettings, terms: Collection[Term], rngs: nnx.Rngs
-    ) -> None:
-        self.depth = DepthNetwork(settings.network, rngs)
-        teacher, names = settings.teacher, ["depth"]
-        for term in terms:
-            builders: Builders = {}
-            if "motion" in term.needs and settings.pose.method == "network":
-                builders["pose"] = lambda _, rngs: pose_network(settings.pose, rngs)
-            if "teacher_depth" in term.needs and not settings.teacher_model:
-                raise InputError(
-                    "This recipe learns from a teacher's depth. Set teacher.model=MODEL."
-                )
-            if settings.teacher_model and {"teacher", "teacher_depth"} & {*term.needs}:
-                if "teacher" not in names:
-                    whole = DepthNetwork(settings.teacher_model.network, rngs)
-                    self.teacher, self.teacher_decoder = whole.encoder, whole.decoder
-                    names += ["teacher", "teacher_decoder"]
-            elif "teacher" in term.needs:
-                builders["teacher"] = lambda _, r: build_encoder(teacher.name, teacher.weights, r)
-            if "start" in term.needs:
-                builders["start"] = lambda _, rngs: _starting_network(settings, rngs)
-            for name, build in {**builders, **term.networks}.items():
-                if name not in names:
-                    setattr(self, name, build(self, rngs))
-                    names.append(name)
-        self.names = tuple(names)
-
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
-
-
-def _starting_network(settings: ObjectiveSettings, rngs: nnx.Rngs) -> DepthNetwork:
-    """Without an encoder if the student's never changes, since that one then serves both."""
-    if settings.start is None:
-        raise InputError(
-            "loss.hold keeps a model near the one that it starts from. Set start_from."
-        )
-    network = DepthNetwork(settings.start, rngs)
-    if not settings.network.encoder.learns:
-        network.encoder = None
-    return network
-
-
-@dataclasses.dataclass(eq=False)
-class Inputs:
-    """One source's part of a step. Whatever costs anything is computed once, on first use."""
-
-    networks: Networks
-    examples: Augmented
-    features: Features  # the student's
-    prediction: Prediction
-    step: Array  # from 1
-    values: dict[str, ArrayLike]  # of `Tuning`
-    settings: ObjectiveSettings
-    pictures: dict[str, Float[Array, "b ..."]]  # for TensorBoard; a term may add to them
-    _shared: dict[Any, Any] = dataclasses.field(default_factory=dict)
-
-    @property
-    def batch(self) -> Batch:
-        """The examples' fields, mirrored where their images are."""
-        return self.examples.batch
-
-    @property
-    def image(self) -> Float[Array, "b h w 3"]:
-        """In [0, 1], without the colour change and the degradation that the student saw."""
-        return self.examples.image
-
-    def keys(self, number: int) -> Array:
-        """A random key for each example, and another for each `number`. Yours start at 10."""
-        return branch(self.examples.keys, number)
-
-    @functools.cached_property
-    def teacher_features(self) -> Features:
-        """With `teacher.cache`, the map nearest to stride 16 stands for all."""
-        if "teacher_features" in self.batch:
-            return [self.batch["teacher_features"][:, 0].astype(jnp.float32)] * len(
-                self.networks.teacher.strides
-            )
-        return self.networks.teacher(self._teacher_image)
-
-    @functools.cached_property
-    def teacher_inverse_depth(self) -> Float[Array, "b _ _"]:
-        """What `teacher.model` makes of the clean image."""
-        if "teacher_inverse_depth" in self.batch:
-            return self.batch["teacher_inverse_depth"][:, 0]
-        decoder = self.networks.teacher_decoder
-        return decoder(self.teacher_features, self._teacher_image, False).inverse_depth
-
-    @functools.cached_property
-    def _teacher_image(self) -> Float[Array, "b _ _ 3"]:
-        image = self.batch["teacher_image"] / 255 if "teacher_image" in self.batch else self.image
-        if model := self.settings.teacher_model:
-            image = resize(image, *model.size)
-        return image.astype(self.features[0].dtype)
-
-    @functools.cached_property
-    def start(self) -> Prediction:
-        """The starting model's."""
-        network, image = self.networks.start, self.image.astype(self.features[0].dtype)
-        features = self.features if network.encoder is None else network.encoder(image)
-        return network.decoder(features, image, False)
-
-    @functools.cached_property
-    def inverse_depths(self) -> list[Float[Array, "b _ _"]]:
-        """At each of the decoder's scales, in the unit of `motion`."""
-        maps = self.prediction.inverse_depths
-        if "frames" in self.batch and self.settings.pose.method != "network":
-            # A solved motion fits any scale. With nothing to hold it, depth would drift away.
-            return list(map(unit_mean, maps))
-        return list(maps)
-
-    @functools.cached_property
-    def track_fit(self) -> TrackFit:
-        batch, size = self.batch, self.image.shape[1:3]
-        return fit_tracks(batch["tracks"], self.inverse_depths[0], batch["camera"], size)
-
-    @functools.cached_property
-    def motion(self) -> Float[Array, "b 2 4 4"]:
-        """`source_from_target`, for the previous and the next frame."""
-        pose, batch = self.settings.pose, self.batch
-        if pose.method == "tracks":
-            return self.track_fit.motion
-        if pose.method == "alignment":
-            nearest = self.inverse_depths[0]
-            return solve_motion(batch["frames"], nearest, batch["camera"], pose.downscale)
-        frames = self.examples.jittered.astype(self.settings.dtype)
-        return rematerialised(estimate_motion, self.settings)(self.networks.pose, frames)
-
-    def decode(self, features: Features, image: Float[Array, "n h w 3"]) -> Prediction:
-        """The student's prediction for further images, which learns when `prediction` does."""
-        prediction = self.networks.depth.decoder(features, image, True)
-        return held_at_first(prediction, self.step, self.settings)
-
-    def shared(self, compute: Callable[["Inputs"], T]) -> T:
-        """`compute(self)`, once for all the terms that ask for it."""
-        if compute not in self._shared:
-            self._shared[compute] = compute(self)
-        return self._shared[compute]
-
-
-def held_at_first(prediction: Prediction, step: Array, settings: ObjectiveSettings) -> Prediction:
-    """While the motion is random, depth would learn from noise that the automask hides."""
-    if not (steps := settings.view_synthesis.pose_only_steps):
-        return prediction
-    return jax.tree.map(lambda x: jnp.where(step > steps, x, jax.lax.stop_gradient(x)), prediction)
-
-
-def rematerialised(part: Callable[..., T], settings: ObjectiveSettings) -> Callable[..., T]:
-    """With `remat`, the backward pass recomputes each part, and holds only one at a time."""
-    return nnx.remat(lambda *arguments: part(*arguments)) if settings.remat else part
+    def group(self) -> str:
+        """The prefix of the keys."""
+        return self.key.rpartition(".")[0]

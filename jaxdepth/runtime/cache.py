@@ -51,7 +51,7 @@ def cache_entry(section: str, key: object) -> Path:
 
 
 def cache_folder(section: str) -> Path:
-    """Return a section of the user's own cache. It is private, because compiled code is run from it."""
+    """Return a section of the user's cache. It is private, because code is run from it."""
     return _writable(platformdirs.user_cache_path("jaxdepth") / section)
 
 

@@ -1,9 +1,10 @@
 """Typed settings. Each part of jaxdepth declares its own in a frozen dataclass."""
 
 import dataclasses
+import inspect
 import math
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 from jaxdepth.runtime.errors import InputError, unknown
@@ -57,7 +58,7 @@ def defaults(kind: Any) -> dict[str, Any]:
 
 
 def read(kind: type[S], values: Mapping[str, Any], prefix: str = "") -> S:
-    """Check the values against a dataclass's types and build it. An error names the first bad key."""
+    """Build a dataclass from values that fit its types. An error names the first bad key."""
     hints = typing.get_type_hints(kind, include_extras=True)
     for name, value in values.items():
         if name not in hints:
@@ -67,7 +68,7 @@ def read(kind: type[S], values: Mapping[str, Any], prefix: str = "") -> S:
 
 
 def check(key: str, value: Any, hint: Any = Any) -> None:
-    """Refuse a value that breaks its type's rules, and any number that is negative or not finite."""
+    """Refuse a value that breaks its type's rules, and a negative or infinite number."""
     if isinstance(value, int | float) and not 0 <= value < math.inf:
         raise InputError(f"{key} must be finite and not negative, not {value}.")
     for rule in _rules(hint):
@@ -106,3 +107,64 @@ def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
             place = place.setdefault(group, {})
         place[name] = value
     return nested
+
+
+class Values(Mapping[str, Any]):
+    """Settings by dotted key. It is read-only and hashable, so a compiled step can hold it."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self._values = dict(values)
+
+    def __getitem__(self, key: str) -> Any:
+        return self._values[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._values.items()))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._values})"
+
+    def of(self, kind: type[S], group: str | None = None) -> S:
+        """Return one group of settings as its dataclass. A key that is absent has its default.
+
+        Args:
+            kind: the dataclass.
+            group: the keys' prefix, such as "pose". By default, the dataclass's own `group`.
+        """
+        group = group_of(kind) if group is None else group
+        keys = {name: dotted(group, name) for name in defaults(kind)}
+        return kind(**{name: self[key] for name, key in keys.items() if key in self})
+
+
+def group_of(kind: Any) -> str:
+    """Return the prefix of a dataclass's keys, which it states in its class attribute `group`."""
+    return kind.group
+
+
+def dotted(group: str, name: str) -> str:
+    """Return the key of a setting. Those of the run as a whole are in the group ""."""
+    return f"{group}.{name}" if group else name
+
+
+def keyword_settings(
+    function: Callable[..., Any], group: str, leave_out: Collection[str] = ()
+) -> type:
+    """Make a dataclass of settings from a function's arguments that have a plain default.
+
+    Args:
+        function: its arguments whose default is a number, a boolean or text become settings.
+        group: the keys' prefix.
+        leave_out: the names of arguments that are not settings.
+    """
+    fields = []
+    for name, parameter in inspect.signature(function).parameters.items():
+        if name not in leave_out and isinstance(parameter.default, bool | int | float | str):
+            field = setting(parameter.default, "", optional=True)
+            fields.append((name, type(parameter.default), field))
+    return dataclasses.make_dataclass("Keywords", fields, namespace={"group": group}, frozen=True)

@@ -1,67 +1,96 @@
-"""Small arrays, tied end to end. An accelerator launches several kernels to update each array."""
+"""Concatenating small parameters, so that an accelerator launches fewer kernels to update them."""
 
 import collections
 import dataclasses
 import math
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxdepth.models.arrays import Arrays, Skeleton
-from jaxdepth.training.optimizer import is_decayed, rate_groups
+from jaxdepth.models.arrays import Arrays
 from jaxdepth.training.state import TrainState
+from jaxdepth.training.update import Update, is_decayed
 
-_SMALL, _TOO_SMALL_TO_SHARD = 2**22, 2**16  # numbers
-Members = tuple[tuple[str, tuple[int, ...]], ...]  # names and shapes
+T = TypeVar("T")
+Members = tuple[tuple[str, tuple[int, ...]], ...]  # the names and the shapes in one bundle
+
+_SMALL = 2**22  # numbers
+_TOO_SMALL_TO_SHARD = 2**16
 
 
 @dataclasses.dataclass(frozen=True)
 class Bundles:
-    """The optimiser treats a bundle's members alike, so it goes by the name of the first."""
+    """Groups of arrays that an update treats alike. Each goes by the name of its first member."""
 
-    bundles: tuple[Members, ...] = ()
+    groups: tuple[Members, ...] = ()
 
     @classmethod
-    def of(cls, state: TrainState, skeleton: Skeleton[Any], shard: bool) -> "Bundles":
-        rates = rate_groups(skeleton)
+    def of(cls, state: TrainState, update: Update, shard: bool) -> "Bundles":
+        """Group a state's arrays. An optimiser that looks at whole arrays must see each apart."""
         limit = _TOO_SMALL_TO_SHARD if shard else _SMALL
-        params = _grouped(state.params, limit, lambda name: (rates[name], is_decayed(name)))
-        return cls((*params, *_grouped(state.stats, limit, lambda name: None)))
+        rates = dict(update.rates)
 
-    def tie(self, arrays: Arrays) -> Arrays:
-        """On the host for NumPy's arrays, where it compiles nothing."""
-        tied = dict(arrays)
+        def treatment(name: str) -> Hashable:
+            return rates[name], is_decayed(name), name in state.average
+
+        groups = _group(state.stats, limit, lambda name: name in state.average)
+        if update.kind.elementwise:
+            with_one_rate = {
+                name: state.params[name] for name in rates if np.ndim(rates[name]) == 0
+            }
+            groups += _group(with_one_rate, limit, treatment)
+        return cls(tuple(groups))
+
+    def join(self, tree: T) -> T:
+        """Concatenate the members in each dictionary of a tree. NumPy's arrays stay on the host."""
+        return _map_dictionaries(self._join, tree)
+
+    def split(self, tree: T) -> T:
+        """Undo `join`."""
+        return _map_dictionaries(self._split, tree)
+
+    def _join(self, arrays: Arrays) -> Arrays:
+        joined = dict(arrays)
         for members in self._among(arrays):
-            parts = [tied.pop(name).reshape(-1) for name, _ in members]
-            library: Any = np if isinstance(parts[0], np.ndarray) else jnp
-            tied[members[0][0]] = library.concatenate(parts)
-        return tied
+            pieces = [joined.pop(name).reshape(-1) for name, _ in members]
+            library: Any = np if isinstance(pieces[0], np.ndarray) else jnp
+            joined[_name_of(members)] = library.concatenate(pieces)
+        return joined
 
-    def untie(self, tied: Arrays) -> Arrays:
-        arrays = dict(tied)
-        for members in self._among(tied):
-            whole, start = tied[members[0][0]], 0
+    def _split(self, joined: Arrays) -> Arrays:
+        arrays = dict(joined)
+        for members in self._among(joined):
+            start = 0
             for name, shape in members:
-                arrays[name] = whole[start : start + math.prod(shape)].reshape(shape)
-                start += math.prod(shape)
+                end = start + math.prod(shape)
+                arrays[name] = joined[_name_of(members)][start:end].reshape(shape)
+                start = end
         return arrays
 
-    def tie_state(self, state: TrainState) -> TrainState:
-        return TrainState(state.step, *map(self.tie, state[1:]))
-
-    def untie_state(self, state: TrainState) -> TrainState:
-        return TrainState(state.step, *map(self.untie, state[1:]))
-
     def _among(self, arrays: Arrays) -> list[Members]:
-        return [members for members in self.bundles if members[0][0] in arrays]
+        return [members for members in self.groups if _name_of(members) in arrays]
 
 
-def _grouped(arrays: Arrays, limit: int, key: Callable[[str], Hashable]) -> list[Members]:
-    """Odd sizes come last, so that the others start on whole vectors."""
+def _name_of(members: Members) -> str:
+    return members[0][0]
+
+
+def _map_dictionaries(function: Callable[[Arrays], Arrays], tree: T) -> T:
+    def is_dictionary(node: Any) -> bool:
+        return isinstance(node, dict)
+
+    return jax.tree.map(
+        lambda node: function(node) if is_dictionary(node) else node, tree, is_leaf=is_dictionary
+    )
+
+
+def _group(arrays: Arrays, limit: int, key: Callable[[str], Hashable]) -> list[Members]:
+    """Group the small arrays by a key. Odd sizes come last, so the others start on whole vectors."""
     groups = collections.defaultdict(list)
     for name in sorted(arrays, key=lambda name: (arrays[name].size % 32 > 0, name)):
         if arrays[name].size < limit:
             groups[key(name)].append((name, arrays[name].shape))
-    return list(map(tuple, groups.values()))
+    return [tuple(members) for members in groups.values()]

@@ -1,7 +1,5 @@
-"""A model and the pure train step, for loops of your own."""
+"""A model and the pure training step, for loops of your own."""
 
-import dataclasses
-import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -10,17 +8,16 @@ from ml_collections import ConfigDict
 
 from jaxdepth.data.mixture import Mixture
 from jaxdepth.inference.model import Model
-from jaxdepth.kernels import dispatch
-from jaxdepth.models.arrays import Arrays, Skeleton, arrays_of
-from jaxdepth.training.plan import Specs, input_size, plan_data
-from jaxdepth.training.run_record import describe_model, describe_run
-from jaxdepth.training.starting import new_networks, prepared
-from jaxdepth.training.state import TrainState, initial_state
+from jaxdepth.models.arrays import Arrays, Skeleton, arrays_of, under
+from jaxdepth.training.cached_outputs import with_cached_outputs
+from jaxdepth.training.resolve import resolve
+from jaxdepth.training.setting_up import set_up
+from jaxdepth.training.starting import new_networks
+from jaxdepth.training.state import TrainState
 from jaxdepth.training.step import Constants, TrainStep
-from jaxdepth.training.trainer import with_caches
 
 
-class _Loop(NamedTuple):
+class _Arguments(NamedTuple):
     step: TrainStep
     state: TrainState
     frozen: Arrays
@@ -28,56 +25,63 @@ class _Loop(NamedTuple):
     constants: Constants
 
 
-class Experiment(_Loop):
-    """`state, scalars, pictures = step(state, frozen, next(batches), constants)`."""
+class Experiment(_Arguments):
+    """A tuple of `step`, `state`, `frozen`, `batches` and `constants`."""
 
-    _start: Model
+    _first_model: Model
 
     def model(self, state: TrainState) -> Model:
-        """The depth network of a state, ready to predict, score and save."""
-        return self._start.with_params(state)
+        """Return the depth network of a state, ready to predict, score and save."""
+        return self._first_model.with_params(state)
 
 
-def experiment(config: ConfigDict, data: Specs) -> Experiment:
-    """What `train` starts from. The step is plain JAX: wrap it in `jit`, `vmap` or `pmap`.
+def experiment(config: ConfigDict, data: Any) -> Experiment:
+    """Return the step that `train` runs, as a pure function, and its arguments.
 
-    A batch is a dictionary of arrays, or for a list of sources, a tuple of one for each.
+    Args:
+        config: a recipe.
+        data: as for `train`.
+
+    Returns:
+        `step`, `state`, `frozen`, `batches` and `constants`. The step is plain JAX, so you can wrap
+        it in `jit`, `vmap` or `pmap`. A batch is a dictionary of arrays, or for a list of sources,
+        a tuple of one for each.
+
+    Example:
+        >>> step, state, frozen, batches, constants = jaxdepth.experiment(config, "synthetic")
+        >>> state, scalars, pictures = jax.jit(step)(state, frozen, next(batches), constants)
     """
-    plan = plan_data(prepared(config), data)
-    run = plan.settings.run
-    settings = plan.settings.changed({"dtype": dispatch.precision(run.dtype, jax.devices())})
-    networks = new_networks(settings, _say)
-    state, frozen = initial_state(networks, settings.network.encoder.fixed_weights)
-    skeletons = (Skeleton.of(networks), Skeleton.of(networks.depth.encoder))
-    examples = with_caches([each.examples for each in plan.sources], *skeletons, frozen, settings)
-    loader: dict[str, Any] = {"threads": settings.data.threads, "workers": settings.data.workers}
-    batches = Mixture(examples, plan.shares, seed=run.seed, crop=plan.crop, **loader)
-    made = Experiment(
-        TrainStep(Skeleton.of(networks), settings.objective, settings.optimizer, run.accumulate),
-        state,
-        frozen,
-        batches if len(examples) > 1 else batches.streams[0],
-        Constants.of(settings),
+    plan = resolve(config, data)
+    plan.report()
+    parts = set_up(plan, jax.devices())
+    setup = parts.step.objective.setup
+    mixture = Mixture(
+        with_cached_outputs(plan.sources, setup, parts.depth, parts.teacher, parts.frozen),
+        plan.batch_sizes,
+        seed=plan.settings.run.seed,
+        threads=plan.settings.data.threads,
+        workers=plan.settings.data.workers,
+        crop=plan.crop,
     )
-    made._start = Model(Skeleton.of(networks.depth), arrays_of(networks.depth), describe_run(plan))
-    return made
+    batches = mixture if len(plan.sources) > 1 else mixture.streams[0]
+    result = Experiment(parts.step, parts.state, parts.frozen, batches, parts.constants)
+    arrays = under("depth", parts.frozen) | parts.state.model_arrays()
+    result._first_model = Model(parts.depth, arrays, plan.spec)
+    return result
 
 
 def build(config: ConfigDict) -> Model:
-    """The recipe's depth network before its first step, with no data and no run.
+    """Return a recipe's depth model before its first step, with no data and no run.
 
-    Its kind of depth is what the recipe's terms would teach it.
+    Args:
+        config: a recipe. A height or a width of 0 follows a 2:3 image.
+
+    Returns:
+        The model. Its kind of depth is the one that the recipe's terms would teach it.
+
+    Example:
+        >>> model = jaxdepth.build(jaxdepth.recipe("regression_dinov2"))
     """
-    settings = prepared(config)
-    height, width = input_size(settings)
-    settings = settings.changed({"height": height, "width": width})
-    alone = dataclasses.replace(
-        settings, objective=dataclasses.replace(settings.objective, terms=())
-    )
-    network = new_networks(alone, _say).depth
-    record = describe_model(settings, settings.kind(has_distances=False))
-    return Model(Skeleton.of(network), arrays_of(network), record)
-
-
-def _say(line: str) -> None:
-    print(line, file=sys.stderr)
+    plan = resolve(config)
+    network = new_networks(plan.setup, terms=[]).depth
+    return Model(Skeleton.of(network), arrays_of(network), plan.spec)

@@ -1,4 +1,4 @@
-"""This process's share of each batch, and the reasons to stop that all processes must agree on."""
+"""This process's part of each batch, and the reasons to stop that all processes must agree on."""
 
 import collections
 import itertools
@@ -6,142 +6,165 @@ import queue
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxdepth.data.forgiving import forgiving
 from jaxdepth.data.mixture import Mixture, Parts
-from jaxdepth.data.samples import Samples
-from jaxdepth.inference import familiarity
+from jaxdepth.data.source import Source
+from jaxdepth.inference.out_of_distribution import IMAGES
 from jaxdepth.runtime import cluster
 from jaxdepth.runtime.errors import InputError, Stalled, Stopped, Unreachable
 from jaxdepth.training.plan import Plan
 
-_WINDOW = 8  # steps between two exchanges of news, on many accelerators
+_WINDOW_ON_ACCELERATORS = 8
 
 
 def window() -> int:
-    """A CPU's step is so long that an exchange costs nothing, and a stop should not wait."""
-    fast = cluster.all_devices()[0].platform != "cpu"
-    return _WINDOW if fast and cluster.share()[1] > 1 else 1
+    """Return the number of steps between two exchanges of the processes' status.
+
+    A CPU's step is so long that an exchange costs nothing, and a stop should not wait.
+    """
+    has_accelerators = cluster.all_devices()[0].platform != "cpu"
+    return _WINDOW_ON_ACCELERATORS if has_accelerators and cluster.process()[1] > 1 else 1
 
 
 class Feed:
-    """Call `take` before queueing a step and `settle` after, so that the devices never wait.
+    """The batches of a run, read one window ahead, so that the processes agree once in each.
 
-    It reads a window of batches ahead, so the processes need to agree only once in each window.
+    Call `take` before queueing a step and `reason_to_stop` after, so that the devices never wait.
+
+    Attributes:
+        waited: the seconds spent waiting for data, since the caller last set it to 0.
+        last_examples: the network's inputs in the last examples of the run.
     """
 
-    def __init__(
-        self, plan: Plan, examples: list[Samples[Any]], done: int, signals: set[int]
-    ) -> None:
-        settings, devices = plan.settings.data, len(cluster.all_devices())
+    def __init__(self, plan: Plan, sources: Sequence[Source], done: int, signals: set[int]) -> None:
+        settings = plan.settings.data
+        devices = len(cluster.all_devices())
         self.waited = 0.0
-        self._window, self._unread = window(), plan.settings.run.steps - done
+        self.last_examples: collections.deque[dict[str, Any]] = collections.deque(maxlen=IMAGES)
+        self._input_names = plan.spec.network.inputs
+        self._window = window()
+        self._unread = plan.settings.run.steps - done
+        self._signals = signals
+        self._timeout = settings.timeout or None
         self._batches: collections.deque[Any] = collections.deque()
-        self._own_counts: list[int] = []  # of replaced examples, in the batches not yet agreed on
-        self._counts: collections.deque[int] = collections.deque()  # the same, over all processes
-        self._news: Any = None
-        self.last_images = collections.deque[np.ndarray](maxlen=familiarity.IMAGES)
-        self._signals, self._timeout = signals, settings.timeout or None
         self._fault: InputError | None = None
+        self._status: Any = None  # the sum over the processes, which may still be on its way
+        # The unreadable examples of each batch: this process's, and once agreed, everyone's.
+        self._own_counts: list[int] = []
+        self._counts: collections.deque[int] = collections.deque()
         # Every process reads all of a part that does not divide, and only one may count it.
-        self._counted = [cluster.leads() or share % devices == 0 for share in plan.shares]
+        self._counts_part = [cluster.leads() or size % devices == 0 for size in plan.batch_sizes]
         self._stream = Mixture(
-            [forgiving(each, settings.max_unreadable) for each in examples],
-            plan.shares,
+            [forgiving(source, settings.max_unreadable) for source in sources],
+            plan.batch_sizes,
             seed=plan.settings.run.seed,
             threads=settings.threads,
             done=done,
-            share=cluster.share(),
+            process=cluster.process(),
             devices=devices,
             workers=settings.workers,
             crop=plan.crop,
         )
 
     def begin(self) -> BaseException | None:
-        """Reads the first window, and settles."""
+        """Read the first window. Return the reason to stop, if there is one already."""
         for _ in range(self._window):
-            self._read()
-        return self.settle()
+            self._read_ahead()
+        return self.reason_to_stop()
 
     def take(self) -> tuple[Any, int]:
-        """The next batch, and the number of its examples that stand in for unreadable ones."""
-        self._read()
+        """Return the next batch, and the number of its examples that replace unreadable ones."""
+        self._read_ahead()
         return self._batches.popleft(), self._counts.popleft()
 
     def place_next(self, place: Callable[[Any], Any]) -> None:
+        """Start to copy the next batch to the devices."""
         if self._batches:
             self._batches[0] = place(self._batches[0])
 
-    def _read(self) -> None:
-        """One more batch. At a window's end, it starts telling the others how reading went."""
-        if not self._unread:
-            return
-        asked, unreadable = time.monotonic(), 0
-        try:
-            if self._fault is None:
-                self._batches.append(batch := self._next())
-                if self._unread <= familiarity.IMAGES:
-                    for part in batch:
-                        self.last_images.extend(
-                            part["frames"][:, 1] if "frames" in part else part["image"]
-                        )
-                flags = [part.pop("unreadable").sum() for part in batch]
-                unreadable = sum(itertools.compress(flags, self._counted))
-        except InputError as error:
-            self._fault = error
-        self.waited += time.monotonic() - asked
-        self._own_counts.append(unreadable)
-        self._unread -= 1
-        if len(self._own_counts) == self._window or not self._unread:
-            stops = (signal.SIGTERM in self._signals, signal.SIGINT in self._signals)
-            news = (*stops, self._fault is not None, *self._own_counts)
-            self._news, self._own_counts = cluster.total(np.array(news, np.int32)), []
-
-    def settle(self) -> BaseException | None:
-        """What to raise instead of training on. All processes agree on it."""
-        if self._news is None:
+    def reason_to_stop(self) -> BaseException | None:
+        """Return what to raise instead of training on. All processes agree on it."""
+        if self._status is None:
             return None
-        (terminated, interrupted, faults, *counts), self._news = (
-            np.asarray(self._news).tolist(),
-            None,
-        )
+        terminated, interrupted, faults, *counts = np.asarray(self._status).tolist()
+        self._status = None
         self._counts.extend(counts)
         if faults and not terminated:  # a scheduler's SIGTERM reaches the loader's workers too
-            passing = isinstance(self._fault, Stalled | Unreachable)
-            found = cluster.gather(self._fault and (str(self._fault), passing))
-            message, passing = next(filter(None, found))
-            return self._fault or (Unreachable if passing else InputError)(message)
+            return self._shared_fault()
         if interrupted:
             return KeyboardInterrupt()
         return Stopped() if terminated else None
 
     def close(self) -> None:
+        """Stop reading. A stuck loader is left alone, since closing it would wait for it."""
         if not isinstance(self._fault, Stalled):
             self._stream.close()
 
-    def _next(self) -> Parts:
-        outcome: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    def _read_ahead(self) -> None:
+        """Read one more batch. At a window's end, start to tell the others how reading went."""
+        if not self._unread:
+            return
+        started = time.monotonic()
+        unreadable = 0
+        if self._fault is None:
+            try:
+                unreadable = self._keep(self._next_batch())
+            except InputError as error:
+                self._fault = error
+        self.waited += time.monotonic() - started
+        self._own_counts.append(unreadable)
+        self._unread -= 1
+        if len(self._own_counts) == self._window or not self._unread:
+            stops = [signal.SIGTERM in self._signals, signal.SIGINT in self._signals]
+            status = [*stops, self._fault is not None, *self._own_counts]
+            self._status = cluster.total(np.array(status, np.int32))
+            self._own_counts = []
+
+    def _keep(self, batch: Parts) -> int:
+        """Queue a batch, and return the number of its stand-ins that this process counts."""
+        self._batches.append(batch)
+        if self._unread <= IMAGES:
+            for part in batch:
+                images = part["frames"][:, 1] if "frames" in part else part["image"]
+                for row, image in enumerate(images):
+                    inputs = {name: part[name][row] for name in self._input_names}
+                    self.last_examples.append({"image": image, **inputs})
+        counts = [part.pop("unreadable").sum() for part in batch]
+        return sum(itertools.compress(counts, self._counts_part))
+
+    def _shared_fault(self) -> InputError:
+        """Return this process's fault, or else the first of another's."""
+        own = None
+        if self._fault:
+            own = (str(self._fault), isinstance(self._fault, Stalled | Unreachable))
+        message, may_pass = next(filter(None, cluster.gather(own)))
+        return self._fault or (Unreachable if may_pass else InputError)(message)
+
+    def _next_batch(self) -> Parts:
+        """Read in a thread of its own, so that a stuck disk cannot hang the run."""
+        outcomes: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
         def read() -> None:
             try:
-                outcome.put(next(self._stream))
+                outcomes.put(next(self._stream))
             except BaseException as error:
-                outcome.put(error)
+                outcomes.put(error)
 
         threading.Thread(target=read, daemon=True).start()
         try:
-            found = outcome.get(timeout=self._timeout)
+            outcome = outcomes.get(timeout=self._timeout)
         except queue.Empty:
             raise Stalled(
                 f"The loader gave no batch for {self._timeout:g} s. Check the data's disk or "
                 "bucket, or raise data.timeout."
             ) from None
-        if isinstance(found, InputError):
-            raise found
-        if isinstance(found, BaseException):
-            raise InputError(f"A loader worker died: {found!r}.") from found
-        return found
+        if isinstance(outcome, InputError):
+            raise outcome
+        if isinstance(outcome, BaseException):
+            raise InputError(f"A loader worker died: {outcome!r}.") from outcome
+        return outcome

@@ -1,11 +1,11 @@
-"""`metrics.jsonl` and TensorBoard."""
+"""A run's two logs: `metrics.jsonl` and TensorBoard's events."""
 
 import contextlib
 import json
 import math
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -28,59 +28,80 @@ finally:
 
 
 class Logs:
-    """Opens both logs to continue after step `restored`. What came after that step is dropped.
+    """Both logs, opened to continue after step `done`. What came after that step is dropped.
 
     Events are written at once. On a full disk, `SummaryWriter`'s thread dies and its queue hangs.
+
+    Attributes:
+        last: the last line of `metrics.jsonl` that was kept.
     """
 
-    def __init__(self, workdir: Path, restored: int) -> None:
-        self.last: dict[str, Any] = {}  # the last line that stays
-        self._workdir, self._file, kept = workdir, (workdir / "metrics.jsonl").open("a+b"), 0
-        self._file.seek(0)
-        for line in self._file:
-            if not line.endswith(b"\n") or (line.strip() and json.loads(line)["step"] > restored):
-                break
-            kept, self.last = kept + len(line), json.loads(line) if line.strip() else self.last
-        self._file.truncate(kept)
-        with self._explained():
-            self._board = EventsWriter(str(workdir.absolute() / "events"))
+    def __init__(self, workdir: Path, done: int) -> None:
+        self.last: dict[str, Any] = {}
+        self._workdir = workdir
+        self._file = (workdir / "metrics.jsonl").open("a+b")
+        self._drop_lines_after(done)
+        with self._explaining_failure():
+            self._events = EventsWriter(str(workdir.absolute() / "events"))
             restart = SessionLog(status=SessionLog.START)  # TensorBoard forgets from this step on
-            self._board.write_event(Event(step=restored + 1, session_log=restart))
+            self._events.write_event(Event(step=done + 1, session_log=restart))
 
     def scalars(self, step: int, values: Mapping[str, float]) -> None:
-        """JSON has no NaN, so the values of a skipped step may be null."""
+        """Log a step's values. JSON has no NaN, so those of a skipped step may be null."""
         finite = {name: value for name, value in values.items() if math.isfinite(value)}
-        ordered = {"step": step, "loss": None, **dict.fromkeys(values), **finite}
-        with self._explained():
-            self._file.write(json.dumps(ordered).encode() + b"\n")
+        line = {"step": step, "loss": None, **dict.fromkeys(values), **finite}
+        with self._explaining_failure():
+            self._file.write(json.dumps(line).encode() + b"\n")
             self._file.flush()
-        tags = (f"val/{name[4:]}" if name[:4] == "val_" else f"train/{name}" for name in finite)
-        self._show(step, map(summary.scalar, tags, finite.values()))
+        self._write_events(step, [summary.scalar(_tag(name), finite[name]) for name in finite])
 
     def speed(self, step: int, seconds: float, waiting: float) -> None:
-        """Timings go to TensorBoard alone, so that a repeated run repeats `metrics.jsonl`."""
-        tags = ("speed/seconds_per_step", "speed/share_waiting_for_data")
-        self._show(step, map(summary.scalar, tags, (seconds, waiting)))
+        """Log timings to TensorBoard alone, so that a repeated run repeats `metrics.jsonl`."""
+        summaries = [
+            summary.scalar("speed/seconds_per_step", seconds),
+            summary.scalar("speed/share_waiting_for_data", waiting),
+        ]
+        self._write_events(step, summaries)
 
-    def pictures(self, step: int, pictures: Mapping[str, Float[np.ndarray, "h w ..."]]) -> None:
-        for name, values in pictures.items():
-            picture = (colour_inverse_depth if name.endswith("inverse_depth") else to_uint8)(values)
-            self._show(step, [summary.image(f"train/{name}", picture, dataformats="HWC")])
+    def picture(self, step: int, name: str, values: Float[np.ndarray, "h w ..."]) -> None:
+        """Log a map or an image to TensorBoard."""
+        draw = colour_inverse_depth if name.endswith("inverse_depth") else to_uint8
+        self._write_events(step, [summary.image(f"train/{name}", draw(values), dataformats="HWC")])
 
     def close(self) -> None:
-        for log in (self._file, self._board):
+        """Close both logs."""
+        for file in (self._file, self._events):
             with contextlib.suppress(OSError):  # only what has already failed is unwritten
-                log.close()
+                file.close()
 
-    def _show(self, step: int, summaries: Iterable[Any]) -> None:
-        with self._explained():
-            for each in summaries:
-                self._board.write_event(Event(wall_time=time.time(), step=step, summary=each))
-            self._board.flush()
+    def _drop_lines_after(self, step: int) -> None:
+        self._file.seek(0)
+        kept_bytes = 0
+        for line in self._file:
+            if not line.endswith(b"\n"):  # the run was killed while it wrote this
+                break
+            if line.strip():
+                values = json.loads(line)
+                if values["step"] > step:
+                    break
+                self.last = values
+            kept_bytes += len(line)
+        self._file.truncate(kept_bytes)
+
+    def _write_events(self, step: int, summaries: list[Any]) -> None:
+        with self._explaining_failure():
+            for content in summaries:
+                self._events.write_event(Event(wall_time=time.time(), step=step, summary=content))
+            self._events.flush()
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explaining_failure(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
             raise cannot_write(f"the logs in {self._workdir}", error) from error
+
+
+def _tag(name: str) -> str:
+    """Return a value's name in TensorBoard."""
+    return f"val/{name.removeprefix('val_')}" if name.startswith("val_") else f"train/{name}"

@@ -1,126 +1,87 @@
-"""The networks that a run begins with: new ones, or parts of the model that `start_from` names."""
+"""The networks that a run begins with: new ones, or parts of the model in `start_from`."""
 
 import dataclasses
-import warnings
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from collections.abc import Collection, Sequence
 
-from flax import nnx
-from ml_collections import ConfigDict
+import numpy as np
+from jaxtyping import Float
 
-from jaxdepth.methods.term import Networks
-from jaxdepth.models.arrays import arrays_of, assign, under
-from jaxdepth.models.depth import NetworkSettings
+from jaxdepth.data.needs import Needs
+from jaxdepth.data.specs import open_reader
+from jaxdepth.methods.networks import Networks
+from jaxdepth.methods.setup import Setup
+from jaxdepth.methods.term import Term
+from jaxdepth.models.arrays import Arrays, arrays_of, assign, under
+from jaxdepth.models.decoders.registry import decoder_kind
 from jaxdepth.models.encoders.lora import merged
-from jaxdepth.models.encoders.registry import encoder_kind, stored_architecture
 from jaxdepth.runtime.errors import InputError
-from jaxdepth.storage.models import find_model, model_record, read_all
-from jaxdepth.training.config.adoption import adopted
-from jaxdepth.training.config.defaults import completed
-from jaxdepth.training.config.revisions import as_begun
-from jaxdepth.training.config.schema import Settings, network_settings, typed
-from jaxdepth.training.new_head import with_new_head
-from jaxdepth.training.teacher import describe_teacher, load_teacher
+from jaxdepth.runtime.logs import get_logger
+from jaxdepth.storage.models import find_model, read_all
+
+log = get_logger(__name__)
 
 
-def prepared(config: ConfigDict, begun: dict[str, Any] | None = None) -> Settings:
-    """The typed settings, with what the starting model and the encoder's weights say of themselves.
-
-    A run that has `begun` finds that in its own record, so their files need no longer exist.
-    """
-    config, start = completed(config), None
-    encoder = config.encoder
-    if begun is not None:
-        start, config = begun.get("start"), as_begun(config, begun)
-        encoder = config.encoder
-        stored = begun.get("settings", config)["encoder"]["architecture"]
-        encoder.architecture = encoder.architecture or stored
-    elif config.start_from:
-        record = model_record(find_model(config.start_from))
-        start = {key: record.get(key, "") for key in ("settings", "kind", "licence")}
-    elif not encoder.architecture:
-        encoder.architecture = stored_architecture(encoder.name, encoder.weights)
-    if start:
-        start["settings"] = completed(start["settings"]).to_dict()
-    teacher = describe_teacher(config.teacher.model) if config.teacher.model else None
-    config = adopted(config, start) if start else config
-    _drop_impossible_adapters(config)
-    return typed(config, start, teacher)
-
-
-def _drop_impossible_adapters(config: ConfigDict) -> None:
-    """`robust` takes any encoder, though only DINOv2 has adapters."""
-    encoder = config.encoder
-    has_adapters = encoder.lora and encoder_kind(encoder.name).architecture
-    if config.augment.adapters_only and not has_adapters:
-        warnings.warn(
-            f"{encoder.name} has no adapters here, so the whole network sees the degraded frames.",
-            stacklevel=1,
-        )
-        encoder.lora, config.augment.adapters_only = 0, False
-
-
-def new_networks(
-    settings: Settings, say: Callable[[str], None], resuming: bool = False
-) -> Networks:
-    """A run that resumes needs no weights but the teacher's."""
-    networks = _started(settings, say, resuming)
-    if settings.teacher and settings.objective.terms:
-        load_teacher(networks, settings.objective.settings.teacher.model)
-    return networks
-
-
-def _started(settings: Settings, say: Callable[[str], None], resuming: bool) -> Networks:
-    run, objective, rngs = settings.run, settings.objective, nnx.Rngs(settings.run.seed)
+def new_networks(setup: Setup, terms: Sequence[Term], resuming: bool = False) -> Networks:
+    """Build the networks of a run. One that resumes gets random weights, which it then replaces."""
     if resuming:
-        return objective.networks(rngs, stored=("depth", "pose"))
-    if not run.start_from:
-        return objective.networks(rngs)
+        return _build(setup, terms, restored={"depth", "pose"})
+    if setup.start is None:
+        return _build(setup, terms, restored=())
+    return _start_from_model(setup, terms)
 
-    source = find_model(run.start_from)
-    old, new = network_settings(model_record(source)["settings"]), settings.network
-    if old.encoder.name != new.encoder.name:
-        raise InputError(f"To start from {source}, set encoder.name={old.encoder.name}.")
-    arrays = merged(read_all(source))
-    depth, others = under("depth", arrays), {name.split(".")[0] for name in arrays} - {"depth"}
-    whole = run.start_parts != "encoder" and old.decoder_name == new.decoder_name
-    if run.start_parts == "depth" or not whole:
-        others = set()
-    networks = objective.networks(rngs, stored={"depth", *others})
+
+def _build(setup: Setup, terms: Sequence[Term], restored: Collection[str]) -> Networks:
+    setup = dataclasses.replace(setup, restored=frozenset(restored))
+    return Networks(setup, terms, setup.values["seed"])
+
+
+def _start_from_model(setup: Setup, terms: Sequence[Term]) -> Networks:
+    assert setup.start
+    name = setup.values["start_from"]
+    parts = setup.values["start_parts"]
+    old = setup.start.network
+    new = setup.network
+    if old.encoder != new.encoder:
+        raise InputError(f"To start from {name}, set encoder.name={old.encoder}.")
+
+    arrays = merged(read_all(find_model(name)))
+    depth = under("depth", arrays)
+    takes_decoder = parts != "encoder" and old.decoder == new.decoder
+    takes_others = takes_decoder and parts != "depth"
+    stored_names = {key.partition(".")[0] for key in arrays} if takes_others else {"depth"}
+    networks = _build(setup, terms, restored=stored_names)
     if "start" in networks.names:
-        held = {name: depth[name] for name in arrays_of(networks.start)}
-        assign(networks.start, held, f"The depth network of {source}")
-    if not whole:
-        assign(networks.depth.encoder, under("encoder", depth), f"The encoder of {source}")
-        say(f"Took the encoder alone from {run.start_from}. The {new.decoder_name} decoder is new.")
+        frozen_copy = {key: depth[key] for key in arrays_of(networks.start)}
+        assign(networks.start, frozen_copy, f"The depth network of {name}")
+
+    if not takes_decoder:
+        assign(networks.depth.encoder, under("encoder", depth), f"The encoder of {name}")
+        log.info(f"Took the encoder alone from {name}. The {new.decoder} decoder is new.")
         return networks
 
-    if new.decoder_name == "dpt":
-        depth = with_new_head(networks.depth, depth, old.decoder, new.decoder)
-    else:
-        _check_same_decoder(old, new, source)
-    assign(networks.depth, depth, f"The depth network of {source}")
-    for name in others.intersection(networks.names):
-        assign(getattr(networks, name), under(name, arrays), f"The {name} network of {source}")
-    taken = [f"the {new.encoder.name} encoder", f"the {new.decoder_name} decoder"]
-    taken += [name for name in networks.names if name in others]
-    fresh = [
-        name
-        for name in networks.names
-        if name not in (*others, "depth", "teacher", "teacher_decoder", "start")
-    ]
-    say(f"Took from {run.start_from}: {', '.join(taken)}. New: {', '.join(fresh) or 'nothing'}.")
+    transfer = decoder_kind(new.decoder).transfer
+    depth = transfer(
+        networks.depth, depth, old.decoder_settings, new.decoder_settings, _typical_images, name
+    )
+    assign(networks.depth, depth, f"The depth network of {name}")
+    taken, fresh = _assign_others(networks, arrays, stored_names, name)
+    taken = [f"the {new.encoder} encoder", f"the {new.decoder} decoder", *taken]
+    log.info(f"Took from {name}: {', '.join(taken)}. New: {', '.join(fresh) or 'nothing'}.")
     return networks
 
 
-def _check_same_decoder(old: NetworkSettings, new: NetworkSettings, source: Path) -> None:
-    """Equal shapes are not enough: the decoder's settings say what its outputs mean."""
-    was, now = dataclasses.asdict(old.decoder), dataclasses.asdict(new.decoder)
-    if now.get("dense_scale"):  # the data has switched it on, and will teach the scale anew
-        was["dense_scale"] = True
-    if needed := [f"decoder.{key}={value}" for key, value in was.items() if now[key] != value]:
-        raise InputError(
-            f"To start from {source}, set {' '.join(needed)}. Or set start_parts=encoder, for a "
-            "new decoder."
-        )
+def _assign_others(
+    networks: Networks, arrays: Arrays, stored_names: Collection[str], source: str
+) -> tuple[list[str], list[str]]:
+    """Give the other trained networks their stored weights. Return those taken, and the new ones."""
+    others = [name for name in networks.names if name not in ("depth", *networks.frozen)]
+    taken = [name for name in others if name in stored_names]
+    for name in taken:
+        assign(getattr(networks, name), under(name, arrays), f"The {name} network of {source}")
+    return taken, [name for name in others if name not in taken]
+
+
+def _typical_images() -> Float[np.ndarray, "2 224 224 3"]:
+    """Return two rendered streets, on which a decoder can measure the range of its outputs."""
+    streets = open_reader("synthetic").triplets(Needs((224, 224), frozenset({"frames"})))
+    return np.stack([streets[index].image for index in range(2)]) / np.float32(255)

@@ -1,61 +1,56 @@
-"""The one train step: augment, run teacher and student, take the losses, update."""
+"""The one training step, as a pure function: take the loss and its gradient, and update."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float, Key, UInt32
+from jaxtyping import Array, Float
 
-from jaxdepth.kernels import dispatch
-from jaxdepth.kernels.blocks import gathering
+from jaxdepth.methods.networks import Networks
 from jaxdepth.methods.objective import Objective
-from jaxdepth.methods.settings import Tuning
-from jaxdepth.models.arrays import Arrays, Skeleton, StackedParam, arrays_of
-from jaxdepth.training.bundles import Bundles
-from jaxdepth.training.config.schema import Settings
-from jaxdepth.training.config.training import OptimizerSettings
-from jaxdepth.training.optimizer import optimizer, rate_groups, schedule, update
-from jaxdepth.training.state import TrainState, batch_sharding, shardings, state_shardings
+from jaxdepth.methods.randomness import example_keys
+from jaxdepth.models.arrays import Arrays, Skeleton, arrays_of
+from jaxdepth.training.state import TrainState
+from jaxdepth.training.update import Update, schedule
 
-Batch = Arrays | tuple[Arrays, ...]  # of one source, or one part for each source of a mixture
+Parts = tuple[Arrays, ...]  # a batch, with one part for each source of the mixture
+Batch = Arrays | Parts  # a lone source's part may stand alone
+
+
+class Tuning(NamedTuple):
+    """The numbers of the loss."""
+
+    weights: dict[str, ArrayLike]  # of the terms, by their logged names
+    values: dict[str, ArrayLike]  # the terms' own constants, by dotted key
 
 
 class Constants(NamedTuple):
-    """Settings that are arguments of the compiled step, so that changing them compiles nothing."""
+    """The settings that are arguments of the compiled step, so that new values compile nothing."""
 
     learning_rate: ArrayLike
     steps: ArrayLike
     seed: ArrayLike
     tuning: Tuning
 
-    @classmethod
-    def of(cls, settings: Settings) -> "Constants":
-        run, tuning = settings.run, jax.tree.map(np.float32, settings.tuning)
-        return cls(np.float32(run.learning_rate), np.int32(run.steps), np.int32(run.seed), tuning)
 
+class Byproducts(NamedTuple):
+    """What a forward pass gives beside the loss."""
 
-def example_keys(
-    seed: ArrayLike, indices: UInt32[Array, " b"], source: int = 0
-) -> Key[Array, " b"]:
-    """A random key for each place in a source's stream, the same on any number of devices."""
-    key = jax.random.key(seed)
-    if source:
-        key = jax.random.fold_in(key, np.uint32(2**32 - source))
-    return jax.vmap(jax.random.fold_in, (None, 0))(key, indices)
+    stats: Arrays  # the new batch statistics
+    scalars: Arrays  # the loss, and each unweighted term
+    pictures: Arrays
 
 
 @dataclasses.dataclass(frozen=True)
 class TrainStep:
-    """A pure function: (state, frozen, batch, constants) -> state, scalars, pictures."""
+    """A pure function from `(state, frozen, batch, constants)` to `(state, scalars, pictures)`."""
 
-    skeleton: Skeleton[Any]
+    skeleton: Skeleton[Networks]
     objective: Objective
-    optimizer: OptimizerSettings
+    update: Update
     accumulate: int = 1
 
     def __call__(
@@ -66,11 +61,42 @@ class TrainStep:
         constants: Constants,
         axis_name: str | None = None,
     ) -> tuple[TrainState, Arrays, Arrays]:
-        """Under `pmap`, give its `axis_name`. Each device then normalises by its own examples."""
+        """Make one update. Under `pmap`, give its `axis_name`, to average over the devices."""
         gradients, (stats, scalars, pictures) = self.gradients(state, frozen, batch, constants)
         if axis_name:
             gradients, stats, scalars = jax.lax.pmean((gradients, stats, scalars), axis_name)
-        return (*self.apply(state, gradients, stats, scalars, constants), pictures)
+        state, scalars = self.apply(state, gradients, stats, scalars, constants)
+        return state, scalars, pictures
+
+    def gradients(
+        self, state: TrainState, frozen: Arrays, batch: Batch, constants: Constants
+    ) -> tuple[Arrays, Byproducts]:
+        """Return the gradient of the batch's loss, and what else its forward pass gave."""
+        parts = (batch,) if isinstance(batch, dict) else tuple(batch)
+        counts = self.objective.counts(parts)
+
+        def differentiate(stats: Arrays, parts: Parts) -> tuple[Arrays, Byproducts]:
+            current = state._replace(stats=stats)
+            gradient_of = jax.grad(self.loss, has_aux=True)
+            return gradient_of(state.params, current, frozen, parts, counts, constants)
+
+        if self.accumulate == 1:
+            return differentiate(state.stats, parts)
+
+        def add_piece(carry: tuple[Arrays, Arrays], piece: Parts) -> Any:
+            total, stats = carry
+            gradients, (stats, scalars, pictures) = differentiate(stats, piece)
+            return (optax.tree.add(total, gradients), stats), (scalars, pictures)
+
+        def in_pieces(array: Array) -> Array:
+            """Stride the pieces, so that each has a part on every device, and nothing moves."""
+            return array.reshape(-1, self.accumulate, *array.shape[1:]).swapaxes(0, 1)
+
+        start = (optax.tree.zeros_like(state.params), state.stats)
+        pieces = jax.tree.map(in_pieces, parts)
+        (total, stats), (scalars, pictures) = jax.lax.scan(add_piece, start, pieces)
+        first_pictures = {name: picture[0] for name, picture in pictures.items()}
+        return total, Byproducts(stats, jax.tree.map(jnp.sum, scalars), first_pictures)
 
     def apply(
         self,
@@ -80,101 +106,50 @@ class TrainStep:
         scalars: Arrays,
         constants: Constants,
     ) -> tuple[TrainState, Arrays]:
-        """The update. If the loss or the gradient is not finite, only the step count moves."""
+        """Update the state. If the loss or the gradient is not finite, only the step count moves."""
         norm = optax.tree.norm(gradients)
-        factor = schedule(state.step, jnp.asarray(constants.steps), self.optimizer)
-        groups = rate_groups(self.skeleton)
-        chain = optimizer(self.optimizer, constants.learning_rate, factor, groups)
-        updated = update(state._replace(stats=stats), gradients, chain)
-        finite = jnp.isfinite(scalars["loss"] + norm)
-        state = jax.tree.map(lambda new, old: jnp.where(finite, new, old), updated, state)
-        extras = {"learning_rate": factor * constants.learning_rate, "gradient_norm": norm}
-        return state._replace(step=updated.step), scalars | extras
-
-    def gradients(
-        self, state: TrainState, frozen: Arrays, batch: Batch, constants: Constants
-    ) -> tuple[Arrays, tuple[Arrays, Arrays, Arrays]]:
-        """The batch's mean gradient, then the new statistics, the loss terms and the pictures."""
-        parts = (batch,) if isinstance(batch, dict) else tuple(batch)
-        counts = self.objective.counts(parts)
-
-        def differentiate(stats: Arrays, parts: tuple[Arrays, ...]) -> Any:
-            rest = (stats, frozen, parts, counts, state.step, constants)
-            return jax.grad(self._loss, has_aux=True)(state.params, *rest)
-
-        if self.accumulate == 1:
-            return differentiate(state.stats, parts)
-
-        def add(carry: tuple[Arrays, Arrays], parts: tuple[Arrays, ...]) -> Any:
-            gradients, (stats, scalars, pictures) = differentiate(carry[1], parts)
-            return (optax.tree.add(carry[0], gradients), stats), (scalars, pictures)
-
-        def split(x: Array) -> Array:
-            """Strided pieces take an equal share from every device, so no example has to move."""
-            return x.reshape(-1, self.accumulate, *x.shape[1:]).swapaxes(0, 1)
-
-        start = (optax.tree.zeros_like(state.params), state.stats)
-        (total, stats), (scalars, pictures) = jax.lax.scan(add, start, jax.tree.map(split, parts))
-        first = {name: picture[0] for name, picture in pictures.items()}
-        return total, (stats, jax.tree.map(jnp.sum, scalars), first)
+        factor = schedule(state.step, constants.steps, self.update.settings)
+        learning_rate = factor * constants.learning_rate
+        updated = self.update(state._replace(stats=stats), gradients, learning_rate)
+        is_finite = jnp.isfinite(scalars["loss"] + norm)
+        state = jax.tree.map(lambda new, old: jnp.where(is_finite, new, old), updated, state)
+        scalars = scalars | {"learning_rate": learning_rate, "gradient_norm": norm}
+        return state._replace(step=updated.step), scalars
 
     def encoder_gradient_norm(
         self, state: TrainState, frozen: Arrays, batch: Batch, constants: Constants
     ) -> Float[Array, ""]:
-        """How hard the terms, weighted as in `constants`, pull on the encoder that they share."""
+        """Return the norm of the gradient on the depth encoder, which all terms share."""
         gradients, _ = self.gradients(state, frozen, batch, constants)
-        shared = [g for name, g in gradients.items() if name.startswith("depth.encoder.")]
-        return jnp.sqrt(sum(jnp.sum(g * g) for g in shared))
+        shared = [gradients[name] for name in gradients if name.startswith("depth.encoder.")]
+        return jnp.sqrt(sum(jnp.sum(gradient**2) for gradient in shared))
 
-    def _loss(
+    def loss(
         self,
         params: Arrays,
-        stats: Arrays,
+        state: TrainState,
         frozen: Arrays,
-        parts: tuple[Arrays, ...],
+        parts: Parts,
         counts: Arrays,
-        done: Array,
         constants: Constants,
-    ) -> tuple[Float[Array, ""], tuple[Arrays, Arrays, Arrays]]:
-        """What these examples add to the means of the whole batch, which has `counts`."""
-        networks, tuning = self.skeleton.build(params | stats | frozen), constants.tuning
-        keys = [example_keys(constants.seed, part["index"], n) for n, part in enumerate(parts)]
-        sums, variation, pictures = self.objective(networks, parts, keys, done + 1, tuning)
-        means = {name: total / jnp.maximum(counts[name], 1) for name, total in sums.items()}
-        loss = jnp.sum(jnp.stack([tuning.weights[name] * mean for name, mean in means.items()]))
-        scalars = {"loss": loss, **means, "depth_variation": variation / self.accumulate}
-        after = arrays_of(networks)
-        return loss, ({name: after[name] for name in stats}, scalars, pictures)
+    ) -> tuple[Float[Array, ""], Byproducts]:
+        """Return what these examples add to the loss of the whole batch, which has `counts`."""
+        networks = self.skeleton.build(params | state.stats | frozen)
+        averaged_network = None
+        if state.average:
+            averaged_network = self.skeleton.build(
+                state.params | state.stats | frozen | state.average
+            ).depth
+        keys = [
+            example_keys(constants.seed, part["index"], source) for source, part in enumerate(parts)
+        ]
+        weights, values = constants.tuning
+        outcome = self.objective(networks, parts, keys, state.step + 1, values, averaged_network)
 
-
-def jit_step(
-    step: TrainStep, devices: Sequence[jax.Device], shard: bool, bundles: Bundles | None = None
-) -> jax.stages.Wrapped:
-    """The step, data-parallel over `devices`. It consumes its state, which `bundles` has tied."""
-    (everywhere, _), ties = shardings(devices), bundles or Bundles()
-    constrain, stacked = jax.lax.with_sharding_constraint, step.skeleton.names_of(StackedParam)
-
-    def by_example(arrays: Any) -> Any:
-        return jax.tree.map(lambda x: constrain(x, batch_sharding(len(x), devices)), arrays)
-
-    def gathered(arrays: Arrays) -> Arrays:
-        """Left to choose, XLA might gather the images instead. Blocks gather their own weights."""
-        return {k: x if k in stacked else constrain(x, everywhere) for k, x in arrays.items()}
-
-    def train_step(state: TrainState, frozen: Arrays, batch: Batch, constants: Constants) -> Any:
-        layout, named = state_shardings(state, devices, shard), ties.untie_state(state)
-        whole = named._replace(params=gathered(named.params))
-        with gathering(everywhere if shard and len(devices) > 1 else None):
-            found = step.gradients(whole, gathered(frozen), by_example(batch), constants)
-        gradients, (stats, scalars, pictures) = found
-        gradients = constrain(ties.tie(gathered(gradients)), layout.params)
-        state, scalars = step.apply(state, gradients, ties.tie(stats), scalars, constants)
-        return constrain(state, layout), scalars, by_example(pictures)
-
-    return dispatch.jit(
-        train_step,
-        devices,
-        in_shardings=(None, None, None, everywhere),
-        out_shardings=(None, everywhere, None),
-        donate_argnums=0,
-    )
+        means = {name: total / jnp.maximum(counts[name], 1) for name, total in outcome.sums.items()}
+        loss = jnp.sum(jnp.stack([weights[name] * mean for name, mean in means.items()]))
+        variation = outcome.depth_variation / self.accumulate
+        scalars = {"loss": loss, **means, "depth_variation": variation}
+        arrays = arrays_of(networks)
+        stats = {name: arrays[name] for name in state.stats}
+        return loss, Byproducts(stats, scalars, outcome.pictures)

@@ -1,1 +1,1 @@
-"""The terms that are not among the six of `objectives/structure.py`, and the work behind those."""
+"""The terms of the loss. Each file is one method, with its settings and its networks."""

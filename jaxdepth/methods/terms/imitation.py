@@ -2,26 +2,47 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
 
 from jaxdepth.kernels.resampling import resize
 from jaxdepth.losses.affine import affine_residual, residual_steps
-from jaxdepth.methods.term import Inputs, Term
+from jaxdepth.methods.inputs import Inputs
+from jaxdepth.methods.setup import Derived, Planning, ask_for_positive_depth
+from jaxdepth.methods.term import Loss, Term
 
 
-def imitation(x: Inputs) -> Float[Array, " b"]:
-    """The error and its steps, less what the teacher's kind of depth leaves open."""
-    ours, model = x.prediction.inverse_depth, x.settings.teacher_model
-    theirs = jax.lax.stop_gradient(resize(x.teacher_inverse_depth, *ours.shape[1:]))
-    x.pictures["teacher_inverse_depth"], everywhere = theirs, jnp.ones(ours.shape, bool)
-    assert model
-    if model.kind == "affine":
-        residual = affine_residual(1 / ours, 1 / theirs, everywhere)
+def imitation(x: Inputs) -> Loss:
+    """Return the error against the teacher's depth, plus half of the error's steps.
+
+    What the teacher's kind of depth leaves open, a scale or a shift, costs nothing.
+    """
+    assert x.setup.teacher
+    student = x.prediction.inverse_depth
+    teacher = jax.lax.stop_gradient(resize(x.teacher_inverse_depth, *student.shape[1:]))
+    x.pictures["teacher_inverse_depth"] = teacher
+    everywhere = jnp.ones(student.shape, bool)
+
+    if x.setup.teacher.kind == "affine":
+        residual = affine_residual(1 / student, 1 / teacher, everywhere)
     else:
-        residual = jnp.log(ours / theirs)
-    if model.kind == "scale" or (model.kind == "metric" and not x.settings.network.has_scale):
-        residual -= jnp.mean(residual, axis=(1, 2), keepdims=True)
+        residual = jnp.log(student / teacher)
+        if x.setup.teacher.kind == "scale" or not x.setup.network.has_scale:
+            residual -= jnp.mean(residual, axis=(1, 2), keepdims=True)
     return jnp.mean(jnp.abs(residual), axis=(1, 2)) + residual_steps(residual, everywhere) / 2
 
 
-TERMS = {"imitation": Term(imitation, needs=["teacher_depth"])}
+def _derive(planning: Planning) -> list[Derived]:
+    if not planning.setup.values.get("loss.imitation"):
+        return []
+    return ask_for_positive_depth(planning, "since imitation compares logarithms")
+
+
+TERMS = {
+    "imitation": Term(
+        imitation,
+        needs=["teacher_depth"],
+        teaches=lambda setup, fields: setup.teacher.kind if setup.teacher else None,
+        copies_teacher=True,
+        derive=_derive,
+        description="The depth of [`teacher.model`](deployment.md), on images with no labels.",
+    )
+}

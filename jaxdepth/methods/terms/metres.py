@@ -1,52 +1,64 @@
-"""The `video` recipe's terms: tracked corners, and the scale (docs/video.md).
+"""The `video` recipe's terms: tracked corners, and the scale in metres (docs/video.md).
 
 View synthesis gives relative depth, as inverse depth of mean one. Whatever the user knows about
-true distances says how many metres that unit is, and the prediction's scale learns to say the same.
+true distances says how many metres that unit is, and the predicted scale learns to say the same.
 With a decoder that predicts the scale apart, a wrong distance cannot bend relative depth.
 """
 
+import functools
+import statistics
+from collections.abc import Iterator, Sequence
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxdepth.geometry.camera import pixel_rays
 from jaxdepth.kernels.resampling import resize
 from jaxdepth.losses.smoothness import unit_mean
-from jaxdepth.methods.motion import TrackFit, sample
-from jaxdepth.methods.term import Inputs, Term
+from jaxdepth.methods.inputs import Inputs
+from jaxdepth.methods.providers.motion import PoseSettings, track_fit
+from jaxdepth.methods.randomness import uniform
+from jaxdepth.methods.setup import Derived, Planning
+from jaxdepth.methods.term import Batch, Loss, Term
+from jaxdepth.methods.track_fit import TrackFit, sample_at
 from jaxdepth.models.decoders.prediction import Prediction
 from jaxdepth.models.decoders.scale_head import GROUND_ROWS
 
+Scales = Float[Array, "2 b"]  # for the level alone, and for the corrected level
+
 DISTANCES = ("camera_height", "travel", "stereo_depth", "known")  # the fields that tell metres
-_OFF_PLANE = 0.03  # in inverse depth, as a share
-_LEVEL = 0.5  # the cosine of the most that the camera may tilt: 60 degrees
-_STEADY = 3.0  # how much more it counts that neighbouring frames agree on the scale
+_AT_ONE_HEIGHT = {"camera_height", "speeds"}  # the options of a camera that rides on a vehicle
+_OFF_PLANE = 0.03  # the relative error in inverse depth at which a pixel counts half as ground
+_LEAST_UPRIGHT = 0.5  # the cosine of the most that the camera may tilt: 60 degrees
+_KNOWN_FRAME_CHANCE = 0.3
+_AGREEMENT_WEIGHT = 3.0  # of neighbouring frames agreeing on the scale, beside a known depth
+_FEWEST_POINTS = 8  # for a median
+_UNSETTLED = 0.25  # a value of the term at which the scale is off by about a third
 
 
-def camera_height(
-    inverse_depth: Float[Array, "h w"], camera: Float[Array, "3 3"], mask: Bool[Array, "h w"]
-) -> tuple[Float[Array, ""], Bool[Array, ""]]:
-    """The distance to the plane at the bottom of the view, and whether it looks like ground."""
-    height, width = inverse_depth.shape
-    mask &= jnp.abs(jnp.arange(width) / width - 0.5) < 0.25
-    below = jnp.cumsum(mask[::-1], axis=0)[::-1]
-    region = (mask & (below <= GROUND_ROWS * jnp.sum(mask, axis=0))).ravel()
-    # On a plane, inverse depth is the ray times the plane's normal, over its distance.
-    rays = jnp.stack([*pixel_rays(camera, height, width), jnp.ones((height, width))], axis=-1)
-    rows = (rays / inverse_depth[..., None]).reshape(-1, 3)
-    weight = region.astype(jnp.float32)
-    with jax.default_matmul_precision("highest"):
-        for _ in range(6):
-            plane = jnp.linalg.solve((rows.T * weight) @ rows + 1e-4 * jnp.eye(3), weight @ rows)
-            weight = region / (1 + ((rows @ plane - 1) / _OFF_PLANE) ** 2)
-    length = jnp.linalg.norm(plane) + 1e-9
-    return 1 / length, (plane[1] > _LEVEL * length) & (jnp.sum(weight) > 0.5 * jnp.sum(region))
+def tracks(x: Inputs) -> Loss:
+    """Return how far the tracked corners land from where the depth and the motion carry them."""
+    return x.shared(track_fit).error
 
 
-def log_scales(prediction: Prediction) -> Float[Array, "2 b"]:
-    """The level alone, and the corrected level. The correction learns only what the level leaves.
+def metres(x: Inputs) -> Loss:
+    """Return the error of the predicted scale, summed over the distances that the examples have."""
+    relative, fit = jax.lax.stop_gradient((x.inverse_depths[0], x.shared(track_fit)))
+    log_scale = log_scales(x.prediction)
+    errors = scale_errors(log_scale, relative, x.batch, fit)
+    if "known" in x.batch:
+        errors += _known_depth_errors(x, log_scale, fit)
+    of_level, of_corrected = errors
+    return of_corrected + of_level - jax.lax.stop_gradient(of_level)  # the level adds no value
 
-    Trained as one sum, the correction carries most of the scale, and fails on new roads.
+
+def log_scales(prediction: Prediction) -> Scales:
+    """Return the logarithm of the predicted scale: its level alone, and with its correction.
+
+    The correction learns only what the level leaves. Trained as one sum, it would carry most of the
+    scale, and fail on new roads.
     """
     if prediction.log_scale is None:
         scale = -jnp.log(jnp.mean(prediction.inverse_depths[0], axis=(1, 2)))
@@ -55,72 +67,139 @@ def log_scales(prediction: Prediction) -> Float[Array, "2 b"]:
     return jnp.stack([level, jax.lax.stop_gradient(level) + correction])
 
 
-def metres(x: Inputs) -> Float[Array, " b"]:
-    """The corrected scale's error, summed over the distances that the examples have."""
-    relative, fit = jax.lax.stop_gradient((x.inverse_depths[0], x.track_fit))
-    log_scale = log_scales(x.prediction)
-    total = scale_errors(log_scale, relative, x.batch, fit)
-    if "known" in x.batch:
-        total += _known_errors(x, log_scale, fit)
-    return total[1] + total[0] - jax.lax.stop_gradient(total[0])  # the level adds only its gradient
-
-
 def scale_errors(
-    log_scale: Float[Array, "2 b"],
-    relative: Float[Array, "b _ _"],
-    batch: dict[str, Array],
-    fit: TrackFit,
-) -> Float[Array, "2 b"]:
-    """Against the distances that every example has of its own."""
-    size, total = batch["frames"].shape[2:4], jnp.zeros_like(log_scale)
+    log_scale: Scales, relative: Float[Array, "b _ _"], batch: Batch, fit: TrackFit
+) -> Scales:
+    """Return the scales' errors against the distances that each example has of its own."""
+    size = batch["frames"].shape[2:4]
+    errors = jnp.zeros_like(log_scale)
     if "camera_height" in batch:
         mask = batch.get("mask", jnp.ones((len(relative), *size), bool))
-        found, valid = jax.vmap(camera_height)(resize(relative, *size), batch["camera"], mask)
-        total += _miss(log_scale, jnp.log(batch["camera_height"] / found), valid)
+        height, is_ground = jax.vmap(camera_height)(resize(relative, *size), batch["camera"], mask)
+        errors += _robust_error(log_scale, jnp.log(batch["camera_height"] / height), is_ground)
     if "travel" in batch:
         solved = jnp.linalg.norm(fit.motion[..., :3, 3], axis=-1).sum(1)
         travel = batch["travel"].sum(1)
-        total += _miss(log_scale, jnp.log(travel / solved), (travel > 0) & (solved > 1e-4))
+        errors += _robust_error(log_scale, jnp.log(travel / solved), (travel > 0) & (solved > 1e-4))
     if "stereo_depth" in batch:
         depth = batch["stereo_depth"]
-        total += _miss(log_scale, *_median(jnp.log(depth * fit.inverse_depth), depth > 0))
-    return total
+        errors += _robust_error(log_scale, *_median(jnp.log(depth * fit.inverse_depth), depth > 0))
+    return errors
 
 
-def _known_errors(x: Inputs, log_scale: Float[Array, "2 b"], fit: TrackFit) -> Float[Array, "2 b"]:
-    """A few frames have known depths, and their scale must spread to all the others.
+def camera_height(
+    inverse_depth: Float[Array, "h w"], camera: Float[Array, "3 3"], mask: Bool[Array, "h w"]
+) -> tuple[Float[Array, ""], Bool[Array, ""]]:
+    """Fit a plane to the bottom of the view. Return its distance, and whether it is like ground."""
+    height, width = inverse_depth.shape
+    mask &= jnp.abs(jnp.arange(width) / width - 0.5) < 0.25
+    rows_from_bottom = jnp.cumsum(mask[::-1], axis=0)[::-1]
+    region = (mask & (rows_from_bottom <= GROUND_ROWS * jnp.sum(mask, axis=0))).ravel()
 
-    So each example shows the network one more image: a known frame, or its own next frame, which
-    must agree with the target on the depth of the points that both see.
+    # The points p of a plane satisfy p · plane = 1, where `plane` is its normal over its distance.
+    rays = jnp.stack([*pixel_rays(camera, height, width), jnp.ones((height, width))], axis=-1)
+    points = (rays / inverse_depth[..., None]).reshape(-1, 3)
+    weight = region.astype(jnp.float32)
+    with jax.default_matmul_precision("highest"):
+        for _ in range(6):
+            normal_matrix = (points.T * weight) @ points + 1e-4 * jnp.eye(3)
+            plane = jnp.linalg.solve(normal_matrix, weight @ points)
+            weight = region / (1 + ((points @ plane - 1) / _OFF_PLANE) ** 2)
+    length = jnp.linalg.norm(plane) + 1e-9
+    is_level = plane[1] > _LEAST_UPRIGHT * length
+    is_flat = jnp.sum(weight) > 0.5 * jnp.sum(region)
+    return 1 / length, is_level & is_flat
+
+
+def _known_depth_errors(x: Inputs, log_scale: Scales, fit: TrackFit) -> Scales:
+    """Spread the scale of the few frames with known depths to all the others.
+
+    Each example shows the network one more image. It is either a frame with known depths, or its
+    own next frame, which must agree with the target on the depth of the points that both see.
     """
-    batch, network, known = x.batch, x.networks.depth, x.batch["known"]
-    anchored = jax.vmap(lambda key: jax.random.uniform(key) < 0.3)(x.keys(3))
-    image = jnp.where(anchored[:, None, None, None], batch["known_image"], batch["frames"][:, 2])
-    image, size = (image / 255).astype(x.settings.dtype), image.shape[1:3]
-    prediction = x.decode(network.encoder(image), image)
+    shows_known = uniform(x.keys("known frame"), 1)[:, 0] < _KNOWN_FRAME_CHANCE
+    next_frame = x.batch["frames"][:, 2]
+    image = jnp.where(shows_known[:, None, None, None], x.batch["known_image"], next_frame)
+    size = image.shape[1:3]
+    inputs = {"image": (image / 255).astype(x.setup.dtype)}
+    prediction = x.run_student(inputs, train_encoder=False)["prediction"]
     relative = unit_mean(jax.lax.stop_gradient(prediction.inverse_depths[0]))
-    other = log_scales(prediction)
-    given = jnp.median(jnp.log(known[..., 2] * sample(relative, known[..., :2], size)), axis=1)
-    carried = fit.ratio[:, 1] / fit.inverse_depth * sample(relative, fit.pixels[:, 2], size)
-    change, valid = _median(jnp.log(carried), fit.seen[:, 1])
-    steady = _miss(other - log_scale, change, valid & ~anchored)
-    return _miss(other, given, anchored) + _STEADY * steady
+    other_scale = log_scales(prediction)
+
+    known = x.batch["known"]
+    given = jnp.median(jnp.log(known[..., 2] * sample_at(relative, known[..., :2], size)), axis=1)
+    against_known = _robust_error(other_scale, given, shows_known)
+
+    depth_in_next = fit.depth_ratio[:, 1] / fit.inverse_depth
+    ratios = depth_in_next * sample_at(relative, fit.pixels[:, 2], size)
+    change, has_points = _median(jnp.log(ratios), fit.seen[:, 1])
+    disagreement = _robust_error(other_scale - log_scale, change, has_points & ~shows_known)
+    return against_known + _AGREEMENT_WEIGHT * disagreement
 
 
 def _median(
     values: Float[Array, "b n"], valid: Bool[Array, "b n"]
 ) -> tuple[Float[Array, " b"], Bool[Array, " b"]]:
-    return jnp.nanmedian(jnp.where(valid, values, jnp.nan), axis=1), jnp.sum(valid, axis=1) >= 8
+    """Return the median of the valid values, and whether there are enough of them."""
+    median = jnp.nanmedian(jnp.where(valid, values, jnp.nan), axis=1)
+    return median, jnp.sum(valid, axis=1) >= _FEWEST_POINTS
 
 
-def _miss(
-    value: Float[Array, "2 b"], wanted: Float[Array, " b"], valid: Bool[Array, " b"]
-) -> Float[Array, "2 b"]:
-    """Like an absolute error, so that a table taken for the floor is outvoted."""
+def _robust_error(value: Scales, wanted: Float[Array, " b"], valid: Bool[Array, " b"]) -> Scales:
+    """Return a smoothed absolute error, so that a table taken for the floor is outvoted."""
     return valid * (jnp.sqrt((value - jnp.where(valid, wanted, 0)) ** 2 + 0.05**2) - 0.05)
 
 
+def _drop_without_tracks(key: str, planning: Planning) -> list[Derived]:
+    setup = planning.setup
+    if setup.values.get(key) and setup.settings(PoseSettings).method != "tracks":
+        return [Derived(key, 0.0, "since it needs pose.method=tracks")]
+    return []
+
+
+def _derive_metres(planning: Planning) -> Iterator[Derived]:
+    """Tie the decoder's scale to the road ahead, if the camera rides at one height."""
+    yield from _drop_without_tracks("loss.metres", planning)
+    if planning.setup.values.get("decoder.ground") != 0 or not planning.sources:
+        return
+    if not all(_AT_ONE_HEIGHT.intersection(source.metres_from) for source in planning.sources):
+        return
+    mask = planning.sources[0][0].get("mask", np.ones(planning.setup.size, bool))
+    visible = mask.sum(axis=1)
+    last_row = np.flatnonzero(2 * visible >= visible.max())[-1]  # above any bonnet
+    yield Derived("decoder.ground", float(last_row + 1) / len(mask), "where the road ends")
+
+
+def _review(values: Sequence[float]) -> Iterator[str]:
+    """Warn at the end of a run if its model, which is marked as metric, has not learned metres."""
+    if not any(values):
+        yield (
+            f"The last {len(values)} batches gave no measure of the scale, so do not trust the "
+            "metres. camera_height needs the ground at the bottom of the view."
+        )
+    elif statistics.mean(values) > _UNSETTLED:
+        yield (
+            f"The scale has not settled (the `metres` term is {statistics.mean(values):.2f}), so "
+            "do not trust the metres. Raise steps, and check the distances that you gave."
+        )
+
+
 TERMS = {
-    "tracks": Term(lambda x: x.track_fit.error, needs=["motion", "tracks"]),
-    "metres": Term(metres, needs=["motion", "tracks"], needs_one_of=DISTANCES),
+    "tracks": Term(
+        tracks,
+        needs=["motion", "tracks"],
+        derive=functools.partial(_drop_without_tracks, "loss.tracks"),
+        description="Depth must explain where tracked corners go. It needs `pose.method=tracks`.",
+    ),
+    "metres": Term(
+        metres,
+        needs=["motion", "tracks"],
+        teaches="metric",
+        needs_one_of=DISTANCES,
+        idle_reason="no distance is known, so it cannot teach metres",
+        derive=_derive_metres,
+        review=_review,
+        description="The scale must fit [a known distance](video.md#metres). It needs "
+        "`pose.method=tracks`.",
+    ),
 }

@@ -1,8 +1,6 @@
-"""Finding a recipe and applying `key=value` overrides."""
+"""Finding a recipe, and applying `key=value` overrides to it."""
 
 import ast
-import functools
-import operator
 import runpy
 import traceback
 from collections.abc import Iterable, Mapping
@@ -11,58 +9,108 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jaxdepth.methods.registry import TERMS
 from jaxdepth.runtime.errors import InputError, describe, unknown
-from jaxdepth.training.config.defaults import completed
-from jaxdepth.training.config.losses import constant_keys
+from jaxdepth.training.config import schema
+from jaxdepth.training.config.recipe_dict import Statement, as_recipe, statement_of, used_settings
+from jaxdepth.training.config.settings import unknown_key
 
 _PACKAGE = Path(__file__).parents[2]
 # A wheel carries the recipes inside the package; a checkout has them beside it.
-_BUILT_IN = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
-_SWITCHES = ("loss.name=", "decoder.name=")
+_FOLDER = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
-
-
-def built_in_recipes() -> dict[str, str]:
-    """The name and the one-line description of each."""
-    files = sorted(_BUILT_IN.glob("*.py"))
-    return {file.stem: ast.get_docstring(ast.parse(file.read_bytes())) or "" for file in files}
+_TYPES_IN_WORDS = {bool: "true or false", int: "a whole number", float: "a number"}
 
 
 def recipe(name: str | Path, overrides: Iterable[str] = ()) -> ConfigDict:
-    """The settings of a built-in recipe, or of a Python file that defines `get_config()`.
+    """Return the settings of a recipe.
 
-    Each override has the form `key=value`, as on the command line. The result is locked: setting
-    a key that it lacks is an error.
+    Args:
+        name: that of a built-in recipe, or a Python file that defines `get_config()`.
+        overrides: further settings, each as "key=value", as on the command line.
+
+    Returns:
+        A locked `ConfigDict`, which lists the settings that the recipe uses. You can read and set
+        any other setting too, but an unknown key is an error.
+
+    Example:
+        >>> config = jaxdepth.recipe("fast", ["steps=500"])
+        >>> config.optimizer.ema = 0.99
     """
-    file = _BUILT_IN / f"{name}.py" if str(name) in built_in_recipes() else Path(name)
-    if not file.is_file():
-        if file.suffix:
-            raise InputError(f"The recipe file {file} does not exist.")
-        raise unknown("recipe", str(name), built_in_recipes())
-    config = _run(file)
-    if not isinstance(config, ConfigDict):
-        raise InputError(f"{file} must define get_config(), which must return a ConfigDict.")
-    config = completed(config)
-    # Another loss or decoder brings other keys, so it has to come first.
-    overrides = list(overrides)
-    for override in sorted(overrides, key=lambda each: not each.startswith(_SWITCHES)):
-        _apply(config, override)
-        if override.startswith(_SWITCHES):
-            config = completed(config)
-    chosen = any(override.startswith("decoder.name=") for override in overrides)
-    if chosen and config.start_from and config.start_parts == "auto":
-        config.start_parts = "all"  # or the starting model's decoder might replace that one
-    return config
+    statement = _read_recipe(name)
+    texts = dict(map(_split_override, overrides))
+    # Another loss or decoder brings other keys, so the choices come first.
+    for choice in schema.choices():
+        if choice.key in texts:
+            statement = _switch(statement, choice, texts[choice.key])
+    known = schema.known_keys(statement.values)
+    for key, text in texts.items():
+        if key not in known:
+            raise unknown_key(key, statement.values)
+        statement = statement.choosing({key: _parse(key, text, known[key].default)})
+
+    values = statement.values
+    leaves_parts_open = values.get("start_parts", "auto") == "auto"
+    if schema.DECODER.key in texts and values.get("start_from") and leaves_parts_open:
+        # Otherwise the starting model's decoder might replace the one that was asked for.
+        statement = statement.choosing({"start_parts": "all"})
+    return as_recipe(statement)
+
+
+def built_in_recipes() -> dict[str, str]:
+    """Return the name and the description of every built-in recipe."""
+    return _describe(_built_in_files().values())
+
+
+def paper_recipes() -> dict[str, str]:
+    """Return those of the built-in recipes that repeat a paper's settings."""
+    return _describe(sorted(_FOLDER.glob("papers/*.py")))
 
 
 def run_extension(file: Path) -> None:
-    """Runs a recipe file for the encoders, losses and data that it adds."""
+    """Run a recipe file for the networks, terms and data that it adds."""
     _run(file)
 
 
+def with_values(config: ConfigDict, values: Mapping[str, Any]) -> ConfigDict:
+    """Return a copy of a recipe that has these values, by dotted key."""
+    return as_recipe(statement_of(config).choosing(values))
+
+
+def is_stated(config: ConfigDict, key: str) -> bool:
+    """Return whether the recipe or its user has set a key, even to its default."""
+    return key in statement_of(config).values
+
+
+def shown_settings(config: ConfigDict) -> dict[str, Any]:
+    """Return the settings that a recipe uses, by dotted key, with those of the whole run first."""
+    used = used_settings(statement_of(config).values)
+    return dict(sorted(used.items(), key=lambda item: item[0].rpartition(".")[0]))
+
+
+def _built_in_files() -> dict[str, Path]:
+    files = [*sorted(_FOLDER.glob("*.py")), *sorted(_FOLDER.glob("papers/*.py"))]
+    return {file.stem: file for file in files}
+
+
+def _describe(files: Iterable[Path]) -> dict[str, str]:
+    return {file.stem: ast.get_docstring(ast.parse(file.read_bytes())) or "" for file in files}
+
+
+def _read_recipe(name: str | Path) -> Statement:
+    built_in = _built_in_files()
+    file = built_in.get(str(name), Path(name))
+    if not file.is_file() and not file.suffix:
+        raise unknown("recipe", str(name), built_in)
+    config = _run(file)
+    if not isinstance(config, ConfigDict):
+        raise InputError(f"{file} must define get_config(), which must return a ConfigDict.")
+    if str(name) in built_in:
+        return Statement(statement_of(config).values, recipe=str(name))
+    return statement_of(config)
+
+
 def _run(file: Path) -> Any:
-    """What the file's `get_config()` returns, or None if it has none."""
+    """Return what the file's `get_config()` returns, or None if it has none."""
     if not file.is_file():
         raise InputError(f"The recipe file {file} does not exist, or is a folder.")
     try:
@@ -74,45 +122,33 @@ def _run(file: Path) -> Any:
                 "that defines get_config(). Other settings go after it, as key=value."
             ) from error
         frames = traceback.extract_tb(error.__traceback__)
-        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(file)]
-        raise InputError(
-            f"The recipe {file}{lines[-1] if lines else ''} failed: {describe(error)}"
-        ) from error
+        lines = [frame.lineno for frame in frames if frame.filename == str(file)]
+        place = f"{file}, line {lines[-1]}" if lines else str(file)
+        raise InputError(f"The recipe {place} failed: {describe(error)}") from error
 
 
-def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested settings by dotted key."""
-    flat = {}
-    for key, value in settings.items():
-        nested = isinstance(value, Mapping)
-        flat.update(flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value})
-    return flat
-
-
-def _apply(config: ConfigDict, override: str) -> None:
+def _split_override(override: str) -> tuple[str, str]:
     key, equals, text = override.partition("=")
     if not equals:
         raise InputError(f"'{override}' is not a setting. Write key=value, such as steps=1000.")
-    if key.startswith("loss.") and key[5:] in TERMS and key[5:] not in config.loss:
-        with config.unlocked():  # a term of the user's, which any recipe can take
-            config.loss[key[5:]] = 0.0
-    current = flatten(config.to_dict())
-    if key not in current:
-        raise unknown("key", key, current)
-    *path, leaf = key.split(".")
-    kind = functools.reduce(operator.getitem, path, config).get_type(leaf)
-    if text == "None" and current[key] is None:
-        return
+    return key, text
+
+
+def _switch(statement: Statement, choice: schema.Choice, name: str) -> Statement:
+    """Make another choice, and drop the values that belonged to the one before."""
+    if name != schema.chosen_name(choice, statement.values):
+        dropped = set(schema.keys_of_all_choices(choice))
+        if choice.shares_keys:
+            dropped -= set(schema.keys_of_choice(choice, name))
+        statement = statement.without(dropped)
+    return statement.choosing({choice.key: name})
+
+
+def _parse(key: str, text: str, default: Any) -> Any:
+    """Convert the text of an override to the type of the key's default."""
+    kind = float if default is None else type(default)
     try:
-        value = _BOOLEANS[text.lower()] if kind is bool else kind(text)
+        return _BOOLEANS[text.lower()] if kind is bool else kind(text)
     except (KeyError, TypeError, ValueError):
-        expected = {bool: "true or false", int: "a whole number", float: "a number"}
-        raise InputError(f"{key} must be {expected.get(kind, kind)}, not '{text}'.") from None
-    if key == "loss.name" and value != current[key]:
-        config.loss.update(dict.fromkeys(constant_keys(config.loss.to_dict())))
-    if key == "objective" and value != current[key]:
-        raise InputError(
-            f"This recipe needs objective={current[key]}. To learn in another way, set the weights "
-            "of the terms, such as loss.labels=1 and loss.photometric=0."
-        )
-    config.update_from_flattened_dict({key: value})
+        expected = _TYPES_IN_WORDS.get(kind, kind.__name__)
+        raise InputError(f"{key} must be {expected}, not '{text}'.") from None

@@ -6,7 +6,6 @@ from ml_collections import ConfigDict
 def get_config() -> ConfigDict:
     return ConfigDict(
         {
-            "objective": "view_synthesis",
             "steps": 66_350,  # 20 epochs of the 39,810 Eigen-Zhou triplets
             "batch_size": 12,
             "height": 192,

@@ -6,7 +6,6 @@ from ml_collections import ConfigDict
 def get_config() -> ConfigDict:
     return ConfigDict(
         {
-            "objective": "regression",
             "steps": 15_625,  # 25 epochs of 10,000 images
             "batch_size": 16,
             "height": 224,

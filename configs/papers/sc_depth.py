@@ -9,7 +9,8 @@ def get_config() -> ConfigDict:
     config = jaxdepth.recipe("monodepth2")
     config.steps = 100_000
     config.batch_size = 4
-    config.height, config.width = 256, 832
+    config.height = 256
+    config.width = 832
     config.optimizer.schedule = "constant"
     config.decoder.update(bilinear=True, scales=1, min_depth=1 / 10.01, initial_depth=1 / 5.01)
     config.pose.network = "sc_depth"

@@ -7,6 +7,8 @@ import jaxdepth
 
 def get_config() -> ConfigDict:
     config = jaxdepth.recipe("monodepth2")
-    config.loss.illumination = config.loss.reconstruction = 0.1
-    config.loss.orthogonality = config.loss.distillation = 0.001
+    config.loss.illumination = 0.1
+    config.loss.reconstruction = 0.1
+    config.loss.orthogonality = 0.001
+    config.loss.distillation = 0.001
     return config

@@ -1,0 +1,1 @@
+"""Random changes to the examples, made on the device inside the train step."""

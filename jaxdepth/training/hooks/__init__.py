@@ -1,0 +1,1 @@
+"""What happens around each update: logging, validation, checkpoints and measurements."""

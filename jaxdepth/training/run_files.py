@@ -1,0 +1,61 @@
+"""The files that a run writes in its work folder. Only the leading process opens them."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+from jaxdepth.storage.checkpoints import CheckpointWriter, Items
+from jaxdepth.storage.workdir import Folder
+from jaxdepth.training.logs import Logs
+from jaxdepth.training.run_record import write_record
+
+
+class RunFiles:
+    """The record, the logs and the checkpoints of a run, and their copy in a bucket.
+
+    Attributes:
+        logs: None until it is opened, and so in every process but the leader.
+    """
+
+    def __init__(self, folder: Folder) -> None:
+        self.logs: Logs | None = None
+        self._folder = folder
+        self._writer: CheckpointWriter | None = None
+        self._opened = contextlib.ExitStack()
+
+    def open(self, record: dict[str, Any], done: int, keep_every: int) -> None:
+        """Write the record, and open the rest to continue after step `done`."""
+        path = self._folder.path
+        mirror = self._folder.mirror
+        write_record(path, record)
+        self.logs = self._opened.enter_context(contextlib.closing(Logs(path, done)))
+        upload = mirror.start_upload if mirror else None
+        writer = CheckpointWriter(path, record, upload, keep_every=keep_every)
+        self._writer = self._opened.enter_context(contextlib.closing(writer))
+        self.finish()
+
+    def save(
+        self, step: int, items: Items, abs_rel: float | None, record: Mapping[str, Any]
+    ) -> None:
+        """Start to write a checkpoint in the background."""
+        assert self._writer
+        self._writer.save(step, items, abs_rel, record)
+
+    def check(self) -> None:
+        """Raise if a save or an upload in the background has failed."""
+        if self._writer:
+            self._writer.check()
+        if self._folder.mirror:
+            self._folder.mirror.check()
+
+    def finish(self) -> int | None:
+        """Wait until the folder is whole, in its bucket too. Return the best checkpoint's step."""
+        assert self._writer
+        self._writer.wait()
+        if self._folder.mirror:
+            self._folder.mirror.publish()
+        return self._writer.best_step()
+
+    def close(self) -> None:
+        """Wait for the last save, and close the logs."""
+        self._opened.close()

@@ -1,0 +1,207 @@
+"""`train`: one run, from its recipe to its work folder."""
+
+import contextlib
+import dataclasses
+import signal
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jaxdepth.data.survey import checking_share
+from jaxdepth.inference.loading import load_from_leader
+from jaxdepth.inference.model import Model
+from jaxdepth.kernels import dispatch
+from jaxdepth.runtime import cluster
+from jaxdepth.runtime.errors import InputError, Stopped
+from jaxdepth.runtime.logs import get_logger
+from jaxdepth.runtime.progress import Progress
+from jaxdepth.runtime.signals import stop_requests
+from jaxdepth.storage.checkpoints import is_intact
+from jaxdepth.storage.workdir import Folder, locked, open_folder
+from jaxdepth.training.checks import check_batch_size
+from jaxdepth.training.config.settings import read_settings
+from jaxdepth.training.feed import Feed
+from jaxdepth.training.hooks.measurements import ImageStatistics, Profiler, TermGradients
+from jaxdepth.training.hooks.reporter import Callback, Reporter
+from jaxdepth.training.hooks.saving import Saver
+from jaxdepth.training.hooks.validation import Validator
+from jaxdepth.training.loop import Hook, run_steps
+from jaxdepth.training.plan import Plan
+from jaxdepth.training.resolve import resolve
+from jaxdepth.training.resuming import begun_record, resume_step
+from jaxdepth.training.run_files import RunFiles
+from jaxdepth.training.run_record import describe_run
+from jaxdepth.training.sharding import Devices
+from jaxdepth.training.trainer import Trainer
+
+log = get_logger(__name__)
+
+
+def train(
+    config: ConfigDict,
+    data: Any,
+    workdir: str | Path,
+    *,
+    val_data: Any = None,
+    callbacks: Sequence[Callback] = (),
+) -> Model:
+    """Train a model on all devices, or resume the run in a work folder.
+
+    On SIGTERM it saves a checkpoint and raises `SystemExit(143)`. On Ctrl-C it saves one and raises
+    `KeyboardInterrupt`.
+
+    Args:
+        config: a recipe.
+        data: a spec such as "kitti:PATH", an object such as a `Source` or a list of `Example`s, or
+            a list of those for a mixture.
+        workdir: a folder, which may be in a bucket.
+        val_data: the same as `data`, to validate on.
+        callbacks: each is called as `fn(step, scalars)` at every logged step, with that line of
+            `metrics.jsonl`. In a cluster, only the leading process calls them.
+
+    Returns:
+        The model of the last step.
+
+    Example:
+        >>> model = jaxdepth.train(jaxdepth.recipe("fast"), "kitti:/data/kitti", "runs/fast")
+    """
+    cluster.join()
+    with open_folder(workdir) as folder:
+        return train_in(folder, config, data, val_data, callbacks=callbacks)
+
+
+def train_in(
+    folder: Folder,
+    config: ConfigDict,
+    data: Any,
+    val_data: Any,
+    begun: Mapping[str, Any] | None = None,
+    callbacks: Sequence[Callback] = (),
+) -> Model:
+    """Do what `train` does, in an open folder. `begun` stands in for the folder's own record."""
+    devices = cluster.all_devices()
+    begun = begun or cluster.on_leader(lambda: begun_record(folder.path))
+    plan = _plan_in_every_process(config, data, val_data, begun, devices)
+    plan.report()
+    record = describe_run(plan, contents=True)
+
+    with contextlib.ExitStack() as held:
+
+        def claim_folder() -> int:
+            held.enter_context(locked(folder.path))
+            return resume_step(folder.path, record)
+
+        newest = cluster.on_leader(claim_folder)
+        checkpoint = folder.path / "checkpoints" / str(newest)
+        if newest == plan.settings.run.steps and cluster.on_leader(lambda: is_intact(checkpoint)):
+            log.info(f"{folder.name} has already finished its {newest} steps.")
+            return load_from_leader(checkpoint)
+
+        dispatch.prepare(devices)
+        trainer = Trainer(plan, devices, resuming=newest > 0)
+        done = trainer.resume(folder.path) if newest else 0
+        _announce(plan, devices, done)
+        _run(plan, trainer, folder, record, done, callbacks)
+        spec = dataclasses.replace(plan.spec, image_statistics=record["image_statistics"])
+        return trainer.model().with_spec(spec)
+
+
+def _plan_in_every_process(
+    config: ConfigDict, data: Any, val_data: Any, begun: Mapping[str, Any] | None, devices: Devices
+) -> Plan:
+    """Resolve the run. Each process checks a part of the files, and all must find the same."""
+    if begun is None:  # before the data is read, which can take long
+        check_batch_size(read_settings(config), len(devices))
+    with checking_share(*cluster.process()):
+        plan = cluster.together(
+            lambda: resolve(config, [] if data is None else data, val_data, begun)
+        )
+    check_batch_size(plan.settings, len(devices))
+    for source in plan.sources:
+        if len(set(cluster.gather(source.names_digest()))) > 1:
+            raise InputError(
+                f"The processes find different examples in {source.name}. Give all one copy."
+            )
+    return plan
+
+
+def _announce(plan: Plan, devices: Devices, done: int) -> None:
+    run = plan.settings.run
+    for number, size in enumerate(plan.batch_sizes, 1):
+        if size % (len(devices) * run.accumulate):
+            log.warning(
+                f"The {size} examples of source {number} do not divide among {len(devices)} "
+                "devices, which is slow."
+            )
+    action = f"Resuming after step {done}" if done else "Training"
+    log.info(
+        f"{action} on {sum(map(len, plan.sources))} examples, with {dispatch.describe(devices)}, "
+        f"in {dispatch.precision(run.dtype, devices)}."
+    )
+    if not plan.validation:
+        log.info("No validation: only the newest checkpoints are kept.")
+
+
+def _run(
+    plan: Plan,
+    trainer: Trainer,
+    folder: Folder,
+    record: dict[str, Any],
+    done: int,
+    callbacks: Sequence[Callback],
+) -> None:
+    """Run the loop with its hooks, and say how it ended. Raise if it stopped early."""
+    run = plan.settings.run
+    sources = trainer.examples()
+    with contextlib.ExitStack() as opened:
+        signals = opened.enter_context(stop_requests())
+        files = opened.enter_context(contextlib.closing(RunFiles(folder)))
+        cluster.on_leader(lambda: files.open(record, done, run.keep_every))
+        feed = opened.enter_context(contextlib.closing(Feed(plan, sources, done, signals)))
+        progress = opened.enter_context(Progress("step", run.steps, done))
+
+        reporter = Reporter(plan, files.logs, progress, feed, callbacks)
+        hooks: list[Hook] = [
+            TermGradients(trainer, run.term_gradients_every),
+            reporter,
+            Validator(plan, trainer, files.logs),
+        ]
+        if plan.spec.metric:
+            hooks.append(ImageStatistics(trainer, feed, record))
+        hooks.append(Saver(trainer, files, reporter, record, run.checkpoint_every))
+        if run.profile_steps:
+            profiler = Profiler(trainer, folder.path, done, run.profile_steps)
+            hooks.append(opened.enter_context(contextlib.closing(profiler)))
+
+        last, stop = run_steps(trainer, feed, hooks, done, run.steps)
+        best = cluster.on_leader(files.finish)
+    _conclude(folder, reporter.counts, last, best, stop or _late_stop(signals))
+
+
+def _late_stop(signals: set[int]) -> BaseException | None:
+    """Return the stop for a signal that came in the last step. A search must still hear of it."""
+    received = {number for numbers in cluster.gather(sorted(signals)) for number in numbers}
+    if signal.SIGINT in received:
+        return KeyboardInterrupt()
+    return Stopped() if received else None
+
+
+def _conclude(
+    folder: Folder,
+    counts: Mapping[str, int],
+    last: int,
+    best: int | None,
+    stop: BaseException | None,
+) -> None:
+    for name, count in counts.items():
+        if count:
+            log.info(f"{name.replace('_', ' ').capitalize()}: {count}")
+    if last:
+        log.info(f"Saved {folder.name}/checkpoints/{last}")
+    if stop is not None:
+        log.info(f"Stopped after step {last}. The same command resumes it.")
+        raise stop
+    if best not in (last, None):
+        log.info(f"Best on validation: {folder.name}/checkpoints/{best}")
