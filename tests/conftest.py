@@ -12,6 +12,7 @@ from commands import run, tiny_words, train_words
 from fake_kitti import write_kitti
 
 from jaxdepth.runtime.cache import cache_folder
+from jaxdepth.runtime.logs import get_logger
 
 # Test programs are small and run briefly, so LLVM's optimisations cost far more than they save.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
@@ -45,6 +46,11 @@ def private_cache(tmp_path_factory):
             keep_compiled_code_in(Path(kept))
         jax.config.update("jax_compilation_cache_dir", str(cache_folder("xla")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def messages_reach_caplog(monkeypatch):
+    monkeypatch.setattr(get_logger("jaxdepth"), "propagate", True)
 
 
 @pytest.fixture(scope="session")

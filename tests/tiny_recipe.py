@@ -24,7 +24,7 @@ def frame(split, index):
 class Made:
     """Notes each read in a file of its folder. Faults begin after this process's `after`-th.
 
-    Five reads check the data, and the loader may read three batches before the first step. A fault
+    Six reads check the data, and the loader may read three batches before the first step. A fault
     among those races with that step, so one that is meant for later needs a larger `after`.
     """
 

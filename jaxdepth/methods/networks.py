@@ -13,7 +13,7 @@ from jaxdepth.models.network import DepthNetwork
 
 
 class Networks(nnx.Module):
-    """The networks of a run, as attributes: `depth`, maybe `pose` and `teacher`, and the terms' own.
+    """The networks of a run, as attributes: `depth`, and those of its providers and its terms.
 
     Attributes:
         names: of all of them.

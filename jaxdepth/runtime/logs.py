@@ -1,7 +1,6 @@
 """Messages for the user. They all go through the `jaxdepth` logger of Python's `logging`."""
 
 import logging
-import sys
 
 from rich.console import Console
 
@@ -10,22 +9,11 @@ console = Console(stderr=True, soft_wrap=True, markup=False, highlight=False, em
 
 
 class _ConsoleHandler(logging.Handler):
-    """Print messages to standard error, unless the program's own handlers already do."""
+    """Print messages to standard error."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        if _program_prints(record):
-            return
         prefix = "Warning: " if record.levelno == logging.WARNING else ""
         console.print(prefix + record.getMessage())
-
-
-def _program_prints(record: logging.LogRecord) -> bool:
-    return any(
-        isinstance(handler, logging.StreamHandler)
-        and handler.stream in (sys.stderr, sys.stdout)
-        and record.levelno >= handler.level
-        for handler in logging.getLogger().handlers
-    )
 
 
 def get_logger(name: str) -> logging.Logger:
@@ -41,5 +29,7 @@ def quieten() -> None:
 
 _package_logger = logging.getLogger("jaxdepth")
 _package_logger.addHandler(_ConsoleHandler())
+# Abseil, which Orbax and Grain use, gives the root logger a handler that would repeat each message.
+_package_logger.propagate = False
 if _package_logger.level == logging.NOTSET:
     _package_logger.setLevel(logging.INFO)

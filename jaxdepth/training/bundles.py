@@ -88,7 +88,7 @@ def _map_dictionaries(function: Callable[[Arrays], Arrays], tree: T) -> T:
 
 
 def _group(arrays: Arrays, limit: int, key: Callable[[str], Hashable]) -> list[Members]:
-    """Group the small arrays by a key. Odd sizes come last, so the others start on whole vectors."""
+    """Group the small arrays by a key. Odd sizes come last, so that the others stay aligned."""
     groups = collections.defaultdict(list)
     for name in sorted(arrays, key=lambda name: (arrays[name].size % 32 > 0, name)):
         if arrays[name].size < limit:

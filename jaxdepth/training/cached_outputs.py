@@ -59,18 +59,22 @@ def with_cached_outputs(
 ) -> list[Source]:
     """Return the sources, with whatever the settings compute once added to each example."""
     count = sum(map(len, sources))
-    # A crop of a larger image is new each time, and so is a further input.
-    takes_whole_images = not setup.values["keep_shape"]
-    if setup.teacher and teacher and setup.values["teacher.cache"]:
-        if takes_whole_images and not setup.teacher.network.inputs:
-            arrays = cluster.whole(under("teacher", frozen))
-            add_depth = _teacher_adder(setup, teacher, arrays, count)
-            sources = [mapped(source, add_depth) for source in sources]
+    if teacher and _caches_teacher(setup):
+        arrays = cluster.whole(under("teacher", frozen))
+        add_depth = _teacher_adder(setup, teacher, arrays, count)
+        sources = [mapped(source, add_depth) for source in sources]
     if setup.encoder.cache:
         arrays = cluster.whole(under("depth.encoder", frozen))
         add_features = _feature_adder(setup, student, arrays, count)
         sources = [mapped(source, add_features) for source in sources]
     return list(sources)
+
+
+def _caches_teacher(setup: Setup) -> bool:
+    """Return whether to cache. A random crop is new each time, and a further input may be."""
+    if setup.teacher is None or not setup.values["teacher.cache"]:
+        return False
+    return not (setup.values["keep_shape"] or setup.teacher.network.inputs)
 
 
 class _Store:

@@ -20,7 +20,7 @@ _NO_BUNDLES = Bundles()
 def jit_step(
     step: TrainStep, devices: Devices, shard: bool, bundles: Bundles = _NO_BUNDLES
 ) -> jax.stages.Wrapped:
-    """Return the step, data-parallel over `devices`. It consumes a state that `bundles` has joined."""
+    """Return the step, data-parallel over `devices`. It consumes a state joined by `bundles`."""
     everywhere = replicated(devices)
     stacked = step.skeleton.names_of(StackedParam)
 

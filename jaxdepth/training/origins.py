@@ -1,4 +1,4 @@
-"""The models that a run starts or learns from, and what the starting model changes in its recipe."""
+"""The models that a run starts or learns from, and what it takes from the starting model."""
 
 import hashlib
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""From a recipe and its data to a `Plan`. Every setting that follows from others is derived here."""
+"""From a recipe and its data to a `Plan`. Here settings are derived from one another."""
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence

@@ -22,7 +22,7 @@ def batch_sharding(examples: int, devices: Devices) -> NamedSharding:
 
 
 def weight_shardings(tree: Any, devices: Devices, shard: bool) -> Any:
-    """Return a sharding for each array. `shard` splits a matrix along its longest axis that divides."""
+    """Return each array's sharding. `shard` splits a matrix along its longest dividing axis."""
 
     def of_array(array: Array) -> NamedSharding:
         dividing = [0 if size % len(devices) else size for size in array.shape]

@@ -73,7 +73,7 @@ def _start_from_model(setup: Setup, terms: Sequence[Term]) -> Networks:
 def _assign_others(
     networks: Networks, arrays: Arrays, stored_names: Collection[str], source: str
 ) -> tuple[list[str], list[str]]:
-    """Give the other trained networks their stored weights. Return those taken, and the new ones."""
+    """Give the other networks their stored weights. Return those taken, and the new ones."""
     others = [name for name in networks.names if name not in ("depth", *networks.frozen)]
     taken = [name for name in others if name in stored_names]
     for name in taken:

@@ -40,7 +40,7 @@ class TrainState(NamedTuple):
         return optax.tree.get(self.opt_state, "nu")
 
     def model_arrays(self) -> Arrays:
-        """Return the depth network's arrays that training changes, averaged if there is an average."""
+        """Return the depth network's arrays that training changes, or else their average."""
         return under("depth", self.params | self.stats | self.average)
 
 
@@ -69,7 +69,7 @@ def from_checkpoint(items: Items, like: TrainState, frozen: Arrays) -> tuple[Tra
         step=training["step"],
         params=_take(arrays, like.params),
         stats=_take(arrays, like.stats),
-        opt_state=jax.tree.structure(like.opt_state).unflatten(optimizer.values()),
+        opt_state=jax.tree.unflatten(jax.tree.structure(like.opt_state), optimizer.values()),
         average=_take(model, like.average),
     )
     return state, {name: arrays.get(name, array) for name, array in frozen.items()}

@@ -106,7 +106,7 @@ class TrainStep:
         scalars: Arrays,
         constants: Constants,
     ) -> tuple[TrainState, Arrays]:
-        """Update the state. If the loss or the gradient is not finite, only the step count moves."""
+        """Update the state. If the loss or the gradient is not finite, only its step moves."""
         norm = optax.tree.norm(gradients)
         factor = schedule(state.step, constants.steps, self.update.settings)
         learning_rate = factor * constants.learning_rate

@@ -36,6 +36,9 @@ class Trainer:
         constants: the step's last argument.
     """
 
+    frozen: Arrays
+    _state: TrainState  # with its small arrays joined into bundles, on an accelerator
+
     def __init__(self, plan: Plan, devices: Devices, *, resuming: bool = False) -> None:
         parts = cluster.together(lambda: set_up(plan, devices, resuming))
         self._plan = plan

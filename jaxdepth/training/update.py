@@ -1,4 +1,4 @@
-"""One update of the weights: the schedule, clipping, the optimiser, decay, rates and the average."""
+"""One update: the schedule, clipping, the optimiser, weight decay, the rates and the average."""
 
 import dataclasses
 from typing import Any

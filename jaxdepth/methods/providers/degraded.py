@@ -20,7 +20,9 @@ def degraded_outputs(x: "Inputs") -> dict[str, Any]:
     """
     if not x.settings(AugmentSettings).adapters_only:
         return x.outputs
-    structure, adapters, others = nnx.split(x.networks.depth, AdapterParam, ...)
+    structure, state = nnx.split(x.networks.depth)
+    adapters = nnx.filter_state(state, AdapterParam)
+    others = nnx.filter_state(state, nnx.Not(AdapterParam))
     network = nnx.merge(structure, adapters, jax.lax.stop_gradient(others))
     return network(x.network_inputs(x.examples.seen), remat=x.setup.remat)
 

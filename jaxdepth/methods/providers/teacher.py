@@ -1,4 +1,4 @@
-"""The needs "teacher" and "teacher_depth": a frozen encoder's features, or a whole model's depth."""
+"""The needs "teacher" and "teacher_depth": a frozen encoder's features, or a model's depth."""
 
 import dataclasses
 from typing import TYPE_CHECKING, Any, ClassVar

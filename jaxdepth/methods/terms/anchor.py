@@ -1,4 +1,4 @@
-"""Anchor losses: they keep what the starting model knows, where sparse labels or video would not."""
+"""Anchor losses. They keep what the starting model knows, which sparse labels would erase."""
 
 import jax
 import jax.numpy as jnp

@@ -182,6 +182,6 @@ TERMS = {
         settings=[NoiseSettings],
         teaches="affine",
         counts=_has_labels,
-        description="Depth Anything's term for edges. Its authors found that it needs exact labels.",
+        description="Depth Anything's term for edges. Its authors found it needs exact labels.",
     ),
 }

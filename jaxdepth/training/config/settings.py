@@ -32,7 +32,7 @@ class Settings(Values):
     @property
     def data(self) -> DataSettings:
         """The settings of the loader."""
-        return self.of(DataSettings, "data")
+        return self.of(DataSettings)
 
     @property
     def terms(self) -> dict[str, Term]:

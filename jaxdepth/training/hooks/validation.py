@@ -42,7 +42,7 @@ class Validator(Hook):
 
 
 def validate(model: Model, plan: Plan, step: int) -> dict[str, float]:
-    """Return the scores under their names in the log: their mean, and in a mixture each source's."""
+    """Return the scores by their logged names: their mean, and in a mixture each source's."""
     has_several = len(plan.sources) > 1 or len(plan.validation) > 1
     rows = []
     by_source = {}
