@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Applies a Kubernetes JobSet with one pod for each GPU node. If a pod fails, all start again.
+"""Apply a Kubernetes JobSet with one pod for each GPU node. If a pod fails, all start again.
 
 launch/jobset.py my-run --image IMAGE --pods 4 --gpus 8 -- jaxdepth train RECIPE ...
 """
@@ -34,12 +34,18 @@ JOB_FAILURES = [
 
 
 def keeps_its_work(options: argparse.Namespace) -> bool:
+    """Return whether the command's work folder outlives a pod."""
     words = [part for word in options.command for part in word.split("=", 1)]
     folders = [after for word, after in itertools.pairwise(words) if word == "--workdir"]
-    return all("://" in each or (options.claim and each.startswith("/data/")) for each in folders)
+    for folder in folders:
+        on_claim = options.claim and folder.startswith("/data/")
+        if "://" not in folder and not on_claim:
+            return False
+    return True
 
 
 def manifest(options: argparse.Namespace) -> dict[str, Any]:
+    """Return the JobSet. Its first pod is the coordinator."""
     index = "metadata.annotations['batch.kubernetes.io/job-completion-index']"
     container = {
         "name": "jaxdepth",
@@ -72,9 +78,14 @@ def manifest(options: argparse.Namespace) -> dict[str, Any]:
         pod["volumes"].append(
             {"name": "data", "persistentVolumeClaim": {"claimName": options.claim}}
         )
-    job = {"parallelism": options.pods, "completions": options.pods, "backoffLimit": 0}
-    job |= {"completionMode": "Indexed", "template": {"spec": pod}}
-    job["podFailurePolicy"] = {"rules": POD_FAILURES}
+    job = {
+        "parallelism": options.pods,
+        "completions": options.pods,
+        "backoffLimit": 0,
+        "completionMode": "Indexed",
+        "template": {"spec": pod},
+        "podFailurePolicy": {"rules": POD_FAILURES},
+    }
     return {
         "apiVersion": "jobset.x-k8s.io/v1alpha2",
         "kind": "JobSet",

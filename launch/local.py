@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
-"""Starts a command as several processes on this machine, joined over loopback.
+"""Start a command as several processes on this machine, joined over loopback.
 
 launch/local.py -n 2 -- jaxdepth train RECIPE --data SPEC --workdir DIR
 """
 
 import argparse
+import math
 import os
 import shlex
 import signal
@@ -17,6 +18,7 @@ GRACE = 30  # seconds for the others to end by themselves, once one has failed
 
 
 def environments(count: int, devices: int) -> list[dict[str, str]]:
+    """Return the variables of each process, with a free port for their coordinator."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     return [
@@ -33,13 +35,16 @@ def environments(count: int, devices: int) -> list[dict[str, str]]:
 
 
 def supervise(processes: list[subprocess.Popen]) -> int:
-    """Passes SIGTERM on, and returns the status of the first process that fails."""
+    """Wait for the processes, passing SIGTERM on. Return the first failure's status, or 0."""
     signal.signal(signal.SIGTERM, lambda *_: [process.terminate() for process in processes])
     signal.signal(signal.SIGINT, lambda *_: None)  # the terminal sends it to them too
-    status, deadline = 0, float("inf")
+    status = 0
+    deadline = math.inf
     while True:
         codes = [process.poll() for process in processes]
-        if not status and (status := next(filter(None, codes), 0)):
+        failures = [code for code in codes if code]
+        if failures and not status:
+            status = failures[0]
             deadline = time.monotonic() + GRACE
         # A killed process can take longer to end than its peers take to notice.
         if -signal.SIGKILL in codes and time.monotonic() <= deadline:
@@ -63,13 +68,17 @@ def main() -> int:
         parser.error("--processes and --devices must be at least 1")
     settings = environments(options.processes, options.devices)
     if options.dry_run:
-        for each in settings:
-            print(shlex.join(["env", *map("=".join, each.items()), *options.command]))
+        for variables in settings:
+            assignments = [f"{name}={value}" for name, value in variables.items()]
+            print(shlex.join(["env", *assignments, *options.command]))
         return 0
     try:
-        return supervise([subprocess.Popen(options.command, env=os.environ | e) for e in settings])
+        processes = [
+            subprocess.Popen(options.command, env=os.environ | variables) for variables in settings
+        ]
     except OSError as error:
         parser.error(str(error))
+    return supervise(processes)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Submits a command to Slurm, with one task for each GPU. A job that is stopped queues again.
+"""Submit a command to Slurm, with one task for each GPU. A job that is stopped queues again.
 
 launch/slurm.py --nodes 2 --gpus 8 --sbatch=--time=4:00:00 -- jaxdepth train RECIPE ...
 """
@@ -42,7 +42,8 @@ def main() -> int:
     options = parser.parse_args()
     # JAX picks a task's GPU by its local rank, so each must see all: --gpus-per-task breaks that.
     words = ["sbatch", f"--nodes={options.nodes}", f"--ntasks-per-node={options.gpus or 1}"]
-    words += [f"--gpus-per-node={options.gpus}"] if options.gpus else []
+    if options.gpus:
+        words.append(f"--gpus-per-node={options.gpus}")
     words += [f"--cpus-per-task={options.cpus}", *options.sbatch]
     script = SCRIPT.format(command=shlex.join(options.command))
     if options.dry_run:

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs a command on every host of a Cloud TPU pod slice. Each must have jaxdepth installed.
+"""Run a command on every host of a Cloud TPU pod slice. Each must have jaxdepth installed.
 
 launch/tpu.py my-slice --zone us-east5-a -- jaxdepth train RECIPE --workdir gs://BUCKET/run ...
 """
@@ -36,7 +36,8 @@ def main() -> None:
     options = parser.parse_args()
     remote = SCRIPT.format(command=shlex.join(["env", "JAXDEPTH_CLUSTER=gcetpu", *options.command]))
     words = ["gcloud", "compute", "tpus", "tpu-vm", "ssh", options.name, f"--zone={options.zone}"]
-    words += [f"--project={options.project}"] if options.project else []
+    if options.project:
+        words.append(f"--project={options.project}")
     # A login shell has the folder that pip installs commands in on its path.
     words += ["--worker=all", f"--command=bash -lc {shlex.quote(remote)}"]
     if options.dry_run:

@@ -15,10 +15,18 @@ def _assemble(
 def rigid_transform(
     axis_angle: Float[Array, "*b 3"], translation: Float[Array, "*b 3"]
 ) -> Float[Array, "*b 4 4"]:
-    """Rotates by |axis_angle| radians about `axis_angle` (Rodrigues' formula), then translates."""
+    """Return the 4 x 4 matrix that rotates and then translates.
+
+    Args:
+        axis_angle: the axis of the rotation, with its angle in radians as the length.
+        translation: the shift that follows the rotation.
+
+    Example:
+        >>> later_from_earlier = rigid_transform(jnp.zeros(3), jnp.array([0.0, 0.0, -1.0]))
+    """
     v = axis_angle.astype(jnp.float32)
     squared = jnp.sum(v * v, axis=-1)[..., None, None]
-    # The root has no gradient at zero motion, so small angles take the Taylor series.
+    # Rodrigues' formula. The root has no gradient at zero, so small angles take a Taylor series.
     small = squared < 1e-4
     angle = jnp.sqrt(jnp.where(small, 1.0, squared))
     sine = jnp.where(small, 1 - squared / 6, jnp.sin(angle) / angle)
@@ -32,18 +40,20 @@ def rigid_transform(
 def euler_transform(
     angles: Float[Array, "*b 3"], translation: Float[Array, "*b 3"]
 ) -> Float[Array, "*b 4 4"]:
-    """Rotates by Rx Ry Rz, in radians, and then translates."""
-    (a, b, c), (p, q, r) = (jnp.moveaxis(f(angles), -1, 0) for f in (jnp.sin, jnp.cos))
+    """Return the matrix that rotates by Rx Ry Rz, in radians, and then translates."""
+    sx, sy, sz = jnp.moveaxis(jnp.sin(angles), -1, 0)
+    cx, cy, cz = jnp.moveaxis(jnp.cos(angles), -1, 0)
     rows = [
-        [q * r, -q * c, b],
-        [p * c + a * b * r, p * r - a * b * c, -a * q],
-        [a * c - p * b * r, a * r + p * b * c, p * q],
+        [cy * cz, -cy * sz, sy],
+        [cx * sz + sx * sy * cz, cx * cz - sx * sy * sz, -sx * cy],
+        [sx * sz - cx * sy * cz, sx * cz + cx * sy * sz, cx * cy],
     ]
-    return _assemble(jnp.stack([jnp.stack(row, axis=-1) for row in rows], axis=-2), translation)
+    rotation = jnp.stack([jnp.stack(row, axis=-1) for row in rows], axis=-2)
+    return _assemble(rotation, translation)
 
 
 def invert_transform(a_from_b: Float[Array, "*b 4 4"]) -> Float[Array, "*b 4 4"]:
-    """Returns `b_from_a`."""
+    """Return `b_from_a`, the inverse of a rigid transform."""
     rotation = jnp.swapaxes(a_from_b[..., :3, :3], -1, -2)
     return _assemble(rotation, -jnp.sum(rotation * a_from_b[..., None, :3, 3], axis=-1))
 
@@ -51,6 +61,9 @@ def invert_transform(a_from_b: Float[Array, "*b 4 4"]) -> Float[Array, "*b 4 4"]
 def transform_points(
     points: Float[Array, "*#b h w 3"], a_from_b: Float[Array, "*#b 4 4"]
 ) -> Float[Array, "*b h w 3"]:
-    """Moves points from frame b to frame a."""
-    m = a_from_b[..., None, None, :3, :]
-    return sum((m[..., i] * points[..., i, None] for i in range(3)), start=m[..., 3])
+    """Move points from frame b to frame a."""
+    matrix = a_from_b[..., None, None, :3, :]
+    moved = matrix[..., 3]
+    for axis in range(3):  # a matrix product would be rounded on an accelerator
+        moved = moved + matrix[..., axis] * points[..., axis, None]
+    return moved

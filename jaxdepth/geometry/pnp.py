@@ -1,4 +1,4 @@
-"""Camera motion from points of known depth, and the places where another frame sees them: PnP."""
+"""Perspective-n-point: camera motion from points of known depth and their tracks."""
 
 import jax
 import jax.numpy as jnp
@@ -11,15 +11,16 @@ ITERATIONS = 10
 
 
 def rays_of(pixels: Float[Array, "*n 2"], camera: Float[Array, "3 3"]) -> Float[Array, "*n 2"]:
-    """The x and y of each pixel's ray where it crosses z = 1."""
+    """Return the x and y of each pixel's ray where it crosses z = 1."""
     y = (pixels[..., 1] - camera[1, 2]) / camera[1, 1]
-    return jnp.stack([(pixels[..., 0] - camera[0, 2] - camera[0, 1] * y) / camera[0, 0], y], -1)
+    x = (pixels[..., 0] - camera[0, 2] - camera[0, 1] * y) / camera[0, 0]
+    return jnp.stack([x, y], -1)
 
 
 def carry(
     rays: Float[Array, "n 2"], inverse_depth: Float[Array, " n"], motion: Float[Array, "4 4"]
 ) -> tuple[Float[Array, "n 2"], Float[Array, " n"]]:
-    """The points' rays in the other frame, and their depth there over their depth here."""
+    """Move points into another frame. Return their rays there, and new depth over old depth."""
     x, y = rays.T[..., None]
     columns = motion[:3].T
     point = x * columns[0] + y * columns[1] + columns[2] + inverse_depth[:, None] * columns[3]
@@ -34,23 +35,34 @@ def solve_pnp(
     seen: Bool[Array, " n"],
     noise: Float[Array, ""],
 ) -> Float[Array, "4 4"]:
-    """The `source_from_target` with the least sum of log(1 + (miss / noise)^2), with no gradient.
+    """Return the `source_from_target` with the least sum of log(1 + (error / noise)^2).
 
-    None is needed for that loss: at its minimum, it does not change with the motion.
+    The result has no gradient. That loss needs none: at its minimum, its slope in the motion is 0.
+
+    Args:
+        rays: the points' rays in the target frame.
+        inverse_depth: their inverse depth there.
+        ends: the rays at which the source frame sees them.
+        seen: which of them it sees.
+        noise: the scale of the error in a ray.
     """
     inverse_depth = jax.lax.stop_gradient(inverse_depth)
 
     def improve(step: Array, motion: Float[Array, "4 4"]) -> Float[Array, "4 4"]:
-        landed, ratio = carry(rays, inverse_depth, motion)
-        (x, y), near, zero = landed.T, inverse_depth / ratio, jnp.zeros_like(ratio)
-        across = jnp.stack([-x * y, 1 + x * x, -y, near, zero, -x * near], axis=-1)
-        down = jnp.stack([-1 - y * y, x * y, x, zero, near, -y * near], axis=-1)
-        jacobian, miss = jnp.stack([across, down], axis=1), landed - ends
-        # At first every point misses by far, so none is taken for an outlier.
+        projected, depth_ratio = carry(rays, inverse_depth, motion)
+        x, y = projected.T
+        inverse_z = inverse_depth / depth_ratio
+        zero = jnp.zeros_like(depth_ratio)
+        across = jnp.stack([-x * y, 1 + x * x, -y, inverse_z, zero, -x * inverse_z], axis=-1)
+        down = jnp.stack([-1 - y * y, x * y, x, zero, inverse_z, -y * inverse_z], axis=-1)
+        jacobian = jnp.stack([across, down], axis=1)
+        error = projected - ends
+        # At first every error is large, so the tolerance starts wide.
         tolerance = noise * jnp.maximum(1, 64 / 2.0**step)
-        weight = seen / (1 + jnp.sum(miss**2, axis=-1) / tolerance**2)
-        normal = jnp.einsum("n,nki,nkj->ij", weight, jacobian, jacobian) + 1e-4 * jnp.eye(6)
-        change = -solve_positive(normal, jnp.einsum("n,nki,nk->i", weight, jacobian, miss))
+        weight = seen / (1 + jnp.sum(error**2, axis=-1) / tolerance**2)
+        hessian = jnp.einsum("n,nki,nkj->ij", weight, jacobian, jacobian) + 1e-4 * jnp.eye(6)
+        gradient = jnp.einsum("n,nki,nk->i", weight, jacobian, error)
+        change = -solve_positive(hessian, gradient)
         return rigid_transform(change[:3], change[3:]) @ motion
 
     with jax.default_matmul_precision("highest"):

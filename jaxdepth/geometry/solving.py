@@ -1,4 +1,4 @@
-"""The small linear systems of Gauss-Newton."""
+"""Solve the small linear systems of Gauss-Newton."""
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 def solve_positive(
     matrix: Float[Array, "*b n n"], vector: Float[Array, "*b n"]
 ) -> Float[Array, "*b n"]:
-    """For a positive definite matrix of a few rows."""
+    """Solve `matrix @ x = vector`, for a positive definite matrix of a few rows."""
     return jax.lax.platform_dependent(matrix, vector, cpu=_by_library, default=by_elimination)
 
 
@@ -21,7 +21,10 @@ def _by_library(
 def by_elimination(
     matrix: Float[Array, "*b n n"], vector: Float[Array, "*b n"]
 ) -> Float[Array, "*b n"]:
-    """Written out by element, so that it fuses. A library's solver is a dozen launches."""
+    """Solve by Gauss-Jordan elimination.
+
+    It is written out by element, so that it fuses. A library's solver launches a dozen kernels.
+    """
     size = vector.shape[-1]
     rows = [[*(matrix[..., i, j] for j in range(size)), vector[..., i]] for i in range(size)]
     for k in range(size):  # such a matrix needs no pivoting

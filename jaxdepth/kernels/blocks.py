@@ -1,4 +1,4 @@
-"""How a step treats each block of an encoder: recomputed, and gathered from its shards."""
+"""Run an encoder's blocks, saving memory by recomputing them or by sharding their weights."""
 
 import contextlib
 import contextvars
@@ -26,34 +26,37 @@ def _holding(variable: contextvars.ContextVar[Any], value: Any) -> Iterator[None
 
 
 def recomputing(on: bool) -> contextlib.AbstractContextManager[None]:
+    """Return a context in which the backward pass recomputes each block, if `on`."""
     return _holding(_recompute, on)
 
 
 def gathering(everywhere: Sharding | None) -> contextlib.AbstractContextManager[None]:
+    """Return a context in which `scan_layers` gathers each layer's weights to this sharding."""
     return _holding(_whole, everywhere)
 
 
 def run_block(block: Callable[..., T], x: jax.Array, train: bool) -> T:
-    """`block(x, train)`. With `remat`, the backward pass keeps only its input."""
+    """Return `block(x, train)`. With `remat`, the backward pass keeps only its input."""
     if _recompute.get():
         return nnx.remat(lambda block, x: block(x, train))(block, x)
     return block(x, train)
 
 
 def recomputed(layer: Callable[[Any, Any], T], always: bool = False) -> Callable[[Any, Any], T]:
-    """The same, for the body of a scan."""
+    """Return the body of a scan, wrapped so that with `remat` the backward pass recomputes it."""
     return jax.checkpoint(layer, prevent_cse=False) if always or _recompute.get() else layer
 
 
 def scan_layers(layer: Callable[[Any, Any], Any], x: jax.Array, stacked: Any) -> Any:
-    """`lax.scan` over `StackedParam`s. Under `shard`, one layer's are whole at a time."""
+    """Scan `layer` over stacked weights. With `shard`, only one layer's are gathered at a time."""
     if dispatch.exporting():  # a list of the outputs, where a stack would have to be cut up again
         outputs = []
         for n in range(len(jax.tree.leaves(stacked)[0])):
             x, output = layer(x, jax.tree.map(lambda weights, n=n: weights[n], stacked))
             outputs.append(output)
         return x, outputs
-    if (everywhere := _whole.get()) is None:
+    everywhere = _whole.get()
+    if everywhere is None:
         # On an accelerator, each round of a loop would copy its weights out, one launch each.
         unroll = dispatch.accelerator() and not _recompute.get()
         return jax.lax.scan(recomputed(layer), x, stacked, unroll=unroll)

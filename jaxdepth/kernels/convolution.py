@@ -22,7 +22,7 @@ def convolve(
     reflect: bool = False,
     dtype: DTypeLike | None = None,
 ) -> Float[Array, "b oh ow o"]:
-    """Convolves in the precision of `x`, padding each side by (k - 1) // 2 as PyTorch models do.
+    """Convolve in the precision of `x`, padding each side by (k - 1) // 2 as PyTorch models do.
 
     The padding is zeros, or a mirror image if `reflect`. The result has `dtype`, or that of `x`.
     """
@@ -33,7 +33,8 @@ def convolve(
         return _native(x, kernel.astype(jnp.float32), stride, reflect, dtype)
     if reflect:
         edges = ((0, 0), (pad, pad), (pad, pad), (0, 0))
-        x, pad = dispatch.named("reflect", lambda x: jnp.pad(x, edges, mode="reflect"), x), 0
+        x = dispatch.named("reflect", lambda x: jnp.pad(x, edges, mode="reflect"), x)
+        pad = 0
     return lax.conv_general_dilated(
         x.astype(dtype),
         kernel.astype(dtype),
@@ -44,8 +45,9 @@ def convolve(
 
 
 def _forward_table(size: int, taps: int, stride: int, reflect: bool) -> Int32[np.ndarray, "s n"]:
-    """Which input each tap reads for each output, in the layout of `Axis` in convolution.h."""
-    inputs, pad = np.arange(size), (taps - 1) // 2
+    """Return the input that each tap reads for each output, laid out as convolution.h's `Axis`."""
+    inputs = np.arange(size)
+    pad = (taps - 1) // 2
     padded = np.pad(inputs, pad, "reflect") if reflect else np.pad(inputs, pad, constant_values=-1)
     reads = np.lib.stride_tricks.sliding_window_view(padded, taps)[::stride].T
     positions = np.vstack([np.arange(reads.shape[1]), reads])
@@ -54,7 +56,7 @@ def _forward_table(size: int, taps: int, stride: int, reflect: bool) -> Int32[np
 
 @functools.cache
 def _backward_table(size: int, taps: int, stride: int, reflect: bool) -> Int32[np.ndarray, "s n"]:
-    """The forward table turned around: which outputs each input fed, and through which tap."""
+    """Invert the forward table: return the outputs that each input fed, and through which tap."""
     # Inputs of one phase of the stride use the same taps, so the kernel can skip the others.
     order = np.argsort(np.arange(size) % stride, kind="stable")
     table = [[-1, *order]]
@@ -111,7 +113,7 @@ _native.defvjp(lambda x, kernel, *rest: (_native(x, kernel, *rest), (x, kernel))
 
 
 def dense(x: Float[Array, "*b i"], kernel: Float[Array, "i o"]) -> Float[Array, "*b o"]:
-    """A matrix product in the precision of `x`."""
+    """Multiply by a matrix in the precision of `x`."""
     if not dispatch.native():
         return jnp.matmul(x, kernel.astype(x.dtype))
     images = 2 - x[..., 0].size % 2  # the gradient kernel takes images in pairs

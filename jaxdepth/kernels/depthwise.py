@@ -1,4 +1,4 @@
-"""Convolution of each channel by itself."""
+"""Depthwise convolution, in which each channel has a filter of its own."""
 
 import functools
 
@@ -16,24 +16,23 @@ _PARTS = 8  # partial sums; a fixed number, so that the total does not depend on
 def depthwise(
     x: Float[Array, "b h w c"], kernel: Float[Array, "k k c"], stride: int = 1, dilation: int = 1
 ) -> Float[Array, "b oh ow c"]:
-    """Convolves in the precision of `x`, with zeros around it."""
+    """Convolve each channel in the precision of `x`, padding with zeros."""
     if dispatch.native():
         return _native(x, kernel.astype(jnp.float32), stride, dilation)
-    cpu, other = (
-        functools.partial(form, stride=stride, dilation=dilation)
-        for form in (_shifted_sum, _grouped)
-    )
+    cpu = functools.partial(_shifted_sum, stride=stride, dilation=dilation)
+    other = functools.partial(_grouped, stride=stride, dilation=dilation)
     return dispatch.by_platform(x, kernel, cpu=cpu, other=other)
 
 
 def _grouped(
     x: Float[Array, "b h w c"], kernel: Float[Array, "k k c"], stride: int, dilation: int
 ) -> Float[Array, "b oh ow c"]:
+    pad = len(kernel) // 2 * dilation
     return lax.conv_general_dilated(
         x,
         kernel[:, :, None].astype(x.dtype),
         (stride, stride),
-        [(len(kernel) // 2 * dilation,) * 2] * 2,
+        ((pad, pad), (pad, pad)),
         rhs_dilation=(dilation, dilation),
         dimension_numbers=("NHWC", "HWIO", "NHWC"),
         feature_group_count=x.shape[-1],
@@ -43,9 +42,11 @@ def _grouped(
 def _shifted_sum(
     x: Float[Array, "b h w c"], kernel: Float[Array, "k k c"], stride: int, dilation: int
 ) -> Float[Array, "b oh ow c"]:
-    """One fused loop. XLA's own grouped convolution is far slower on a CPU."""
-    (b, h, w, c), size = x.shape, len(kernel)
-    padded = jnp.pad(x, ((0, 0), *[(size // 2 * dilation,) * 2] * 2, (0, 0)))
+    """Convolve in one fused loop. XLA's own grouped convolution is far slower on a CPU."""
+    b, h, w, c = x.shape
+    size = len(kernel)
+    pad = size // 2 * dilation
+    padded = jnp.pad(x, ((0, 0), (pad, pad), (pad, pad), (0, 0)))
     products = [
         kernel[i // dilation, j // dilation]
         * lax.slice(padded, (0, i, j, 0), (b, h + i, w + j, c), (1, stride, stride, 1))
@@ -58,12 +59,16 @@ def _shifted_sum(
 def _table(
     size: int, taps: int, stride: int, dilation: int, backward: bool
 ) -> Int32[np.ndarray, "taps n"]:
-    """The input that each tap reads for each output, or backward, the output that an input fed."""
+    """Return the input that each tap reads for each output along one axis, or -1 for padding.
+
+    If `backward`, return the output that each input fed.
+    """
     offsets = (np.arange(taps)[:, None] - taps // 2) * dilation
     at = np.arange(size) - offsets if backward else np.arange(0, size, stride) + offsets
     inside = (at >= 0) & (at < size)
     if backward:
-        at, inside = at // stride, inside & (at % stride == 0)
+        inside &= at % stride == 0
+        at = at // stride
     return np.where(inside, at, -1).astype(np.int32)
 
 
@@ -78,10 +83,8 @@ def _native_backward(
     stride: int, dilation: int, saved: tuple[Array, Array], dy: Array
 ) -> tuple[Array, Array]:
     x, kernel = saved
-    forward, backward = (
-        [_table(size, len(kernel), stride, dilation, way) for size in x.shape[1:3]]
-        for way in (False, True)
-    )
+    forward = [_table(size, len(kernel), stride, dilation, False) for size in x.shape[1:3]]
+    backward = [_table(size, len(kernel), stride, dilation, True) for size in x.shape[1:3]]
     sums = jax.ShapeDtypeStruct((_PARTS, *kernel.shape), jnp.float32)
     d_kernel = native.call("depthwise_gradient", sums, x, dy, *forward).sum(0)
     return native.call("depthwise", x, dy, kernel, *backward), d_kernel

@@ -1,4 +1,4 @@
-"""The one place that decides which form of an operation runs on which hardware.
+"""Decide which form of an operation runs on which hardware.
 
 Outside this module's `jit`, every operation is plain JAX, and can be batched, sharded and exported.
 The train step and the predictor know their devices, and use it.
@@ -19,18 +19,21 @@ _form = contextvars.ContextVar("form", default="plain")
 
 
 def _wants_native(devices: Sequence[jax.Device]) -> bool:
-    """The C++ kernels serve a single CPU device: XLA cannot partition them over several."""
+    """Return whether the C++ kernels suit these devices. XLA cannot partition them over several."""
     allowed = os.environ.get("JAXDEPTH_KERNELS") not in ("xla", "accelerator")
     return allowed and len(devices) == 1 and devices[0].platform == "cpu"
 
 
 def uses_native(devices: Sequence[jax.Device]) -> bool:
-    """Whether `jit` calls the C++ kernels on these devices."""
+    """Return whether `jit` calls the C++ kernels on these devices."""
     return _wants_native(devices) and native_library.load()
 
 
 def _form_for(devices: Sequence[jax.Device]) -> str:
-    """JAXDEPTH_KERNELS=accelerator lets a CPU test what the others run."""
+    """Return "plain", "native" (the C++ kernels), "accelerator" or "cudnn".
+
+    JAXDEPTH_KERNELS=accelerator lets a CPU test what the others run.
+    """
     chosen = os.environ.get("JAXDEPTH_KERNELS")
     if chosen == "accelerator":
         return "accelerator"
@@ -40,11 +43,12 @@ def _form_for(devices: Sequence[jax.Device]) -> str:
 
 
 def is_accelerator(devices: Sequence[jax.Device]) -> bool:
+    """Return whether `jit` takes the forms for GPUs and TPUs on these devices."""
     return _form_for(devices) in ("accelerator", "cudnn")
 
 
 def _is_ampere(device: jax.Device) -> bool:
-    """Whether it is an NVIDIA card of that generation or a later one. AMD's are named gfx..."""
+    """Return whether a GPU is NVIDIA's Ampere or later. AMD's capability is a name, gfx..."""
     major = str(getattr(device, "compute_capability", "")).partition(".")[0]
     return major.isdecimal() and int(major) >= 8
 
@@ -52,7 +56,7 @@ def _is_ampere(device: jax.Device) -> bool:
 def jit(
     function: Callable[..., Any], devices: Sequence[jax.Device], **options: Any
 ) -> jax.stages.Wrapped:
-    """`jax.jit`, with each operation in its fastest form for `devices`. It runs only there."""
+    """Compile a function for `devices` alone, with each operation in its fastest form there."""
 
     @functools.wraps(function)
     def tuned(*arguments: Any) -> Any:
@@ -66,11 +70,13 @@ def jit(
 
 
 def exporting() -> bool:
+    """Return whether the code is being traced for an export."""
     return _form.get() == "export"
 
 
 @contextlib.contextmanager
 def for_export() -> Iterator[None]:
+    """Trace the operations in this block in the forms that can be exported."""
     token = _form.set("export")
     try:
         yield
@@ -79,7 +85,10 @@ def for_export() -> Iterator[None]:
 
 
 def named(name: str, function: Callable[..., Any], *arrays: Any) -> Any:
-    """`function(*arrays)`. An export sees one operation of that name, for a runtime's own."""
+    """Return `function(*arrays)`.
+
+    An export sees one operation called `name`, which it can replace by the runtime's own.
+    """
     if not exporting():
         return function(*arrays)
 
@@ -91,45 +100,45 @@ def named(name: str, function: Callable[..., Any], *arrays: Any) -> Any:
 
 
 def native(*channels: int) -> bool:
-    """Whether traced code should call a C++ kernel. Some need `channels` in whole vectors."""
+    """Return whether traced code should call a C++ kernel. `channels` must be multiples of 16."""
     return _form.get() == "native" and all(count % 16 == 0 for count in channels)
 
 
 def accelerator() -> bool:
-    """Whether traced code should take the form that moves the fewest bytes."""
+    """Return whether traced code should take the form that moves the fewest bytes."""
     return _form.get() in ("accelerator", "cudnn")
 
 
 def cudnn() -> bool:
+    """Return whether traced code may call cuDNN's attention."""
     return _form.get() == "cudnn"
 
 
 def by_platform(*arguments: Any, cpu: Callable[..., Any], other: Callable[..., Any]) -> Any:
-    """Chooses between two plain JAX forms when the program is lowered, so exports work too."""
+    """Choose between two plain JAX forms when the program is lowered, so exports work too."""
     return jax.lax.platform_dependent(*arguments, cpu=cpu, default=other)
 
 
 def precision(dtype: str, devices: Sequence[jax.Device]) -> str:
-    """The `dtype` setting, with "auto" as bfloat16 where that is faster and float32 elsewhere."""
+    """Resolve the `dtype` setting: "auto" is bfloat16 where that is faster, or else float32."""
     if dtype != "auto":
         return dtype
     if devices[0].platform == "cpu":
         capable = "avx512_bf16" in native_library.instructions()
         return "bfloat16" if capable and uses_native(devices) else "float32"
-    before_ampere = str(getattr(devices[0], "compute_capability", "")).startswith(
-        ("5.", "6.", "7.")
-    )
+    capability = str(getattr(devices[0], "compute_capability", ""))
+    before_ampere = capability.startswith(("5.", "6.", "7."))
     return "float32" if before_ampere else "bfloat16"
 
 
 def prepare(devices: Sequence[jax.Device]) -> None:
-    """Starts building the kernels, if they are needed, while the caller builds its model."""
+    """Start building the kernels, if they are needed, while the caller builds its model."""
     if _wants_native(devices):
         native_library.start()
 
 
 def describe(devices: Sequence[jax.Device]) -> str:
-    """The hardware, in words."""
+    """Describe the hardware in a few words."""
     vectors = "AVX-512" if "avx512f" in native_library.instructions() else "AVX2"
     kernels = f" and {vectors} kernels" if uses_native(devices) else ""
     return f"{len(devices)} x {devices[0].device_kind}{kernels}"

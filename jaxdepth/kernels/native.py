@@ -1,14 +1,11 @@
-"""Builds and registers the C++ kernels in `src/`, once for each machine and jaxlib."""
+"""Build and register the C++ kernels in `src/`, once for each machine and jaxlib."""
 
 import ctypes
 import functools
-import hashlib
 import os
 import shlex
 import shutil
 import subprocess
-import tempfile
-import warnings
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -17,8 +14,11 @@ import jax
 import jaxlib
 from jax.typing import ArrayLike
 
-from jaxdepth.runtime.cache import cache_folder
+from jaxdepth.runtime.cache import cached
 from jaxdepth.runtime.errors import explain
+from jaxdepth.runtime.logs import get_logger
+
+log = get_logger(__name__)
 
 _SOURCES = Path(__file__).parent / "src"
 _libraries: list[ctypes.CDLL] = []
@@ -29,7 +29,7 @@ _FLAGS = ("-std=c++17", "-O2", "-shared", "-fPIC", "-w", "-DNDEBUG", "-fno-stric
 
 @functools.cache
 def instructions() -> set[str]:
-    """The extensions of this CPU that the kernels can use, as Linux names them."""
+    """Return the extensions of this CPU that the kernels can use, as Linux names them."""
     cpu = Path("/proc/cpuinfo")
     present = set(cpu.read_text().split() if cpu.exists() else ())
     if present >= _AVX512:
@@ -38,7 +38,7 @@ def instructions() -> set[str]:
 
 
 def compiler() -> list[str]:
-    """The C++ compiler's command, if there is one and this Linux CPU can run the kernels."""
+    """Return the C++ compiler's command, or [] if there is none or the kernels cannot run here."""
     command = shlex.split(os.environ.get("CXX", ""))  # such as `ccache g++`
     if not command and shutil.which("c++"):
         command = ["c++"]
@@ -47,14 +47,14 @@ def compiler() -> list[str]:
 
 @functools.cache
 def start() -> Future[Path] | None:
-    """Builds the library in the background, unless the cache has it."""
+    """Build the library in the background, unless the cache has it."""
     program = compiler()
     return ThreadPoolExecutor(1).submit(_build, program) if program else None
 
 
 @functools.cache
 def load() -> bool:
-    """Makes the kernels ready to `call`, or returns False if this machine cannot."""
+    """Make the kernels ready to `call`, or return False if this machine cannot."""
     build = start()
     if build is None:
         return False
@@ -62,17 +62,16 @@ def load() -> bool:
         _libraries.append(ctypes.CDLL(str(build.result())))
     except (OSError, subprocess.CalledProcessError) as error:
         reason = (getattr(error, "stderr", "") or explain(error)).strip()[:500]
-        warnings.warn(
+        log.warning(
             f"Using XLA's slower CPU code, since `{shlex.join(compiler())}` did not build the "
-            f"kernels: {reason} Set CXX to a C++17 compiler, or JAXDEPTH_KERNELS=xla.",
-            stacklevel=2,
+            f"kernels: {reason} Set CXX to a C++17 compiler, or JAXDEPTH_KERNELS=xla."
         )
         return False
     return True
 
 
 def call(name: str, results: Any, *arguments: ArrayLike, **attributes: Any) -> Any:
-    """Calls the kernel `name`. `results` gives the shape and type of what it returns."""
+    """Call the kernel `name`. `results` gives the shape and type of what it returns."""
     return jax.ffi.ffi_call(_register(f"jaxdepth_{name}"), results)(*arguments, **attributes)
 
 
@@ -83,18 +82,16 @@ def _register(target: str) -> str:
 
 
 def _build(program: list[str]) -> Path:
+    """Return the compiled library, from the cache if it is there."""
     flags = [*_FLAGS, *(f"-m{name.replace('_', '')}" for name in sorted(instructions()))]
-    digest = hashlib.sha256(repr((jaxlib.__version__, program, flags)).encode())
-    for source in sorted(_SOURCES.iterdir()):
-        digest.update(source.read_bytes())
-    library = cache_folder("kernels") / f"{digest.hexdigest()[:20]}.so"
-    if not library.exists():
-        with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
-            built = Path(scratch) / library.name
-            # One translation unit, since XLA's header takes longer to parse than our code.
-            unit = "".join(f'#include "{path.name}"\n' for path in sorted(_SOURCES.glob("*.cc")))
-            folders = ["-I", jax.ffi.include_dir(), "-I", str(_SOURCES)]
-            command = [*program, *flags, *folders, "-o", str(built), "-x", "c++", "-"]
-            subprocess.run(command, input=unit, check=True, capture_output=True, text=True)
-            built.replace(library)
-    return library
+    sources = sorted(_SOURCES.iterdir())
+
+    def compile_into(folder: Path) -> None:
+        # One translation unit, since XLA's header takes longer to parse than our code.
+        unit = "".join(f'#include "{path.name}"\n' for path in sources if path.suffix == ".cc")
+        includes = ["-I", jax.ffi.include_dir(), "-I", str(_SOURCES)]
+        command = [*program, *flags, *includes, "-o", str(folder / "kernels.so"), "-x", "c++", "-"]
+        subprocess.run(command, input=unit, check=True, capture_output=True, text=True)
+
+    key = (jaxlib.__version__, program, flags, [path.read_bytes() for path in sources])
+    return cached("kernels", key, compile_into) / "kernels.so"

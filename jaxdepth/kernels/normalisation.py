@@ -26,7 +26,7 @@ def normalise(
     shortcut: Float[Array, "b h w c"] | None,
     relu: bool,
 ) -> Float[Array, "b h w c"]:
-    """Normalises by given statistics in float32, then adds the shortcut and applies the ReLU."""
+    """Normalise by given statistics in float32, then add the shortcut and apply the ReLU."""
     y = (x.astype(jnp.float32) - mean) * (scale * lax.rsqrt(variance + EPSILON)) + bias
     y = y if shortcut is None else y + shortcut
     return (jax.nn.relu(y) if relu else y).astype(x.dtype)
@@ -39,10 +39,10 @@ def batch_norm(
     shortcut: Float[Array, "b h w c"] | None,
     relu: bool,
 ) -> tuple[Float[Array, "b h w c"], Float[Array, " c"], Float[Array, " c"]]:
-    """Normalises by the batch's own mean and variance, and returns those without a gradient."""
+    """Normalise by the batch's own mean and variance, and also return those, with no gradient."""
     if dispatch.native(x.shape[-1]) or dispatch.accelerator():
-        way = _NATIVE if dispatch.native() else _FUSED
-        y, mean, variance = _batch_norm(x, scale, bias, shortcut, relu, way)
+        passes = _NATIVE if dispatch.native() else _FUSED
+        y, mean, variance = _batch_norm(x, scale, bias, shortcut, relu, passes)
         return y, lax.stop_gradient(mean), lax.stop_gradient(variance)
     wide = x.astype(jnp.float32)
     mean = jnp.mean(wide, axis=(0, 1, 2))
@@ -52,7 +52,7 @@ def batch_norm(
 
 
 def biased_elu(x: Float[Array, "b h w c"], bias: Float[Array, " c"]) -> Float[Array, "b h w c"]:
-    """elu(x + bias)."""
+    """Return elu(x + bias)."""
     if dispatch.native(x.shape[-1]):
         return _elu(x, bias, _NATIVE)
     if dispatch.accelerator():
@@ -81,8 +81,10 @@ def _sums(x: Array) -> jax.ShapeDtypeStruct:
 def _native_activate(
     x: Array, factors: list[Array], other: Array | None, activation: np.int32
 ) -> Array:
-    k, other = (jnp.stack(factors[:2]), x) if other is None else (jnp.stack(factors), other)
-    return native.call("activate", x, x, other, k, activation=activation)
+    if other is None:  # with two factors, the kernel ignores its second input
+        factors = factors[:2]
+        other = x
+    return native.call("activate", x, x, other, jnp.stack(factors), activation=activation)
 
 
 def _native_gradient(
@@ -95,7 +97,7 @@ def _native_gradient(
 
 def _fused_moments(x: Array) -> list[Array]:
     wide = x.astype(jnp.float32)
-    return [jnp.sum(each, axis=(0, 1, 2)) for each in (wide, wide * wide)]
+    return [jnp.sum(power, axis=(0, 1, 2)) for power in (wide, wide * wide)]
 
 
 def _fused_activate(
@@ -128,29 +130,33 @@ _FUSED = _Passes(_fused_moments, _fused_activate, _fused_gradient)
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(4, 5))
 def _batch_norm(
-    x: Array, scale: Array, bias: Array, shortcut: Array | None, relu: bool, way: _Passes
+    x: Array, scale: Array, bias: Array, shortcut: Array | None, relu: bool, passes: _Passes
 ) -> tuple[Array, Array, Array]:
-    mean, square = (total / (x.size // len(scale)) for total in way.moments(x))
+    mean, square = (total / (x.size // len(scale)) for total in passes.moments(x))
     variance = jnp.maximum(square - mean * mean, 0)
     gain = scale * lax.rsqrt(variance + EPSILON)
     factors = [gain, bias - mean * gain, jnp.ones_like(gain)]
-    return way.activate(x, factors, shortcut, _RELU if relu else _NONE), mean, variance
+    return passes.activate(x, factors, shortcut, _RELU if relu else _NONE), mean, variance
 
 
 def _batch_norm_forward(
-    x: Array, scale: Array, bias: Array, shortcut: Array | None, relu: bool, way: _Passes
+    x: Array, scale: Array, bias: Array, shortcut: Array | None, relu: bool, passes: _Passes
 ) -> tuple[Any, Any]:
-    outputs = _batch_norm(x, scale, bias, shortcut, relu, way)
+    outputs = _batch_norm(x, scale, bias, shortcut, relu, passes)
     return outputs, (x, scale, shortcut, *outputs)
 
 
-def _batch_norm_backward(relu: bool, way: _Passes, saved: Any, cotangents: Any) -> tuple[Any, ...]:
+def _batch_norm_backward(
+    relu: bool, passes: _Passes, saved: Any, cotangents: Any
+) -> tuple[Any, ...]:
     x, scale, shortcut, y, mean, variance = saved
-    g, d_bias, moment = way.gradient(cotangents[0], y, x, mean, _RELU if relu else _NONE)
-    inverse, count = lax.rsqrt(variance + EPSILON), x.size // len(scale)
-    gain, d_scale = scale * inverse, moment * inverse
-    slope = -gain * inverse * d_scale / count
-    dx = way.activate(x, [slope, -gain * d_bias / count - slope * mean, gain], g, _NONE)
+    g, d_bias, moment = passes.gradient(cotangents[0], y, x, mean, _RELU if relu else _NONE)
+    inverse_deviation = lax.rsqrt(variance + EPSILON)
+    count = x.size // len(scale)
+    gain = scale * inverse_deviation
+    d_scale = moment * inverse_deviation
+    slope = -gain * inverse_deviation * d_scale / count
+    dx = passes.activate(x, [slope, -gain * d_bias / count - slope * mean, gain], g, _NONE)
     return dx, d_scale, d_bias, None if shortcut is None else g
 
 
@@ -158,17 +164,17 @@ _batch_norm.defvjp(_batch_norm_forward, _batch_norm_backward)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _elu(x: Array, bias: Array, way: _Passes) -> Array:
-    return way.activate(x, [jnp.ones_like(bias), bias], None, _ELU)
+def _elu(x: Array, bias: Array, passes: _Passes) -> Array:
+    return passes.activate(x, [jnp.ones_like(bias), bias], None, _ELU)
 
 
-def _elu_forward(x: Array, bias: Array, way: _Passes) -> tuple[Array, Array]:
-    y = _elu(x, bias, way)
+def _elu_forward(x: Array, bias: Array, passes: _Passes) -> tuple[Array, Array]:
+    y = _elu(x, bias, passes)
     return y, y
 
 
-def _elu_backward(way: _Passes, y: Array, dy: Array) -> tuple[Array, Array]:
-    return way.gradient(dy, y, y, jnp.zeros(y.shape[-1], jnp.float32), _ELU)[:2]
+def _elu_backward(passes: _Passes, y: Array, dy: Array) -> tuple[Array, Array]:
+    return passes.gradient(dy, y, y, jnp.zeros(y.shape[-1], jnp.float32), _ELU)[:2]
 
 
 _elu.defvjp(_elu_forward, _elu_backward)

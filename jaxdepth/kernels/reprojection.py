@@ -15,7 +15,7 @@ BAND = 16  # kBand in reprojection.cc
 
 
 def unwarped_errors(frames: UInt8[Array, "b 3 h w 3"]) -> Float[Array, "b 2 h w"]:
-    """The error of each source as it is."""
+    """Return the error of each source without any warp."""
     if dispatch.native():
         still = jnp.broadcast_to(jnp.eye(3, 4), (len(frames), 2, 3, 4))
         return _native_errors(_pack(frames), jnp.ones(frames[:, 0, ..., 0].shape), still)
@@ -31,7 +31,7 @@ def warped_errors(
     camera: Float[Array, "b 3 3"],
     source_from_target: Float[Array, "b 2 4 4"],
 ) -> Float[Array, "b 2 h w"]:
-    """The error of each source once it is warped into the target view."""
+    """Return the error of each source once it is warped into the target view."""
     if dispatch.native():
         return _native_errors(_pack(frames), inverse_depth, _projection(camera, source_from_target))
     if dispatch.accelerator():
@@ -48,6 +48,7 @@ def _target(frames: UInt8[Array, "b 3 h w 3"]) -> UInt8[Array, "b 2 3 h w"]:
 
 
 def _pack(frames: UInt8[Array, "b n h w 3"]) -> UInt32[Array, "b n h w"]:
+    """Pack each pixel's three colours into one integer."""
     red, green, blue = (frames[..., c].astype(jnp.uint32) for c in range(3))
     return red | (green << 8) | (blue << 16)
 
@@ -55,7 +56,7 @@ def _pack(frames: UInt8[Array, "b n h w 3"]) -> UInt32[Array, "b n h w"]:
 def _projection(
     camera: Float[Array, "b 3 3"], source_from_target: Float[Array, "b 2 4 4"]
 ) -> Float[Array, "b 2 3 4"]:
-    """[K R K^-1 | K t], which takes (column, row, 1, inverse depth) to a source's pixel."""
+    """Return [K R K^-1 | K t], which takes (column, row, 1, inverse depth) to a source's pixel."""
     camera = jnp.triu(camera).at[:, 2, 2].set(1)  # like `geometry`, ignore the fixed entries
     # The columns of a matrix's inverse are cross products of its rows, over the determinant.
     adjugate = jnp.cross(jnp.roll(camera, -1, axis=1), jnp.roll(camera, -2, axis=1)).swapaxes(1, 2)

@@ -12,7 +12,7 @@ from jaxdepth.kernels import dispatch, native
 
 
 def max_pool(x: Float[Array, "b h w c"]) -> Float[Array, "b oh ow c"]:
-    """ResNet's 3 x 3 maximum, with stride 2 and one pixel of padding."""
+    """Take ResNet's 3 x 3 maximum, with stride 2 and one pixel of padding."""
     if dispatch.native(x.shape[-1]):
         return _native_max_pool(x, x.shape)
     if dispatch.accelerator() and x.shape[1] % 2 == x.shape[2] % 2 == 0:
@@ -41,21 +41,27 @@ _native_max_pool.defvjp(_max_pool_forward, _max_pool_backward)
 
 
 def _fused_max_pool_forward(x: Array) -> tuple[Array, Array]:
-    """It notes each window's winner in one byte, where XLA would find it again, and scatter."""
+    """Pool, and keep each maximum's place in a byte. XLA would find it again, and scatter."""
     _, h, w, _ = x.shape
     padded = jnp.pad(x, ((0, 0), (1, 0), (1, 0), (0, 0)), constant_values=-jnp.inf)
     taps = [
         lax.slice(padded, (0, i, j, 0), (len(x), h - 1 + i, w - 1 + j, x.shape[3]), (1, 2, 2, 1))
         for i, j in np.ndindex(3, 3)
     ]
-    best, winners = taps[0], jnp.zeros(taps[0].shape, jnp.uint8)
+    best = taps[0]
+    winners = jnp.zeros(taps[0].shape, jnp.uint8)
     for number, tap in enumerate(taps[1:], 1):
-        best, winners = jnp.maximum(best, tap), jnp.where(tap > best, np.uint8(number), winners)
+        previous_best = best
+        best = jnp.maximum(best, tap)
+        winners = jnp.where(tap > previous_best, np.uint8(number), winners)
     return best, lax.optimization_barrier(winners)
 
 
 def _fused_max_pool_backward(winners: Array, dy: Array) -> tuple[Array]:
-    """A pixel lies in the window of its own 2 x 2 cell, and if it is odd, in the next one too."""
+    """Give each pixel the gradients of the windows whose maximum it was.
+
+    A pixel lies in the window of its own 2 x 2 cell, and if it is odd, in the next one too.
+    """
     b, h, w, c = dy.shape
     row, column = (lax.broadcasted_iota(jnp.uint8, (b, h, 2, w, 2, c), axis) for axis in (2, 4))
     dx = jnp.zeros(row.shape, dy.dtype)
@@ -80,15 +86,14 @@ _fused_max_pool.defvjp(_fused_max_pool_forward, _fused_max_pool_backward)
 def double(
     x: Float[Array, "b h w c"], skip: Float[Array, "b 2*h 2*w s"] | None = None
 ) -> Float[Array, "b 2*h 2*w _"]:
-    """Repeats each pixel 2 x 2 times, and appends the channels of `skip`."""
+    """Repeat each pixel 2 x 2 times, and append the channels of `skip`."""
     b, h, w, c = x.shape
     if dispatch.native(c, 0 if skip is None else skip.shape[-1]):
         return _native_double(x, skip, c)
 
     def repeated(x: Array) -> Array:
-        return jnp.broadcast_to(x[:, :, None, :, None], (b, h, 2, w, 2, c)).reshape(
-            b, 2 * h, 2 * w, c
-        )
+        cells = jnp.broadcast_to(x[:, :, None, :, None], (b, h, 2, w, 2, c))
+        return cells.reshape(b, 2 * h, 2 * w, c)
 
     x = dispatch.named("resize_nearest", repeated, x)
     return x if skip is None else jnp.concatenate([x, skip], axis=-1)
@@ -112,7 +117,7 @@ _native_double.defvjp(lambda *arguments: (_native_double(*arguments), None), _do
 
 
 def double_bilinear(x: Float[Array, "b h w c"]) -> Float[Array, "b 2*h 2*w c"]:
-    """Doubles the size by interpolating between pixel centres."""
+    """Double the size by interpolating between pixel centres."""
     if dispatch.native(x.shape[-1]):
         return _native_bilinear(x)
     return dispatch.named("resize_linear", _interleaved, x)
@@ -144,7 +149,7 @@ _native_bilinear.defvjp(lambda x: (_native_bilinear(x), None), _bilinear_backwar
 
 
 def resize(x: Float[Array, "b h w *c"], height: int, width: int) -> Float[Array, "b oh ow *c"]:
-    """Shrinks by a whole factor with box means; otherwise interpolates between pixel centres."""
+    """Resize by box means to shrink by a whole factor, or else bilinearly."""
     b, h, w, *channels = x.shape
     if (h, w) == (height, width):
         return x
@@ -160,10 +165,11 @@ def resize(x: Float[Array, "b h w *c"], height: int, width: int) -> Float[Array,
 def resize_aligned(
     x: Float[Array, "b h w c"], height: int, width: int
 ) -> Float[Array, "b oh ow c"]:
-    """Bilinear, with the corner pixels' centres kept in place: PyTorch's `align_corners`."""
+    """Resize bilinearly, keeping the corner pixels' centres in place: PyTorch's `align_corners`."""
     if dispatch.native(x.shape[-1]):
         return _native_aligned(x, x.shape[1:3], (height, width))
-    rows, columns = _aligned(x.shape[1], height), _aligned(x.shape[2], width)
+    rows = _aligned(x.shape[1], height)
+    columns = _aligned(x.shape[2], width)
 
     def products(x: Array) -> Array:
         wide = jnp.einsum("ih,bhwc->biwc", rows, x, precision="highest")
@@ -173,11 +179,13 @@ def resize_aligned(
 
 
 def _aligned(old: int, new: int) -> Float[np.ndarray, "new old"]:
+    """Return the matrix that resizes one axis with aligned corners."""
     distances = np.abs(np.linspace(0, old - 1, new)[:, None] - np.arange(old))
     return np.maximum(1 - distances, 0).astype(np.float32)
 
 
 def _resample(x: Array, matrices: list[Float[np.ndarray, "_ _"]]) -> Array:
+    """Apply a sparse matrix to the rows and another to the columns, through the C++ kernel."""
     tables = []
     for matrix in matrices:
         taps = np.argsort(matrix == 0, kind="stable")[:, : np.count_nonzero(matrix, axis=1).max()]

@@ -15,7 +15,7 @@ HEAD = 64  # channels in an attention head; kHead in transformer.cc
 def layer_norm(
     x: Float[Array, "*b c"], scale: Float[Array, " c"], bias: Float[Array, " c"]
 ) -> Float[Array, "*b c"]:
-    """Layer normalisation in float32, with epsilon 1e-6."""
+    """Apply layer normalisation in float32, with epsilon 1e-6."""
     return dispatch.named("layer_norm", _layer_norm, x, scale, bias)
 
 
@@ -27,14 +27,14 @@ def _layer_norm(x: Array, scale: Array, bias: Array) -> Array:
 
 
 def biased_gelu(x: Float[Array, "*b c"], bias: Float[Array, " c"]) -> Float[Array, "*b c"]:
-    """The exact GELU of x + bias."""
+    """Return the exact GELU of x + bias."""
     if dispatch.native(x.shape[-1]):
         return _forward_kernel("biased_gelu", _biased_gelu, x, bias)
     return dispatch.named("biased_gelu", _biased_gelu, x, bias)
 
 
 def attention(qkv: Float[Array, "b n c3"], head: int = HEAD) -> Float[Array, "b n c3//3"]:
-    """Self-attention, for channels ordered by (query/key/value, head, channel in the head)."""
+    """Apply self-attention to channels ordered by (query/key/value, head, channel in the head)."""
     if dispatch.native() and head == HEAD:
         return _forward_kernel("attention", _attention, qkv)
     if dispatch.cudnn() and qkv.dtype == jnp.bfloat16 and head == HEAD:
@@ -57,19 +57,18 @@ def _attention(qkv: Float[Array, "b n c3"], head: int = HEAD) -> Float[Array, "b
 
 
 def _plain_attention(qkv: Float[Array, "b n c3"], head: int) -> Float[Array, "b n c3//3"]:
-    """In the few operations, of four axes, that runtimes know how to fuse."""
+    """Compute attention in the few operations of four axes that runtimes know how to fuse."""
     b, n, _ = qkv.shape
     query, key, value = jnp.split(qkv.reshape(b, n, -1, head).swapaxes(1, 2), 3, axis=1)
     batch = ((0, 1), (0, 1))
     scores = jax.lax.dot_general(query * head**-0.5, key, (((3,), (3,)), batch))
-    mixed = jax.lax.dot_general(
-        dispatch.named("softmax", jax.nn.softmax, scores), value, (((3,), (2,)), batch)
-    )
+    weights = dispatch.named("softmax", jax.nn.softmax, scores)
+    mixed = jax.lax.dot_general(weights, value, (((3,), (2,)), batch))
     return mixed.swapaxes(1, 2).reshape(b, n, -1)
 
 
 def _flash_attention(qkv: Float[Array, "b n c3"]) -> Float[Array, "b n c3//3"]:
-    """cuDNN's, which never stores the weights. JAX refuses its gradient at an odd length."""
+    """Call cuDNN's attention, which never stores the weights. Its gradient needs an even length."""
     b, n, _ = qkv.shape
     even = jnp.pad(qkv, ((0, 0), (0, n % 2), (0, 0)))
     query, key, value = jnp.unstack(even.reshape(b, n + n % 2, 3, -1, HEAD), axis=2)
@@ -81,7 +80,7 @@ def _flash_attention(qkv: Float[Array, "b n c3"]) -> Float[Array, "b n c3//3"]:
 
 
 def _forward_kernel(name: str, plain: Callable[..., Array], *arguments: Array) -> Array:
-    """Calls a kernel. Transformers are mostly frozen, so the gradient is the plain formula's."""
+    """Call a kernel. Transformers are mostly frozen, so the gradient is the plain formula's."""
 
     @jax.custom_vjp
     def fast(*arguments: Array) -> Array:

@@ -1,5 +1,6 @@
-"""Loss terms as pure functions. The regression losses, and names that end in `_loss`, return one
-value for each image.
+"""Losses as pure functions.
+
+The regression losses, and those whose names end in `_loss`, return one value for each image.
 """
 
 from jaxdepth.losses.affine import gradient_matching, ssi

@@ -1,8 +1,8 @@
 """Losses on inverse depth that ignore its scale and shift (Ranftl et al., TPAMI 2020).
 
 Both take depths and a mask, like the regression losses, and give one value for each image. With
-n(d) = (d - median d) / mean |d - median d| over the valid pixels, r is n(1 / prediction) less
-n(1 / target).
+n(d) = (d - median d) / mean |d - median d| over the valid pixels, the residual r is
+n(1 / prediction) - n(1 / target).
 """
 
 import jax
@@ -16,7 +16,10 @@ _PIXELS = (-2, -1)
 
 
 def ssi(prediction: Depth, target: Depth, mask: Mask, *, fraction: ArrayLike = 0.0) -> Loss:
-    """The mean of |r|, less the largest `fraction` of them."""
+    """Return the scale- and shift-invariant loss: the mean absolute residual.
+
+    The largest `fraction` of the residuals is left out, as outliers.
+    """
     valid = jnp.asarray(mask, bool)
     size = jnp.abs(affine_residual(prediction, target, valid))
     kept = valid & ~(size > _quantile(size, valid, 1 - jnp.asarray(fraction)))
@@ -24,31 +27,38 @@ def ssi(prediction: Depth, target: Depth, mask: Mask, *, fraction: ArrayLike = 0
 
 
 def gradient_matching(prediction: Depth, target: Depth, mask: Mask) -> Loss:
-    """The steps of r between valid neighbours, summed over strides of 1, 2, 4 and 8 pixels."""
+    """Return the multi-scale gradient matching loss, which sharpens edges.
+
+    It is the mean step of `ssi`'s residual between valid neighbours, summed over strides of 1, 2, 4
+    and 8 pixels.
+    """
     valid = jnp.asarray(mask, bool)
     return residual_steps(affine_residual(prediction, target, valid), valid)
 
 
 def affine_residual(prediction: Depth, target: Depth, valid: Bool[Array, "*b h w"]) -> Map:
-    """r, which is 0 at masked pixels."""
+    """Return the residual r, which is 0 at masked pixels."""
 
     def normalised(depth: Depth) -> Map:
         inverse = 1 / jnp.maximum(jnp.where(valid, depth, jnp.float32(1)), 1e-6)
         at_median = valid & (inverse == _quantile(inverse, valid, 0.5))
         centred = inverse - _mean(inverse, at_median)
-        return centred / (_mean(jnp.abs(centred), valid) + 1e-6 * _mean(inverse, valid) + 1e-12)
+        deviation = _mean(jnp.abs(centred), valid)
+        return centred / (deviation + 1e-6 * _mean(inverse, valid) + 1e-12)
 
     return jnp.where(valid, normalised(prediction) - normalised(target), 0)
 
 
 def residual_steps(residual: Map, valid: Bool[Array, "*b h w"]) -> Loss:
+    """Return the mean absolute step of a residual between neighbours, summed over four scales."""
     total = jnp.zeros(residual.shape[:-2])
     for _ in range(4):
         down = jnp.where(valid[..., 1:, :] & valid[..., :-1, :], jnp.diff(residual, axis=-2), 0)
         across = jnp.where(valid[..., 1:] & valid[..., :-1], jnp.diff(residual, axis=-1), 0)
         steps = jnp.sum(jnp.abs(down), _PIXELS) + jnp.sum(jnp.abs(across), _PIXELS)
         total += steps / jnp.maximum(jnp.sum(valid, _PIXELS), 1)
-        residual, valid = residual[..., ::2, ::2], valid[..., ::2, ::2]
+        residual = residual[..., ::2, ::2]
+        valid = valid[..., ::2, ::2]
     return total
 
 
@@ -58,19 +68,20 @@ def _mean(values: Map, valid: Bool[Array, "*b h w"]) -> Float[Array, "*b 1 1"]:
 
 
 def _quantile(
-    values: Map, valid: Bool[Array, "*b h w"], share: ArrayLike
+    values: Map, valid: Bool[Array, "*b h w"], fraction: ArrayLike
 ) -> Float[Array, "*b 1 1"]:
-    """The least value that `share` of the valid ones do not pass. None may be negative.
+    """Return the least value that `fraction` of the valid ones do not exceed. None may be negative.
 
     Such floats are ordered as their bits are, so it is found bit by bit, far faster than by a sort.
     """
     bits = jax.lax.bitcast_convert_type(jax.lax.stop_gradient(values), jnp.int32)
     bits = jnp.where(valid, bits, 2**31 - 1)
-    wanted = jax.lax.stop_gradient(share) * jnp.sum(valid, _PIXELS, keepdims=True) * (1 - 3e-7)
+    rank = jax.lax.stop_gradient(fraction) * jnp.sum(valid, _PIXELS, keepdims=True) * (1 - 3e-7)
 
-    def refine(place: Array, found: Array) -> Array:
-        trial = found | (1 << (30 - place))
-        return jnp.where(jnp.sum(bits < trial, _PIXELS, keepdims=True) < wanted, trial, found)
+    def decide_bit(place: Array, leading_bits: Array) -> Array:
+        trial = leading_bits | (1 << (30 - place))
+        count_below = jnp.sum(bits < trial, _PIXELS, keepdims=True)
+        return jnp.where(count_below < rank, trial, leading_bits)
 
-    found = jax.lax.fori_loop(0, 31, refine, jnp.zeros(wanted.shape, jnp.int32))
-    return jax.lax.bitcast_convert_type(found, jnp.float32)
+    quantile_bits = jax.lax.fori_loop(0, 31, decide_bit, jnp.zeros(rank.shape, jnp.int32))
+    return jax.lax.bitcast_convert_type(quantile_bits, jnp.float32)

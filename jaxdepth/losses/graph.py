@@ -26,7 +26,10 @@ def _unit_length(x: Float[Array, "*b c"]) -> Float[Array, "*b c"]:
 
 
 def feature_graph(features: Float[Array, "*b h w c"], *, temperature: float = 0.1) -> FeatureGraph:
-    """Links each cell to those with similar features, once the image's mean feature is removed."""
+    """Link each cell to those with similar features, after removing the image's mean feature.
+
+    A lower `temperature` gives more of a cell's weight to the most similar ones.
+    """
     nodes = features.astype(jnp.float32).reshape(*features.shape[:-3], -1, features.shape[-1])
     nodes = _unit_length(nodes - jnp.mean(nodes, axis=-2, keepdims=True))
     cosine = jnp.einsum("...ic,...jc->...ij", nodes, nodes, precision="highest")
@@ -34,7 +37,10 @@ def feature_graph(features: Float[Array, "*b h w c"], *, temperature: float = 0.
 
 
 def propagate(graph: FeatureGraph, *, rounds: int = 2) -> Float[Array, "*b n c"]:
-    """The teacher's embeddings, e <- e + A e. With parameters, both sides could collapse."""
+    """Return the teacher's embeddings: `rounds` of e <- e + A e, where A is the adjacency.
+
+    This has no parameters, since with them both sides could collapse to a constant.
+    """
     embeddings = graph.nodes
     for _ in range(rounds):
         embeddings = embeddings + jnp.matmul(graph.adjacency, embeddings, precision="highest")
@@ -47,8 +53,12 @@ def distillation_loss(
     student_cosine: Float[Array, "*b n n"],
     teacher_cosine: Float[Array, "*b n n"],
 ) -> Float[Array, "*b"]:
-    """L_d: the two graphs agree in node embeddings and in edges. The teacher gets no gradient."""
-    teacher_embeddings, teacher_cosine = jax.lax.stop_gradient((teacher_embeddings, teacher_cosine))
+    """Return L_d: how far two graphs differ in their node embeddings and in their edges.
+
+    No gradient reaches the teacher.
+    """
+    teacher_embeddings = jax.lax.stop_gradient(teacher_embeddings)
+    teacher_cosine = jax.lax.stop_gradient(teacher_cosine)
     agreement = jnp.sum(_unit_length(student_embeddings) * _unit_length(teacher_embeddings), -1)
     edges = jnp.mean((student_cosine - teacher_cosine) ** 2, axis=-1)
     return NODES * jnp.mean(1 - agreement + edges, axis=-1)

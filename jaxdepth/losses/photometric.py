@@ -3,7 +3,9 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-C1, C2 = 1e-4, 9e-4
+# SSIM's stabilising constants, for values in [0, 1].
+C1 = 1e-4
+C2 = 9e-4
 
 
 def _mirrored_planes(image: Float[Array, "*b h w c"]) -> Float[Array, "*b c h+2 w+2"]:
@@ -17,11 +19,15 @@ def _box(x: Float[Array, "*b h w"]) -> Float[Array, "*b h-2 w-2"]:
 
 
 def ssim(a: Float[Array, "*#b h w c"], b: Float[Array, "*#b h w c"]) -> Float[Array, "*b h w c"]:
-    """Structural similarity of images in [0, 1], over 3 x 3 boxes with mirrored borders."""
-    a, b = _mirrored_planes(a), _mirrored_planes(b)
-    mean_a, mean_b = _box(a), _box(b)
-    product, squares = mean_a * mean_b, mean_a**2 + mean_b**2
-    covariance, variances = _box(a * b) - product, _box(a * a + b * b) - squares
+    """Return the structural similarity of images in [0, 1], in 3 x 3 boxes with mirrored edges."""
+    a = _mirrored_planes(a)
+    b = _mirrored_planes(b)
+    mean_a = _box(a)
+    mean_b = _box(b)
+    product = mean_a * mean_b
+    squares = mean_a**2 + mean_b**2
+    covariance = _box(a * b) - product
+    variances = _box(a * a + b * b) - squares
     similarity = (2 * product + C1) * (2 * covariance + C2) / ((squares + C1) * (variances + C2))
     return jnp.moveaxis(similarity, -3, -1)
 
@@ -29,7 +35,10 @@ def ssim(a: Float[Array, "*#b h w c"], b: Float[Array, "*#b h w c"]) -> Float[Ar
 def photometric_error(
     a: Float[Array, "*#b h w c"], b: Float[Array, "*#b h w c"], *, ssim_weight: float = 0.85
 ) -> Float[Array, "*b h w"]:
-    """A blend of (1 - SSIM) / 2 and |a - b|, averaged over channels."""
+    """Return how much two images in [0, 1] differ at each pixel.
+
+    It is `ssim_weight` of (1 - SSIM) / 2 and the rest of |a - b|, averaged over the channels.
+    """
     dissimilarity = jnp.clip((1 - ssim(a, b)) / 2, 0, 1)
     distance = jnp.abs(a.astype(jnp.float32) - b.astype(jnp.float32))
     return jnp.mean(ssim_weight * dissimilarity + (1 - ssim_weight) * distance, axis=-1)
@@ -38,10 +47,14 @@ def photometric_error(
 def reprojection_loss(
     errors: Float[Array, "*b sources h w"], unwarped: Float[Array, "*b h w"] | None = None
 ) -> Float[Array, "*b"]:
-    """L_p: the mean over pixels of the least photometric error among the warped sources.
+    """Return L_p: the mean over pixels of the least photometric error among the warped sources.
 
-    Taking the least ignores a source in which the pixel is hidden. `unwarped` is the least error
-    of the sources as they are; pixels where it wins give no gradient (the automask).
+    Taking the least ignores a source in which the pixel is hidden.
+
+    Args:
+        errors: the `photometric_error` of each warped source against the target.
+        unwarped: the least error of the sources before warping. A pixel at which it is lower gives
+            no gradient, which is Monodepth2's automask.
     """
     least = errors[..., 0, :, :]
     for source in range(1, errors.shape[-3]):

@@ -1,8 +1,8 @@
 """The twelve losses of Lienen et al., "Robust Regression for Monocular Depth Estimation" (2021).
 
 Each takes a prediction and a target in metres, and a mask of the valid pixels, and returns one
-value for each image: 0 if no pixel is valid. Masked pixels may hold anything, NaN included. Below,
-r is prediction - target and a is |r|. Constants may be traced, and so batched or differentiated.
+value for each image: 0 if no pixel is valid. Masked pixels may hold anything, NaN included. The
+constants may be traced, and so batched or differentiated.
 """
 
 from collections.abc import Callable
@@ -22,7 +22,7 @@ _PIXELS = (-2, -1)
 
 
 def _masked(depth: Depth, mask: Mask) -> Map:
-    """Masked pixels become 1 m before any arithmetic, so that they reach no gradient."""
+    """Set masked pixels to 1 m before any arithmetic, so that they reach no gradient."""
     return jnp.where(mask, depth, jnp.float32(1))
 
 
@@ -37,12 +37,12 @@ def _mean(values: Map, mask: Mask) -> Loss:
 
 
 def _root(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """The square root, with value and slope 0 wherever x is not positive."""
+    """Return the square root, with value and slope 0 wherever x is not positive."""
     return jnp.where(x <= 0, 0, jnp.sqrt(jnp.where(x <= 0, 1, x)))
 
 
 def _threshold(a: Map, c: ArrayLike) -> Float[Array, "*b 1 1"]:
-    """t, a share of the image's own largest error, so that batching changes nothing."""
+    """Return `c` times the image's own largest error, so that batching changes nothing."""
     return jax.lax.stop_gradient(jnp.max(a, axis=_PIXELS, keepdims=True)) * c
 
 
@@ -51,31 +51,40 @@ def _parabola(a: Map, t: Float[Array, "*b 1 1"]) -> Map:
 
 
 def l1(prediction: Depth, target: Depth, mask: Mask) -> Loss:
-    """The mean of a."""
+    """Return the mean absolute error."""
     return _mean(_distance(prediction, target, mask), mask)
 
 
 def l2(prediction: Depth, target: Depth, mask: Mask) -> Loss:
-    """The mean of r²."""
+    """Return the mean squared error."""
     return _mean(_distance(prediction, target, mask) ** 2, mask)
 
 
 def huber(prediction: Depth, target: Depth, mask: Mask, *, c: ArrayLike = 0.2) -> Loss:
-    """(r² + t²) / 2t up to t = c max(a), and a beyond it."""
+    """Return Huber's loss, which is quadratic for small errors and linear for large ones.
+
+    With a the absolute error and t = c max(a), it is (a² + t²) / 2t up to t, and a beyond it.
+    """
     a = _distance(prediction, target, mask)
     t = _threshold(a, c)
     return _mean(jnp.where(a <= t, _parabola(a, t), a), mask)
 
 
 def berhu(prediction: Depth, target: Depth, mask: Mask, *, c: ArrayLike = 0.2) -> Loss:
-    """The reverse of Huber's (Laina et al., 2016): a up to t = c max(a), then (r² + t²) / 2t."""
+    """Return the reverse Huber loss (Laina et al., 2016), which is quadratic for large errors.
+
+    With a the absolute error and t = c max(a), it is a up to t, and (a² + t²) / 2t beyond it.
+    """
     a = _distance(prediction, target, mask)
     t = _threshold(a, c)
     return _mean(jnp.where(a <= t, a, _parabola(a, t)), mask)
 
 
 def ruber(prediction: Depth, target: Depth, mask: Mask, *, c: ArrayLike = 0.2) -> Loss:
-    """Irie et al. (2019): a up to t = c max(a), then sqrt(2ta - t²)."""
+    """Return the Ruber loss (Irie et al., 2019), which grows as a square root for large errors.
+
+    With a the absolute error and t = c max(a), it is a up to t, and sqrt(2ta - t²) beyond it.
+    """
     a = _distance(prediction, target, mask)
     t = _threshold(a, c)
     return _mean(jnp.where(a <= t, a, _root(t * (2 * a - t))), mask)
@@ -84,9 +93,10 @@ def ruber(prediction: Depth, target: Depth, mask: Mask, *, c: ArrayLike = 0.2) -
 def barron(
     prediction: Depth, target: Depth, mask: Mask, *, alpha: ArrayLike = 1.0, c: ArrayLike = 1.0
 ) -> Loss:
-    """Barron (2019): (b / alpha) (((r/c)² / b + 1)^(alpha/2) - 1), with b = |alpha - 2|.
+    """Return Barron's general robust loss (2019), whose shape `alpha` sets.
 
-    It is half of (r/c)² at alpha = 2, and Cauchy's loss at alpha = 0. `c` is in metres.
+    With r the error and b = |alpha - 2|, it is (b / alpha) (((r/c)² / b + 1)^(alpha/2) - 1).
+    That is half of (r/c)² at alpha = 2, and Cauchy's loss at alpha = 0. `c` is in metres.
     """
     squared = (_distance(prediction, target, mask) / c) ** 2
     # Through expm1 and log1p, a step of 1e-7 from either pole gives its limit to float32 accuracy.
@@ -96,7 +106,10 @@ def barron(
 
 
 def trimmed(prediction: Depth, target: Depth, mask: Mask, *, fraction: ArrayLike = 0.2) -> Loss:
-    """Ranftl et al. (2020): the mean of the floor((1 - fraction) n) smallest a, of n valid."""
+    """Return the mean absolute error without the largest errors (Ranftl et al., 2020).
+
+    Of n valid pixels, the floor((1 - fraction) n) with the smallest errors count.
+    """
     a = jnp.where(mask, _distance(prediction, target, mask), jnp.inf)
     count = jnp.count_nonzero(jnp.asarray(mask), axis=_PIXELS)[..., None]
     # The factor keeps a product such as 0.3 x 10 from rounding up past a whole number.
@@ -110,19 +123,21 @@ def trimmed(prediction: Depth, target: Depth, mask: Mask, *, fraction: ArrayLike
 def scaled_si(
     prediction: Depth, target: Depth, mask: Mask, *, alpha: ArrayLike = 10.0, lam: ArrayLike = 0.85
 ) -> Loss:
-    """Lee et al. (2019): alpha sqrt(mean g² - lam (mean g)²), with g = ln prediction - ln target.
+    """Return the scaled scale-invariant loss, or SILog (Lee et al., 2019).
 
+    With g = ln prediction - ln target, it is alpha sqrt(mean g² - lam (mean g)²).
     Depths below a micrometre count as one micrometre.
     """
-    logs = [jnp.log(jnp.maximum(_masked(depth, mask), 1e-6)) for depth in (prediction, target)]
-    g = logs[0] - logs[1]
+    log_prediction = jnp.log(jnp.maximum(_masked(prediction, mask), 1e-6))
+    log_target = jnp.log(jnp.maximum(_masked(target, mask), 1e-6))
+    g = log_prediction - log_target
     offset = _mean(g, mask)
     variance = _mean((g - offset[..., None, None]) ** 2, mask)
     return _root(variance + (1 - lam) * offset**2) * alpha
 
 
 def weighted_l2(prediction: Depth, target: Depth, mask: Mask) -> Loss:
-    """r² over the Kinect's variance (Nguyen et al., 2012) at the target's depth."""
+    """Return the mean squared error over the Kinect's variance (Nguyen et al., 2012)."""
     deviation = 0.0012 + 0.0019 * (_masked(target, mask) - 0.4) ** 2
     return _mean((_distance(prediction, target, mask) / deviation) ** 2, mask)
 
@@ -130,7 +145,7 @@ def weighted_l2(prediction: Depth, target: Depth, mask: Mask) -> Loss:
 def _outside(
     prediction: Depth, target: Depth, mask: Mask, epsilon: ArrayLike, relative: ArrayLike
 ) -> Map:
-    """d, the distance to the interval target ± (epsilon + relative x target)."""
+    """Return the distance to the interval target ± (epsilon + relative x target)."""
     half_width = epsilon + relative * _masked(target, mask)
     return jnp.maximum(_distance(prediction, target, mask) - half_width, 0)
 
@@ -143,7 +158,10 @@ def osl_l1(
     epsilon: ArrayLike = 0.1,
     relative: ArrayLike = 0.0,
 ) -> Loss:
-    """The optimistic superset loss: the least L1 over target ± (epsilon + relative x target)."""
+    """Return the optimistic superset loss, which ignores errors within a tolerance.
+
+    It is the least absolute error over the interval target ± (epsilon + relative x target).
+    """
     return _mean(_outside(prediction, target, mask, epsilon, relative), mask)
 
 
@@ -155,7 +173,7 @@ def osl_l2(
     epsilon: ArrayLike = 0.1,
     relative: ArrayLike = 0.0,
 ) -> Loss:
-    """The least L2 over the same interval as `osl_l1`."""
+    """Return the least squared error over the same interval as `osl_l1`."""
     return _mean(_outside(prediction, target, mask, epsilon, relative) ** 2, mask)
 
 
@@ -168,8 +186,9 @@ def fosl_l1(
     delta: ArrayLike = 1.0,
     relative: ArrayLike = 0.0,
 ) -> Loss:
-    """`osl_l1` averaged over the cuts of a trapezoid: that interval, with ramps `delta` wide.
+    """Return the fuzzy optimistic superset loss, whose tolerance has soft ends.
 
+    It is `osl_l1` averaged over the cuts of a trapezoid: that interval, with ramps `delta` wide.
     With d the distance to the interval, it is d² / 2 delta up to delta, then d - delta / 2.
     """
     d = _outside(prediction, target, mask, epsilon, relative)
@@ -180,7 +199,17 @@ RegressionLoss: TypeAlias = Callable[..., Loss]
 TWELVE: dict[str, RegressionLoss] = {
     loss.__name__: loss
     for loss in (
-        *(l1, l2, huber, berhu, ruber, barron, trimmed, scaled_si, weighted_l2),
-        *(osl_l1, osl_l2, fosl_l1),
+        l1,
+        l2,
+        huber,
+        berhu,
+        ruber,
+        barron,
+        trimmed,
+        scaled_si,
+        weighted_l2,
+        osl_l1,
+        osl_l2,
+        fosl_l1,
     )
 }

@@ -16,7 +16,7 @@ def reconstruction_loss(
     reflectance: Float[Array, "*b h w 3"],
     image: Float[Array, "*b h w 3"],
 ) -> Float[Array, "*b"]:
-    """L_r: the product of the two parts must rebuild the image."""
+    """Return L_r: the photometric error of illumination x reflectance against the image."""
     return jnp.mean(photometric_error(reflectance * illumination[..., None], image), axis=(-2, -1))
 
 
@@ -27,7 +27,7 @@ def illumination_loss(
     *,
     sharpness: float = 10.0,
 ) -> Float[Array, "*b"]:
-    """L_v: illumination follows brightness, and breaks only where depth does.
+    """Return L_v, which makes illumination follow brightness and break only where depth does.
 
     No gradient reaches `inverse_depth`.
     """
@@ -40,7 +40,7 @@ def illumination_loss(
 def orthogonality_loss(
     structure: Float[Array, "*b h w s"], texture: Float[Array, "*b h w t"]
 ) -> Float[Array, "*b"]:
-    """L_o: the squared correlation over pixels of each structure and each texture channel.
+    """Return L_o: the squared correlation over pixels of each structure and each texture channel.
 
     It is summed over the texture channels and averaged over the structure channels.
     """

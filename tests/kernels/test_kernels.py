@@ -29,7 +29,7 @@ def normal(*shape, dtype=np.float32, seed=0):
 
 def assert_same_as_plain(function, *arguments, tolerance=None):
     """The reference takes the same values in float32."""
-    halved = any(a.dtype == jnp.bfloat16 for a in arguments)
+    has_bfloat16 = any(a.dtype == jnp.bfloat16 for a in arguments)
 
     def value_and_gradients(*arguments):
         value, pull_back = jax.vjp(function, *arguments)
@@ -39,9 +39,9 @@ def assert_same_as_plain(function, *arguments, tolerance=None):
     fast = dispatch.jit(value_and_gradients, jax.devices("cpu")[:1]).lower(*arguments)
     assert "@jaxdepth_" in fast.as_text()
     plain = jax.jit(value_and_gradients)(*(a.astype(np.float32) for a in arguments))
-    for found, expected in zip(fast.compile()(*arguments), plain, strict=True):
-        limit = (tolerance or (1e-2 if halved else 2e-5)) * np.abs(expected).max()
-        np.testing.assert_allclose(np.asarray(found, np.float32), expected, rtol=0, atol=limit)
+    for actual, expected in zip(fast.compile()(*arguments), plain, strict=True):
+        limit = (tolerance or (1e-2 if has_bfloat16 else 2e-5)) * np.abs(expected).max()
+        np.testing.assert_allclose(np.asarray(actual, np.float32), expected, rtol=0, atol=limit)
 
 
 @precisions
@@ -79,8 +79,8 @@ def test_depthwise(shape, size, stride, dtype):
 def test_convolution_can_keep_float32_sums():
     x, kernel = normal(1, 4, 12, 16, dtype=jnp.bfloat16), normal(3, 3, 16, 1, dtype=jnp.bfloat16)
     function = functools.partial(convolve, dtype=jnp.float32)
-    found = dispatch.jit(function, jax.devices("cpu")[:1])(x, kernel)
-    np.testing.assert_allclose(found, function(x, kernel), atol=1e-4)
+    actual = dispatch.jit(function, jax.devices("cpu")[:1])(x, kernel)
+    np.testing.assert_allclose(actual, function(x, kernel), atol=1e-4)
 
 
 @precisions
@@ -159,8 +159,8 @@ def test_warped_errors(size):
 
 def test_unwarped_errors():
     frames = scene(19, 37)[0]
-    found = dispatch.jit(unwarped_errors, jax.devices("cpu")[:1])(frames)
-    np.testing.assert_allclose(found, jax.jit(unwarped_errors)(frames), atol=1e-5)
+    actual = dispatch.jit(unwarped_errors, jax.devices("cpu")[:1])(frames)
+    np.testing.assert_allclose(actual, jax.jit(unwarped_errors)(frames), atol=1e-5)
 
 
 def test_wild_geometry_shows_in_the_error_and_reads_nothing_outside_the_image():

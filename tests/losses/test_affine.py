@@ -24,8 +24,10 @@ def residual():
 def test_ssi(fraction):
     sizes = np.sort(np.abs(residual()[MASK]))
     expected = sizes[: int(np.ceil((1 - fraction) * len(sizes)))].mean()
-    found = losses.ssi(PREDICTION, np.where(MASK, TARGET, np.nan), MASK, fraction=fraction)
-    assert float(found) == pytest.approx(expected, rel=1e-4)
+    actual = jax.jit(losses.ssi)(
+        PREDICTION, np.where(MASK, TARGET, np.nan), MASK, fraction=fraction
+    )
+    assert float(actual) == pytest.approx(expected, rel=1e-4)
 
 
 def test_gradient_matching():
@@ -35,9 +37,8 @@ def test_gradient_matching():
         for r in maps
         for axis in (0, 1)
     )
-    assert float(losses.gradient_matching(PREDICTION, TARGET, MASK)) == pytest.approx(
-        expected, rel=1e-4
-    )
+    actual = jax.jit(losses.gradient_matching)(PREDICTION, TARGET, MASK)
+    assert float(actual) == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.mark.parametrize("loss", [losses.ssi, losses.gradient_matching])
@@ -47,9 +48,8 @@ def test_neither_value_nor_gradient_sees_scale_and_shift_and_no_input_gives_nan(
 
     measure = jax.jit(jax.value_and_grad(moved, (0, 1)))
     value, slopes = measure(3.0, 0.5, MASK)
-    assert float(value) == pytest.approx(float(loss(PREDICTION, TARGET, MASK)), rel=1e-4)
+    assert float(value) == pytest.approx(float(jax.jit(loss)(PREDICTION, TARGET, MASK)), rel=1e-4)
     np.testing.assert_allclose(slopes, 0, atol=1e-4)
     assert measure(1.0, 0.0, MASK & False)[0] == 0
-    assert np.isfinite(
-        jax.tree.leaves([measure(0.0, 1.0, MASK), measure(1.0, 0.0, MASK & False)])
-    ).all()
+    flat_and_empty = [measure(0.0, 1.0, MASK), measure(1.0, 0.0, MASK & False)]
+    assert np.isfinite(jax.tree.leaves(flat_and_empty)).all()

@@ -12,7 +12,7 @@ from jaxdepth import losses
 
 
 def noise(*shape, seed=0):
-    return jnp.asarray(np.random.default_rng([seed, *shape]).random(shape, np.float32))
+    return np.random.default_rng([seed, *shape]).random(shape, np.float32)
 
 
 def error_formula(a, b):
@@ -38,8 +38,9 @@ def variation_formula(x, guide, sharpness):
 
 def test_photometric_error():
     a, b = noise(8, 11, 3), noise(8, 11, 3, seed=1)
-    np.testing.assert_allclose(losses.photometric_error(a, b), error_formula(a, b), atol=1e-5)
-    np.testing.assert_allclose(losses.photometric_error(a, a), 0, atol=1e-5)
+    photometric_error = jax.jit(losses.photometric_error)
+    np.testing.assert_allclose(photometric_error(a, b), error_formula(a, b), atol=1e-5)
+    np.testing.assert_allclose(photometric_error(a, a), 0, atol=1e-5)
 
 
 def test_the_best_source_counts_and_the_automask_stops_the_gradient():
@@ -54,20 +55,23 @@ def test_smoothness_ignores_the_scale_of_depth():
     x, guide = noise(6, 9), noise(6, 9, 3)
     expected = variation_formula(x / x.mean(), guide, 1)
     for scale in (1, 50):
-        assert losses.smoothness_loss(scale * x, guide) == pytest.approx(expected, rel=1e-5)
+        assert jax.jit(losses.smoothness_loss)(scale * x, guide) == pytest.approx(
+            expected, rel=1e-5
+        )
 
 
 def test_reconstruction():
     light, paint, image = noise(6, 9), noise(6, 9, 3), noise(6, 9, 3, seed=1)
     expected = error_formula(paint * light[..., None], image).mean()
-    assert losses.reconstruction_loss(light, paint, image) == pytest.approx(expected, rel=1e-4)
+    actual = jax.jit(losses.reconstruction_loss)(light, paint, image)
+    assert actual == pytest.approx(expected, rel=1e-4)
 
 
 def test_illumination_follows_depth_and_does_not_move_it():
     light, image, depth = noise(6, 9), noise(6, 9, 3), 1 + noise(6, 9, seed=1)
     fit = float(abs(light - image.max(2)).mean())
     expected = fit + variation_formula(light, (depth / depth.mean())[..., None], 10)
-    value, gradient = jax.value_and_grad(losses.illumination_loss, 2)(light, image, depth)
+    value, gradient = jax.jit(jax.value_and_grad(losses.illumination_loss, 2))(light, image, depth)
     assert value == pytest.approx(expected, rel=1e-5)
     assert not gradient.any()
 
@@ -76,7 +80,8 @@ def test_orthogonality():
     structure, texture = noise(6, 9, 5), noise(6, 9, 3)
     correlation = np.corrcoef(structure.reshape(-1, 5).T, texture.reshape(-1, 3).T)[:5, 5:]
     expected = (correlation**2).sum(1).mean()
-    assert losses.orthogonality_loss(structure, texture) == pytest.approx(expected, rel=1e-3)
+    actual = jax.jit(losses.orthogonality_loss)(structure, texture)
+    assert actual == pytest.approx(expected, rel=1e-3)
 
 
 def distillation(student, teacher, embeddings):
@@ -94,7 +99,9 @@ def test_distillation_leaves_the_teacher_alone():
     expected = 480 * (
         np.diag(cdist(embeddings, targets, "cosine")).mean() + ((cs - ct) ** 2).mean()
     )
-    value, gradients = jax.value_and_grad(distillation, (0, 1))(student, teacher, embeddings)
+    value, gradients = jax.jit(jax.value_and_grad(distillation, (0, 1)))(
+        student, teacher, embeddings
+    )
     assert value == pytest.approx(expected, rel=1e-4)
     assert gradients[0].any() and not gradients[1].any()
 

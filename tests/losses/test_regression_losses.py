@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-import jaxdepth
+from jaxdepth import losses
 from jaxdepth.losses.regression import TWELVE
-from jaxdepth.training.config.losses import SEARCH_RANGES
+from jaxdepth.methods.terms.labels import SEARCH_RANGES
 
 
 def piecewise(inside, outside):
@@ -34,7 +34,7 @@ def trimmed(p, y, fraction):
 
 
 def superset(p, y, epsilon, relative=0, power=1):
-    """The definition: the least loss over the interval, found by trying its points."""
+    """The definition: the least loss over the interval, actual by trying its points."""
     labels = y + np.linspace(-1, 1, 20_001)[:, None] * (epsilon + relative * y)
     return np.mean(np.min(np.abs(p - labels) ** power, axis=0))
 
@@ -85,12 +85,12 @@ def images(seed=0):
 
 @pytest.mark.parametrize(("name", "constants"), CASES)
 def test_value(name, constants):
-    found = jax.jit(getattr(jaxdepth.losses, name))(*images(), **constants)
+    actual = jax.jit(getattr(losses, name))(*images(), **constants)
     expected = [
         FORMULAS[name](p[m].astype(float), y[m].astype(float), **constants)
         for p, y, m in zip(*images(), strict=True)
     ]
-    np.testing.assert_allclose(found, expected, rtol=2e-4 if "osl" in name else 2e-5)
+    np.testing.assert_allclose(actual, expected, rtol=2e-4 if "osl" in name else 2e-5)
 
 
 def test_every_loss_has_a_formula():
@@ -105,8 +105,10 @@ def test_gradients_are_finite_and_no_masked_pixel_matters(name):
 
     differentiate = jax.jit(jax.grad(total, (0, 1, 2), has_aux=True))
     for seed in range(40):
-        rng, (prediction, target, mask) = np.random.default_rng(seed), images(seed)
-        prediction[1], mask[2] = target[1], mask[2] & (seed % 2 == 0)  # a perfect and an empty one
+        rng = np.random.default_rng(seed)
+        prediction, target, mask = images(seed)
+        prediction[1] = target[1]  # a perfect image
+        mask[2] &= seed % 2 == 0  # an empty one, half of the time
         prediction[0, 0] = target[0, 0] if seed % 4 else -prediction[0, 0]
         constants = {
             key: rng.choice(
@@ -126,20 +128,18 @@ def test_gradients_are_finite_and_no_masked_pixel_matters(name):
 def test_a_broken_prediction_is_not_hidden(name):
     prediction, target, mask = images()
     prediction[0, 2, 2] = np.nan
-    assert np.isnan(jax.jit(TWELVE[name])(prediction, target, mask)).tolist() == [
-        True,
-        False,
-        False,
-    ]
+    values = jax.jit(TWELVE[name])(prediction, target, mask)
+    assert np.isnan(values).tolist() == [True, False, False]
 
 
 def test_the_threshold_has_no_gradient():
-    prediction, ones = jnp.array([[2.0, 5.0]]), jnp.ones((1, 2))
-    gradient = jax.grad(jaxdepth.losses.berhu)(prediction, ones, ones > 0, c=0.5)
+    prediction = jnp.array([[2.0, 5.0]])
+    ones = jnp.ones((1, 2))
+    gradient = jax.grad(losses.berhu)(prediction, ones, ones > 0, c=0.5)
     np.testing.assert_allclose(gradient, [[1 / 2, 4 / 2 / 2]])
 
 
 def test_constants_can_be_batched():
-    loss = functools.partial(jaxdepth.losses.osl_l1, *images())
-    found = jax.vmap(lambda epsilon: loss(epsilon=epsilon))(jnp.array([0, 9.0]))
-    np.testing.assert_allclose(found, [jaxdepth.losses.l1(*images()), np.zeros(3)], rtol=1e-6)
+    loss = functools.partial(losses.osl_l1, *images())
+    actual = jax.vmap(lambda epsilon: loss(epsilon=epsilon))(jnp.array([0, 9.0]))
+    np.testing.assert_allclose(actual, [losses.l1(*images()), np.zeros(3)], rtol=1e-6)

@@ -1,12 +1,13 @@
 """Boundary F1, on edges that can be counted by hand, and the alignment of affine depth."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from jaxdepth import metrics
-from jaxdepth.data.samples import Scoring
-from jaxdepth.evaluation.evaluator import score_frame
+from jaxdepth.data.scoring import Scoring
+from jaxdepth.evaluation.frame_scores import score_frame
 
 
 def box(depth=1.0, left=3):
@@ -14,7 +15,9 @@ def box(depth=1.0, left=3):
 
 
 def f1(prediction, mask=None):
-    return float(metrics.boundary_f1(prediction, box(), box() > 0 if mask is None else mask))
+    return float(
+        jax.jit(metrics.boundary_f1)(prediction, box(), box() > 0 if mask is None else mask)
+    )
 
 
 def test_edges_must_match_to_the_pixel_at_any_scale():
@@ -25,9 +28,9 @@ def test_edges_must_match_to_the_pixel_at_any_scale():
 def test_a_weak_edge_counts_only_at_the_lower_thresholds_and_holes_count_nowhere():
     ratios = np.linspace(1.05, 1.25, 10)
     assert f1(box(2 / 1.1)) == pytest.approx(ratios[:3].sum() / ratios.sum())
-    assert f1(
-        box().at[0, 0].set(jnp.nan).at[1, 5].set(9), (box() > 0).at[:2].set(False)
-    ) == pytest.approx(1)
+    spoiled = box().at[0, 0].set(jnp.nan).at[1, 5].set(9)
+    without_top_rows = (box() > 0).at[:2].set(False)
+    assert f1(spoiled, without_top_rows) == pytest.approx(1)
 
 
 def test_affine_alignment_undoes_a_shift_that_the_median_cannot():
@@ -37,6 +40,5 @@ def test_affine_alignment_undoes_a_shift_that_the_median_cannot():
     )
     assert affine["abs_rel"] < 1e-5 < 0.1 < median["abs_rel"]
     assert affine["boundary_f1"] == pytest.approx(1)
-    assert "boundary_f1" not in score_frame(
-        1 / label, label * np.eye(12, dtype="f4"), Scoring(10.0, "none")
-    )
+    sparse_label = label * np.eye(12, dtype="f4")
+    assert "boundary_f1" not in score_frame(1 / label, sparse_label, Scoring(10.0, "none"))

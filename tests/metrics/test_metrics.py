@@ -1,3 +1,5 @@
+"""The scores of depth, against values worked out apart from the code."""
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -26,13 +28,13 @@ def test_scores_of_three_pixels_by_hand():
 def test_median_scale_is_numpys_for_odd_and_even_counts():
     prediction, target = np.random.default_rng(0).uniform(1, 9, (2, 4, 3, 5)).astype(np.float32)
     mask = np.arange(15).reshape(3, 5) < np.array([1, 6, 7, 0])[:, None, None]
-    found = metrics.median_scale(jnp.array(prediction), jnp.array(target), jnp.array(mask))
+    actual = jax.jit(metrics.median_scale)(prediction, target, mask)
     expected = [np.median(target[n][mask[n]]) / np.median(prediction[n][mask[n]]) for n in range(3)]
-    np.testing.assert_allclose(found, [*expected, 1], rtol=1e-6)
+    np.testing.assert_allclose(actual, [*expected, 1], rtol=1e-6)
 
 
 @pytest.mark.parametrize("mask", [[True, False], [False, False]])
 def test_gradients_are_finite_for_a_perfect_prediction_with_nan_under_the_mask(mask):
     depth = jnp.array([[2.0, np.nan]])
     gradient = jax.grad(lambda x: sum(metrics.depth_metrics(x, depth, jnp.array([mask])).values()))
-    assert np.isfinite(gradient(depth)).all()
+    assert np.isfinite(jax.jit(gradient)(depth)).all()

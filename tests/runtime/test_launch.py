@@ -65,9 +65,9 @@ def launch(tmp_path):
     ],
 )
 def test_the_command_arrives_intact(launch, words, variable, values, dry):
-    found = [json.loads(line) for line in launch(*words.split(), dry=dry).splitlines()]
-    assert [arguments for arguments, _ in found] == [WORDS] * len(values)
-    assert sorted(variables[variable] for _, variables in found) == values
+    echoes = [json.loads(line) for line in launch(*words.split(), dry=dry).splitlines()]
+    assert [arguments for arguments, _ in echoes] == [WORDS] * len(values)
+    assert sorted(variables[variable] for _, variables in echoes) == values
 
 
 def test_slurm_requeues_a_stopped_run_and_no_other(launch, tmp_path):
@@ -97,8 +97,10 @@ def test_the_jobset_restarts_after_a_preemption_and_not_after_a_mistake(launch):
     rules = json.loads(launch("jobset.py", "run", "--image", "i"))["spec"]["failurePolicy"]["rules"]
 
     def action(message):
-        found = (r for r in rules if re.search(r["onJobFailureMessagePatterns"][0], message))
-        return next(found)["action"]
+        for rule in rules:
+            if re.search(rule["onJobFailureMessagePatterns"][0], message):
+                return rule["action"]
+        return None
 
     ended = (
         "Container jaxdepth for pod a/b failed with exit code {} matching FailJob rule at index 1"
@@ -119,8 +121,8 @@ def test_the_jobset_restarts_after_a_preemption_and_not_after_a_mistake(launch):
 )
 def test_the_jobset_warns_of_work_that_a_restart_would_lose(flags, workdir, warned):
     words = [sys.executable, LAUNCH / "jobset.py", "r", "--image=i", "--dry-run", *flags.split()]
-    found = subprocess.run([*words, "--", "train", "--workdir", workdir], capture_output=True)
-    assert (b"begins at step 0" in found.stderr) == warned
+    finished = subprocess.run([*words, "--", "train", "--workdir", workdir], capture_output=True)
+    assert (b"begins at step 0" in finished.stderr) == warned
 
 
 def test_a_tpu_job_outlives_its_session_and_is_not_started_twice(launch, tmp_path):

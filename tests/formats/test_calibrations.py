@@ -85,7 +85,8 @@ def test_a_file_that_is_ambiguous_or_wrong_says_why(tmp_path, text, message):
 
 
 def test_a_photos_focal_length(tmp_path):
-    (exif := Image.Exif()).get_ifd(0x8769)[0xA405] = 36
+    exif = Image.Exif()
+    exif.get_ifd(0x8769)[0xA405] = 36
     Image.new("RGB", (300, 200)).save(tmp_path / "a.jpg", exif=exif)
     assert exif_camera(tmp_path / "a.jpg", (200, 300)).matrix[0, 0] == pytest.approx(300)
 
@@ -97,9 +98,26 @@ def test_a_lens_moves_pixels_as_opencv_does_and_moves_them_back(fisheye):
     maps = (cv2.fisheye if fisheye else cv2).initUndistortRectifyMap(
         *arguments, SIZE[::-1], cv2.CV_32F
     )
-    seen, depth = lens.undistort_label(np.ones(SIZE, bool)), shot(0)[1]
+    seen = lens.undistort_label(np.ones(SIZE, bool))
+    depth = shot(0)[1]
     expected = cv2.remap(shot(0)[0], *maps, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
     assert np.abs(lens.undistort(shot(0)[0]).astype(int) - expected)[seen].max() <= 1
     assert 0.5 < seen.mean() < 0.97 and lens.pinhole.matrix[0, 0] < CAMERA[0, 0]
     back = lens.distort(lens.undistort_label(depth))
     assert np.median(np.abs(back / depth - 1)) < 0.01 and np.mean(back > 0) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("focal", "centre", "size", "distortion", "fisheye", "pinhole_focal"),
+    [
+        (458, (367, 248), (480, 752), (-0.2834, 0.0739, 0.0002, 0), False, 333.23993),
+        (517, (318.6, 255.3), (480, 640), (0.2624, -0.9531, -0.0054, 0.0026, 1.1633), False, 517),
+        (190.9, (255, 257), (512, 512), (0.0035, 0.0007, -0.002, 0.0002), True, 147.80167),
+    ],
+)
+def test_a_lens_keeps_the_pinhole_that_stored_models_were_trained_on(
+    focal, centre, size, distortion, fisheye, pinhole_focal
+):
+    matrix = np.float32([[focal, 0, centre[0]], [0, focal, centre[1]], [0, 0, 1]])
+    lens = Lens(Camera(matrix, size, "given", distortion, fisheye))
+    assert lens.pinhole.matrix[0, 0] == pytest.approx(pinhole_focal, rel=1e-6)

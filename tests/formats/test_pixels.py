@@ -4,21 +4,21 @@ import struct
 from pathlib import Path
 
 import av
+import cv2
 import numpy as np
 import OpenEXR
 import pytest
 import tifffile
-from commands import ROOT
 from fake_rgbd import DEPTHS, IMAGES, save
 from fake_video import shot, walk, write_video
 from PIL import Image
 
 from jaxdepth import InputError
-from jaxdepth.data.specs import open_dataset
 from jaxdepth.formats.clips import Clip
 from jaxdepth.formats.discovery import find_clips
 from jaxdepth.formats.images import read_image
-from jaxdepth.formats.labels import resize_label
+from jaxdepth.formats.label_files import read_stored
+from jaxdepth.formats.labels import checked_depth, resize_label
 
 GREY = shot(0)[0][..., 1]
 BARS = np.repeat(np.uint8([[200, 30, 30], [30, 200, 30], [90, 90, 90], [160, 120, 60]]), 16, 0)
@@ -41,7 +41,7 @@ def encode(file, frames, codec, pixels, **tags):
 
 
 def test_heic_is_upright_and_avif_and_jfif_are_read(tmp_path):
-    image = read_image(ROOT / "tests/samples/turned.HEIC").astype(int)
+    image = read_image(Path(__file__).parents[1] / "samples/turned.HEIC").astype(int)
     corners = image[[8, 8, 56], [8, 88, 8]]
     assert image.shape == (64, 96, 3)
     np.testing.assert_allclose(corners, [(200, 30, 30), (0, 0, 0), (30, 30, 200)], atol=6)
@@ -71,13 +71,28 @@ def test_a_thermal_picture_keeps_its_contrast_despite_a_dead_pixel(tmp_path, off
     values = (offset + step * GREY.astype(float)).astype(dtype)
     values[0, 0] = np.nan if dtype == "f4" else 32000
     tifffile.imwrite(tmp_path / "a.tif", values)
-    found = read_image(tmp_path / "a.tif")[1:, :, 0]
-    assert np.ptp(found) == 255 and np.corrcoef(found.ravel(), GREY[1:].ravel())[0, 1] > 0.999
+    pixels = read_image(tmp_path / "a.tif")[1:, :, 0]
+    assert np.ptp(pixels) == 255 and np.corrcoef(pixels.ravel(), GREY[1:].ravel())[0, 1] > 0.999
 
 
 def test_12_bits_in_a_16_bit_colour_file_are_not_black(tmp_path):
-    tifffile.imwrite(tmp_path / "a.tif", (BARS / 255 * 4095).astype("u2"), photometric="rgb")
-    np.testing.assert_array_equal(read_image(tmp_path / "a.tif"), BARS)
+    values = (BARS / 255 * 4095).astype("u2")
+    tifffile.imwrite(tmp_path / "a.tif", values, photometric="rgb")
+    cv2.imwrite(str(tmp_path / "a.png"), values[..., ::-1])
+    for name in ("a.tif", "a.png"):
+        np.testing.assert_array_equal(read_image(tmp_path / name), BARS)
+
+
+def test_a_16_bit_colour_file_is_turned_upright(tmp_path):
+    values = (BARS / 255 * 4095).astype("u2")
+    upside_down = (274, "H", 1, 3)  # TIFF's orientation tag
+    tifffile.imwrite(tmp_path / "a.tif", values, photometric="rgb", extratags=[upside_down])
+    np.testing.assert_array_equal(read_image(tmp_path / "a.tif"), BARS[::-1, ::-1])
+
+
+def test_a_dark_8_bit_picture_is_not_brightened(tmp_path):
+    Image.fromarray(BARS // 8).save(tmp_path / "a.png")
+    np.testing.assert_array_equal(read_image(tmp_path / "a.png"), BARS // 8)
 
 
 def test_a_thermal_clip_has_one_range_for_all_its_frames(tmp_path):
@@ -87,8 +102,8 @@ def test_a_thermal_clip_has_one_range_for_all_its_frames(tmp_path):
         save(tmp_path / f"frames/{n}.png", values)
     grey = [av.VideoFrame.from_ndarray(values, "gray16le") for values in frames]
     for path in (tmp_path / "frames", encode(tmp_path / "a.mkv", grey, "ffv1", "gray16le")):
-        found = decoded(path)[:, 20:]
-        assert np.ptp(found) > 80 and np.array_equal(found[0], found[1])
+        pixels = decoded(path)[:, 20:]
+        assert np.ptp(pixels) > 80 and np.array_equal(pixels[0], pixels[1])
 
 
 @pytest.mark.parametrize(
@@ -100,8 +115,10 @@ def test_a_thermal_clip_has_one_range_for_all_its_frames(tmp_path):
     ],
 )
 def test_a_mirrored_video(tmp_path, matrix, shown):
-    plain = decoded(file := write_video(tmp_path / "a.mp4", walk(2)))
-    data, (a, b, c, d) = bytearray(file.read_bytes()), (65536 * n for n in matrix)
+    file = write_video(tmp_path / "a.mp4", walk(2))
+    plain = decoded(file)
+    data = bytearray(file.read_bytes())
+    a, b, c, d = (65536 * entry for entry in matrix)
     start = data.index(b"tkhd") + 44
     data[start : start + 20] = struct.pack(">5i", a, b, 0, c, d)
     file.write_bytes(data)
@@ -138,25 +155,31 @@ def test_hdr_video_shows_a_picture_as_sdr_would_and_keeps_highlights_apart(tmp_p
         high = 0.17883277 * np.log(np.maximum(12 * scene - 0.28466892, 1e-9)) + 0.55991073
         signal = np.where(scene < 1 / 12, np.sqrt(3 * scene), high)
     tags = {"colorspace": 9, "color_primaries": 9, "color_trc": transfer}
-    (found,) = decoded(encode(tmp_path / "a.mkv", *as_video(signal, 0.2627, 0.0593), **tags))
-    np.testing.assert_allclose(found[4, 8::16], BARS[4, 8::16], atol=5)
-    assert 230 < found[24, 8, 0] < found[24, 24, 0] - 10
+    (pixels,) = decoded(encode(tmp_path / "a.mkv", *as_video(signal, 0.2627, 0.0593), **tags))
+    np.testing.assert_allclose(pixels[4, 8::16], BARS[4, 8::16], atol=5)
+    assert 230 < pixels[24, 8, 0] < pixels[24, 24, 0] - 10
 
 
 @pytest.mark.parametrize(
-    "names", [["41.0", "41.05", "41.1", "41.15", "100.0"], ["1.1", "1.2", "1.10", "2.0"]]
+    "names",
+    [
+        ["41.0", "41.05", "41.1", "41.15", "100.0"],
+        ["1.1", "1.2", "1.10", "2.0"],
+        ["frame.8", "Frame.9", "frame.10", "frame.11"],
+        ["take1e2", "take1e10", "take2e1"],
+        ["1403636579763555584", "1403636579763555585", "11403636579763555584"],
+    ],
 )
-def test_frames_named_by_decimal_times_or_by_two_counts(tmp_path, names):
+def test_frames_are_ordered_by_their_counts_or_decimal_times(tmp_path, names):
     for name in names:
         save(tmp_path / f"{name}.png", IMAGES[0])
     assert [file.stem for file in find_clips(tmp_path)[0][0].pictures] == names
 
 
-def pfm(file, depth, kind="Pf", order="<"):
-    values = np.dstack([depth[::-1]] * (3 if kind == "PF" else 1)).astype(f"{order}f4")
-    file.write_bytes(
-        f"{kind}\n32 24\n{-1.0 if order == '<' else 1.0}\n".encode() + values.tobytes()
-    )
+def pfm(file, depth, kind="Pf", scale=-1.0, newline="\n"):
+    header = newline.join([kind, "32 24", str(scale), ""])
+    values = np.dstack([depth[::-1]] * (3 if kind == "PF" else 1))
+    file.write_bytes(header.encode() + values.astype("<f4" if scale < 0 else ">f4").tobytes())
 
 
 def exr(file, **channels):
@@ -165,7 +188,8 @@ def exr(file, **channels):
 
 LABELS = {
     "a.pfm": pfm,
-    "b.PFM": lambda file, depth: pfm(file, depth, "PF", ">"),
+    "b.PFM": lambda file, depth: pfm(file, depth, "PF", scale=1.0),
+    "c.pfm": lambda file, depth: pfm(file, depth, scale=-0.003922, newline="\r\n"),
     "a.exr": lambda file, depth: exr(file, Y=depth),
     "b.exr": lambda file, depth: exr(file, R=depth, G=depth, B=depth),
     "c.exr": lambda file, depth: exr(file, R=0 * depth, G=0 * depth, B=0 * depth, Z=depth),
@@ -175,33 +199,35 @@ LABELS = {
 }
 
 
-def labelled(root, name, write):
-    save(root / "images" / Path(name).with_suffix(".png"), IMAGES[0])
-    (root / "depth").mkdir(exist_ok=True)
-    write(root / "depth" / name, DEPTHS[0])
-    return open_dataset(f"rgbd:{root},unit=m").labelled("test")[0]
-
-
 @pytest.mark.parametrize("name", LABELS)
-def test_label_formats(tmp_path, name):
-    np.testing.assert_allclose(labelled(tmp_path, name, LABELS[name]).depth, DEPTHS[0], rtol=1e-6)
-    whole = (tmp_path / "depth" / name).read_bytes()
-    with pytest.raises(InputError, match=f"Cannot read the (depth )?file .*{name}"):
-        labelled(tmp_path, name, lambda file, _: file.write_bytes(whole[: len(whole) // 2]))
+def test_each_label_format_is_read_and_a_cut_file_is_named(tmp_path, name):
+    file = tmp_path / name
+    LABELS[name](file, DEPTHS[0])
+    np.testing.assert_allclose(read_stored(file), DEPTHS[0], rtol=1e-6)
+    content = file.read_bytes()
+    file.write_bytes(content[: len(content) // 2])
+    with pytest.raises(InputError, match=f"Cannot read the depth file .*{name}"):
+        read_stored(file)
 
 
 def test_an_ambiguous_label_file_names_its_arrays(tmp_path):
+    np.savez(tmp_path / "a.npz", near=DEPTHS[0], far=DEPTHS[0])
     with pytest.raises(InputError, match="holds near, far"):
-        labelled(tmp_path, "a.npz", lambda file, depth: np.savez(file, near=depth, far=depth))
+        read_stored(tmp_path / "a.npz")
 
 
-def test_a_smaller_label_of_the_same_view(tmp_path):
-    frame = labelled(tmp_path, "a.npy", lambda file, depth: np.save(file, depth[::4, ::4]))
-    assert frame.image.shape[:2] == (24, 32) and frame.depth.shape == (6, 8)
+def test_a_label_may_be_smaller_than_its_image_but_not_of_another_shape():
+    label = np.array([[1, np.nan, -1, 2], [np.inf, 3, 0, 1e300], [4, 5, 6, 7]])
+    checked = checked_depth(IMAGES[0], label, "frame", cap=10)
+    assert checked.tolist() == [[1, 0, 0, 2], [0, 3, 0, 0], [4, 5, 6, 7]]
+    with pytest.raises(InputError, match="proportions must agree"):
+        checked_depth(IMAGES[0], label.T, "frame", cap=10)
 
 
 def test_every_sparse_point_lands_on_its_pixel_and_the_nearest_wins():
-    rng, label, expected = np.random.default_rng(0), np.zeros((1080, 1920)), np.zeros((64, 96))
+    rng = np.random.default_rng(0)
+    label = np.zeros((1080, 1920))
+    expected = np.zeros((64, 96))
     for depth in np.sort(rng.uniform(1, 50, 3000))[::-1]:
         row, column = rng.integers(1080), rng.integers(1920)
         label[row, column] = depth
