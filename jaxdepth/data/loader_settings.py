@@ -1,6 +1,7 @@
 """The settings under `data.`."""
 
 import dataclasses
+from typing import ClassVar
 
 from jaxdepth.runtime.settings import Count, setting
 
@@ -8,6 +9,8 @@ from jaxdepth.runtime.settings import Count, setting
 @dataclasses.dataclass(frozen=True)
 class DataSettings:
     """How a run reads its data, and how much of it."""
+
+    group: ClassVar[str] = "data"
 
     threads: Count = setting(8, "Threads that read examples.")
     workers: int = setting(

@@ -29,6 +29,7 @@ class Input:
 
     Attributes:
         name: the spec without `weight=` and `terms=`, or the name of the object's class.
+        is_spec: false for an object, whose name does not identify it.
 
     Example:
         >>> data = ["clip.mp4", Input(Scans(), weight=0.25, terms=["labels"])]
@@ -50,6 +51,7 @@ class Input:
         if weight is not None and not 0 < weight < math.inf:
             raise InputError(f"weight must be a number above 0, not {weight}.")
         self._data = data
+        self.is_spec = isinstance(data, str)
         self.name: str = data if isinstance(data, str) else type(data).__name__.lstrip("_")
         self.weight = 1.0 if weight is None else float(weight)
         self.terms = None if terms is None else _term_names(terms)

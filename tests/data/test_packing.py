@@ -12,13 +12,13 @@ import pytest
 from commands import logged, tiny_words
 from fake_kitti import scan_file
 from fake_video import FOV, walk, write_video
-from jaxdepth.training.resolve import resolve
 
 import jaxdepth
 from jaxdepth.data import packing
 from jaxdepth.data.needs import Needs
 from jaxdepth.data.specs import Input, open_reader
 from jaxdepth.data.training_source import training_source
+from jaxdepth.training.resolve import resolve
 from jaxdepth.training.run_record import describe_run
 
 SIZE = ("height=64", "width=96")

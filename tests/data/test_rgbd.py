@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 import scipy.io
 from fake_rgbd import DEPTHS, IMAGES, save, steps
-from jaxdepth.training.resolve import resolve
 
 import jaxdepth
 from jaxdepth.data.needs import Needs
 from jaxdepth.data.specs import Input, open_reader
 from jaxdepth.data.training_source import training_source
 from jaxdepth.evaluation.evaluator import score_fixed
+from jaxdepth.training.resolve import resolve
 
 
 def assert_are_the_frames(frames, tolerance=6e-4):
