@@ -1,26 +1,75 @@
-"""Trains from a pack in an S3 server, into it, through two outages. It needs the `dev` extra.
+"""Train from a pack in an S3 server, and into that server, through two outages.
 
 One begins during a save, and one while a shard is read. The run must end as an unbroken one does.
+It needs the `dev` extra.
 Run: python benchmarks/outage.py RECIPE --data SPEC --workdir DIR height=H width=W [key=value ...]
 """
 
 import argparse
+import contextlib
 import os
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from unittest import mock
 
 import bucket_servers
-import numpy as np
+from soak import check_same
 
 import jaxdepth
+from jaxdepth.data.needs import Needs
 from jaxdepth.data.packing import pack
-from jaxdepth.data.specs import open_dataset
+from jaxdepth.data.specs import open_reader
 from jaxdepth.runtime.locations import location
 from jaxdepth.runtime.tuning import tune_process
-from jaxdepth.storage.models import find_model, read_all
-from jaxdepth.training.loop import _Loop
+from jaxdepth.training.run_files import RunFiles
+
+PACK = f"s3://{bucket_servers.BUCKET}/pack"
+WORKDIR = f"s3://{bucket_servers.BUCKET}/run[1]"  # brackets must not be taken for a pattern
+
+
+class Outages:
+    """Take the server down at the first upload of a checkpoint, and the first read of a shard."""
+
+    def __init__(self, server: bucket_servers.S3, seconds: float) -> None:
+        self.pending = {"PUT": "/checkpoints/", "GET": ".array_record"}  # a part of the path
+        self._server = server
+        self._seconds = seconds
+
+    def __call__(self, method: str, path: str) -> None:
+        if method in self.pending and self.pending[method] in path:
+            print(f"Outage, from {method} {path}", file=sys.stderr)
+            del self.pending[method]
+            self._server.go_down(self._seconds)
+
+
+@contextlib.contextmanager
+def timed_saves() -> Iterator[list[float]]:
+    """Yield a list that gets the seconds for which each save holds training up."""
+    seconds = []
+    save = RunFiles.save
+
+    def timed_save(*arguments: object) -> None:
+        started = time.perf_counter()
+        save(*arguments)
+        seconds.append(time.perf_counter() - started)
+
+    with mock.patch.object(RunFiles, "save", timed_save):
+        yield seconds
+
+
+def pack_and_read(server: bucket_servers.S3, data: str, height: int, width: int) -> None:
+    """Pack the data into the server, and print what it takes to read the triplets back."""
+    table = pack(data, PACK, height=height, width=width)["tables"]["triplets"]
+    server.requests = 0
+    server.sent = 0
+    reader = open_reader(f"packed:{PACK}")
+    list(reader.triplets(Needs((height, width), frozenset({"frames"}))))
+    print(
+        f"Reading {table['examples']} examples in {len(table['bytes'])} shards of "
+        f"{sum(table['bytes'])} bytes took {server.requests} requests and {server.sent} bytes."
+    )
 
 
 def main() -> None:
@@ -32,43 +81,25 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*", metavar="key=value")
     options = parser.parse_intermixed_args()
     tune_process()
-    config, waits = jaxdepth.recipe(options.recipe, options.overrides), []
-    packed, workdir = (f"s3://{bucket_servers.BUCKET}/{name}" for name in ("pack", "run[1]"))
-    save, pending = _Loop._save, {"PUT": "/checkpoints/", "GET": ".array_record"}
+    config = jaxdepth.recipe(options.recipe, options.overrides)
+    unbroken = options.workdir / "unbroken"
+    jaxdepth.train(config, options.data, unbroken)
 
-    def timed(*arguments: object) -> None:
-        started = time.perf_counter()
-        save(*arguments)
-        waits.append(time.perf_counter() - started)
-
-    def before(method: str, path: str) -> None:
-        if pending.get(method, "\0") in path:
-            print(f"Outage, from {method} {path}", file=sys.stderr)
-            del pending[method]
-            server.go_down(options.seconds)
-
-    jaxdepth.train(config, options.data, options.workdir / "unbroken")
-    os.environ["XDG_CACHE_HOME"] = str(options.workdir / "cache")  # which has no shard yet
-    with bucket_servers.s3() as server, mock.patch.object(_Loop, "_save", timed):
-        size = (config.height, config.width)
-        manifest = pack(open_dataset(options.data), options.data, location(packed), size)
-        server.requests = server.sent = 0
-        list(open_dataset(f"packed:{packed}").triplets(size))
-        table = manifest["tables"]["triplets"]
-        print(
-            f"Reading {table['examples']} examples in {len(table['bytes'])} shards of "
-            f"{sum(table['bytes'])} bytes took {server.requests} requests and {server.sent} bytes."
-        )
-        os.environ["XDG_CACHE_HOME"] += "-again"
-        server.before = before
-        jaxdepth.train(config, f"packed:{packed}", workdir)
-        runs = (location(workdir), options.workdir / "unbroken")
-        np.testing.assert_equal(*(read_all(find_model(run)) for run in runs))
-        np.testing.assert_equal(*((run / "metrics.jsonl").read_bytes() for run in runs))
-    if pending:
-        sys.exit(f"No outage began at a {' or '.join(pending)}.")
-    print(f"Weights and log are the same, bit for bit. The longest of {len(waits)} saves held")
-    print(f"training up for {max(waits):.2f} s.")
+    with bucket_servers.s3() as server, timed_saves() as seconds:
+        # Each reading gets an empty cache, so that it fetches every shard.
+        os.environ["XDG_CACHE_HOME"] = str(options.workdir / "first cache")
+        pack_and_read(server, options.data, config.height, config.width)
+        os.environ["XDG_CACHE_HOME"] = str(options.workdir / "second cache")
+        outages = Outages(server, options.seconds)
+        server.before = outages
+        jaxdepth.train(config, f"packed:{PACK}", WORKDIR)
+        check_same(unbroken, location(WORKDIR))
+    if outages.pending:
+        sys.exit(f"No outage began at a {' or '.join(outages.pending)}.")
+    print(
+        f"Weights and log are the same, bit for bit. The longest of {len(seconds)} saves held "
+        f"training up for {max(seconds):.2f} s."
+    )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Predicts the step's time on many devices, from the step as compiled for eight. It times nothing.
+"""Predict the step's time on many devices, from the step as compiled for eight. It times nothing.
 
 Run: python benchmarks/scaling.py structure_resnet18 --loader-rate 342 [key=value ...]
 """
@@ -10,45 +10,55 @@ import re
 from unittest import mock
 
 import jax
-import numpy as np
+from hlo_counts import COLLECTIVES, bytes_of
+from step_shapes import lower_step
 
 import jaxdepth
-from jaxdepth.training.state import shardings
-from jaxdepth.training.step import jit_step
+from jaxdepth.cli.output import print_table
+from jaxdepth.training.bundles import Bundles
+from jaxdepth.training.resolve import resolve
+from jaxdepth.training.setting_up import set_up
+from jaxdepth.training.speed import for_timing
 
-COMPILED_FOR = 8
-_COLLECTIVE = re.compile(
-    r" = (.*?) (all-reduce|all-gather|all-to-all|reduce-scatter|collective-permute)(?:-start)?\("
-)
+COMPILED_FOR = 8  # devices
+PREDICTED_FOR = (8, 64, 256)
+_COLLECTIVE = re.compile(rf" = (.*?) ({'|'.join(COLLECTIVES)})(?:-start)?\(")
 
-
-def collectives(program: str) -> dict[str, list[int]]:
-    """The bytes in the result of each exchange between devices, by its kind."""
-    found: dict[str, list[int]] = {}
-    for result, kind in _COLLECTIVE.findall(program):
-        arrays = re.findall(r"[a-z]+(\d*)\[([\d,]*)\]", result)
-        sizes = (
-            int(bits or 8) // 8 * math.prod(map(int, re.findall(r"\d+", s))) for bits, s in arrays
-        )
-        found.setdefault(kind, []).append(sum(sizes))
-    return found
+# The bytes in the result of each exchange between devices, by its kind.
+Exchanges = dict[str, list[int]]
 
 
-def measure(recipe: str, overrides: list[str], examples: int) -> tuple[float, dict[str, list[int]]]:
-    """The FLOPs of one device, and the exchanges."""
-    config = jaxdepth.recipe(recipe, [*overrides, "batch_size=1"])
-    step, state, frozen, batches, constants = jaxdepth.experiment(config, "synthetic")
+def measure(recipe: str, overrides: list[str], examples: int) -> tuple[float, Exchanges]:
+    """Return the FLOPs of one device that has so many examples, and the exchanges."""
+    plan = resolve(for_timing(jaxdepth.recipe(recipe, overrides)), "synthetic")
     devices = jax.devices("cpu")[:COMPILED_FOR]
-    batch = {
-        name: jax.ShapeDtypeStruct((examples * len(devices), *x.shape[1:]), x.dtype)
-        for name, x in next(batches).items()
-    }
-    arguments = (*jax.device_put((state, frozen), shardings(devices)[0]), batch, constants)
+    parts = set_up(plan, devices)
+    lower = functools.partial(lower_step, plan, parts, devices, examples * len(devices), Bundles())
     # XLA counts a loop's body once, so the FLOPs come from a copy with the layers unrolled.
     with mock.patch("jax.lax.scan", functools.partial(jax.lax.scan, unroll=True)):
-        flops = jit_step(step, devices, config.shard).lower(*arguments).cost_analysis()["flops"]
-    program = jit_step(step, devices, config.shard).lower(*arguments).compile().as_text()
-    return flops / len(devices), collectives(program)
+        flops = lower().cost_analysis()["flops"]
+    exchanges: Exchanges = {}
+    for shape, kind in _COLLECTIVE.findall(lower().compile().as_text()):
+        exchanges.setdefault(kind, []).append(bytes_of(shape))
+    return flops / len(devices), exchanges
+
+
+def print_predictions(flops: float, exchanges: Exchanges, options: argparse.Namespace) -> None:
+    """Print the time of each part of the step, for several numbers of devices."""
+    sizes = [size for of_kind in exchanges.values() for size in of_kind]
+    compute_ms = flops / options.tflops / 1e9
+    loading_ms = 1e3 * options.examples / (options.loader_rate * options.cores)
+    rows = []
+    for devices in PREDICTED_FOR:
+        # Bytes go twice round a ring, and each exchange waits for a tree, up and down.
+        transfer_ms = 2 * (devices - 1) / devices * sum(sizes) / options.gbytes / 1e6
+        latency_ms = len(sizes) * 2 * math.log2(devices) * options.hop / 1e3
+        exchange_ms = transfer_ms + latency_ms
+        step_ms = max(compute_ms + exchange_ms, loading_ms)
+        times = [f"{ms:.0f} ms" for ms in (compute_ms, exchange_ms, loading_ms, step_ms)]
+        rows.append([str(devices), *times, f"{1e3 * devices * options.examples / step_ms:,.0f}"])
+    headings = ["devices", "compute", "exchanges", "loading", "predicted step", "examples a second"]
+    print_table(headings, rows, text_columns=0)
 
 
 def main() -> None:
@@ -63,21 +73,11 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*", metavar="key=value")
     options = parser.parse_intermixed_args()
     jax.config.update("jax_num_cpu_devices", COMPILED_FOR)
-    flops, found = measure(options.recipe, options.overrides, options.examples)
+    flops, exchanges = measure(options.recipe, options.overrides, options.examples)
     print(f"{flops / 1e9:.0f} GFLOP on each device")
-    for kind, sizes in found.items():
+    for kind, sizes in exchanges.items():
         print(f"{len(sizes)} x {kind}: {sum(sizes) / 1e6:.1f} MB")
-    sizes = np.concatenate(list(found.values()))
-    compute = flops / options.tflops / 1e9
-    loading = 1e3 * options.examples / (options.loader_rate * options.cores)
-    print("| devices | compute | exchanges | loading | predicted step | examples a second |")
-    for count in (8, 64, 256):
-        # Bytes go twice round a ring, and each exchange waits for a tree, up and down.
-        transfer = 2 * (count - 1) / count * sizes.sum() / options.gbytes / 1e6
-        exchange = transfer + len(sizes) * 2 * math.log2(count) * options.hop / 1e3
-        step = max(compute + exchange, loading)
-        times = " | ".join(f"{ms:.0f} ms" for ms in (compute, exchange, loading, step))
-        print(f"| {count} | {times} | {1e3 * count * options.examples / step:,.0f} |")
+    print_predictions(flops, exchanges, options)
 
 
 if __name__ == "__main__":

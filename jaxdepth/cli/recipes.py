@@ -12,18 +12,19 @@ def _add_arguments(parser: ArgumentParser) -> None:
 
 
 def _run(arguments: Namespace) -> None:
-    from jaxdepth.runtime.settings import flatten
     from jaxdepth.training.config import recipes
 
     if arguments.recipe:
         settings = recipes.shown_settings(recipes.recipe(arguments.recipe))
-        for key, value in flatten(settings).items():
+        for key, value in settings.items():
             print(f"{key}={value}")
         return
+    papers = recipes.paper_recipes()
+    own = {name: text for name, text in recipes.built_in_recipes().items() if name not in papers}
     print("Start with these:")
-    _print_recipes(recipes.built_in_recipes())
+    _print_recipes(own)
     print("\nThe papers' recipes:")
-    _print_recipes(recipes.paper_recipes())
+    _print_recipes(papers)
 
 
 def _print_recipes(descriptions: Mapping[str, str]) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from jaxdepth.runtime.errors import InputError, unknown
 from jaxdepth.storage.models import find_model
-from jaxdepth.training.config.recipes import built_in_recipes, paper_recipes, recipe
+from jaxdepth.training.config.recipes import built_in_recipes, recipe
 from jaxdepth.training.config.settings import read_settings
 
 _SETTING = r"[A-Za-z_][\w.]*="  # how `key=value` begins
@@ -41,7 +41,7 @@ def parse_entries(words: Sequence[str], vary: Sequence[str]) -> list[Entry]:
         if word in shared:
             continue
         source, *specific = re.split(f",(?={_SETTING})", word)
-        if source not in _recipe_names() and not source.endswith(".py"):
+        if source not in built_in_recipes() and not source.endswith(".py"):
             _check_model(word)
             entries.append(Entry(word, word, None))
             continue
@@ -56,10 +56,6 @@ def parse_entries(words: Sequence[str], vary: Sequence[str]) -> list[Entry]:
     if (shared or vary) and all(entry.overrides is None for entry in entries):
         raise InputError("Settings and --vary are for recipes, and these are all stored models.")
     return entries
-
-
-def _recipe_names() -> list[str]:
-    return [*built_in_recipes(), *paper_recipes()]
 
 
 def _parse_choices(text: str) -> list[str]:
@@ -77,5 +73,5 @@ def _check_model(word: str) -> None:
     except InputError as error:
         if not word.isidentifier():
             raise
-        as_recipe = unknown("recipe", word, _recipe_names())
+        as_recipe = unknown("recipe", word, built_in_recipes())
         raise InputError(f"{as_recipe} As a model: {error}") from None

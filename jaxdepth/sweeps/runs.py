@@ -20,20 +20,10 @@ class SweepData(NamedTuple):
     val: Any
 
 
-def train_run(
-    name: str,
-    folder: Folder,
-    config: ConfigDict,
-    data: SweepData,
-    begun: dict[str, Any] | None = None,
-) -> Model | None:
-    """Train or resume a run, and return its model, or None if it diverges.
-
-    `begun` is the record of the search that the run belongs to. A new run takes its defaults from
-    there, so that all the trials of a search are alike.
-    """
+def train_run(name: str, folder: Folder, config: ConfigDict, data: SweepData) -> Model | None:
+    """Train or resume a run, and return its model, or None if it diverges."""
     try:
-        return train_in(folder, config, data.train, data.val, begun)
+        return train_in(folder, config, data.train, data.val)
     except Diverged as error:
         log.info(f"{name} is recorded as diverged. {error}")
         return None

@@ -13,7 +13,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jaxdepth.methods.registry import TERMS
+from jaxdepth.data.survey import checking_share
 from jaxdepth.runtime import cluster
 from jaxdepth.runtime.errors import InputError
 from jaxdepth.runtime.locations import location
@@ -25,10 +25,12 @@ from jaxdepth.storage.workdir import Folder, open_folder
 from jaxdepth.sweeps.outputs import PLOT, as_csv, write_plot, write_text
 from jaxdepth.sweeps.runs import SweepData, train_run
 from jaxdepth.sweeps.search_record import Record, begin_or_continue, describe_search, read_search
-from jaxdepth.sweeps.study import Ranges, Sampler, Study, Trial, study_lock
-from jaxdepth.training.config.recipes import is_stated, with_values
-from jaxdepth.training.config.settings import read_settings
-from jaxdepth.training.resolve import Plan, resolve
+from jaxdepth.sweeps.study import Sampler, Study, Trial, study_lock
+from jaxdepth.training.config.recipes import with_values
+from jaxdepth.training.config.settings import read_settings, search_ranges
+from jaxdepth.training.plan import Plan
+from jaxdepth.training.resolve import resolve
+from jaxdepth.training.resuming import resume_values
 
 log = get_logger(__name__)
 
@@ -69,51 +71,47 @@ def search(
     begun = cluster.on_leader(lambda: read_search(location(workdir)))
     if not (begun or overwrite):
         protect([location(workdir) / name for name in (_TABLE, PLOT)], lambda _: False)
-    ranges = search_ranges(config, rates)
+    ranges = {"learning_rate": rates} if rates else {}
+    ranges |= search_ranges(config)
     if not ranges:
         raise InputError("Every setting is fixed, which leaves nothing to search. Use `train`.")
 
+    if begun:  # so that new trials are like the earlier ones, even if a default has changed
+        config = resume_values(config, begun)
     sweep_data = SweepData(data, val_data)
-    config, plan = _with_validation(config, sweep_data, begun)
+    config, plan = _with_validation(config, sweep_data)
     record = describe_search(plan, ranges, sampler)
     with open_folder(workdir) as folder:
-        cluster.on_leader(lambda: begin_or_continue(folder.path, record))
+        cluster.on_leader(lambda: begin_or_continue(folder.path, record, config))
         worker = _Worker(folder, config, sweep_data, record)
         while worker.train_next_trial(trials):
             worker.publish()
         return worker.publish()
 
 
-def search_ranges(config: ConfigDict, rates: tuple[float, float] | None = PAPER_RATES) -> Ranges:
-    """Return the range of the learning rate, and of each term's constant that is not stated."""
-    settings = read_settings(config)
-    ranges = {"learning_rate": rates} if rates else {}
-    for name, term in TERMS.items():
-        if settings.get(f"loss.{name}"):
-            for key, limits in term.search_ranges(settings).items():
-                if not is_stated(config, key):
-                    ranges[key] = limits
-    return ranges
-
-
-def _with_validation(
-    config: ConfigDict, data: SweepData, begun: Record | None
-) -> tuple[ConfigDict, Plan]:
+def _with_validation(config: ConfigDict, data: SweepData) -> tuple[ConfigDict, Plan]:
     """Make the trials validate after their last step, on held-out frames if there are no others."""
     run = read_settings(config).run
-    config = with_values(config, {"eval_every": run.eval_every or run.steps})
-    plan = resolve(config, data.train, data.val, begun)
+    if not run.eval_every:
+        config = with_values(config, {"eval_every": run.steps})
+    plan = _resolve(config, data)
     has_labels = any("depth" in source.fields for source in plan.sources)
     if not plan.validation and has_labels and plan.settings.data.val_frames:
-        whole = resolve(with_values(config, {"data.subset": 0}), data.train, None, begun)
+        whole = _resolve(with_values(config, {"data.subset": 0}), data)
         smallest = min((source for source in whole.sources if "depth" in source.fields), key=len)
         count = max(len(smallest) // 10, 1)
         log.info(f"{smallest.name} has no val split. Validating on its last {count} frames.")
         config = with_values(config, {"data.holdout": count})
-        plan = resolve(config, data.train, data.val, begun)
+        plan = _resolve(config, data)
     if not plan.validation:
         raise InputError("A search ranks trials on labelled validation frames. Give --val-data.")
     return config, plan
+
+
+def _resolve(config: ConfigDict, data: SweepData) -> Plan:
+    """Resolve a run in every process. Each checks a part of the files."""
+    with checking_share(*cluster.process()):
+        return cluster.together(lambda: resolve(config, data.train, data.val))
 
 
 class _Worker:
@@ -157,7 +155,7 @@ class _Worker:
         log.info(f"{name}: " + ", ".join(f"{key}={value:.4g}" for key, value in values.items()))
         folder = self._folder.inside(f"trials/{number}")
         config = with_values(self._config, values)
-        if train_run(name, folder, config, self._data, self._record) is None:
+        if train_run(name, folder, config, self._data) is None:
             return None
         scores = cluster.on_leader(lambda: _last_validation(folder.path))
         cluster.on_leader(lambda: _keep_last_checkpoint(folder.path))

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from ml_collections import ConfigDict
+
 from jaxdepth.data.identity import source_changes
 from jaxdepth.data.source import Source
 from jaxdepth.runtime.errors import InputError
@@ -14,7 +16,8 @@ from jaxdepth.runtime.settings import flatten
 from jaxdepth.runtime.writing import write_json
 from jaxdepth.storage.formats import read_record
 from jaxdepth.sweeps.study import Ranges, Sampler, study_lock
-from jaxdepth.training.resolve import Plan
+from jaxdepth.training.config.settings import read_settings
+from jaxdepth.training.plan import Plan
 from jaxdepth.training.run_record import describe_run, settings_changes
 
 FILE = "search.json"
@@ -44,7 +47,7 @@ def describe_search(plan: Plan, ranges: Ranges, sampler: Sampler) -> Record:
     return json.loads(json.dumps(record))  # as it will be read back
 
 
-def begin_or_continue(folder: Path, record: Record) -> None:
+def begin_or_continue(folder: Path, record: Record, config: ConfigDict) -> None:
     """Store the record of a new search. Raise if the folder holds a different one."""
     folder.mkdir(parents=True, exist_ok=True)
     with study_lock(folder):
@@ -52,7 +55,8 @@ def begin_or_continue(folder: Path, record: Record) -> None:
         if stored is None:
             write_json(folder / FILE, record)
             return
-    changes = _search_changes(stored, record) or _data_changes(stored, record)
+    changes = _settings_changes(stored, record, config) + _search_changes(stored, record)
+    changes = changes or _data_changes(stored, record)
     if changes:
         raise InputError(
             f"Cannot resume the search in {folder}: {'; '.join(changes)}. "
@@ -65,9 +69,21 @@ def _digest_of_names(sources: Iterable[Source]) -> str:
     return hashlib.sha256(os.fsencode("\n".join(names))).hexdigest()
 
 
+def _settings_changes(stored: Record, given: Record, config: ConfigDict) -> list[str]:
+    """Return the differences in the settings.
+
+    Format 1 stored them before the data had filled in a value such as `height=0`. So a stored value
+    may equal either the resolved one or the one in `config`.
+    """
+    old = flatten(stored["settings"])
+    unresolved = read_settings(config)
+    same = [key for key in flatten(given["settings"]) if old.get(key) == unresolved.get(key)]
+    return settings_changes(stored["settings"], given["settings"], [*same, "data.may_change"])
+
+
 def _search_changes(stored: Record, given: Record) -> list[str]:
-    """Return the differences in the settings, the sampler, the ranges and the examples' names."""
-    changes = settings_changes(stored, given, ignore=stored["ranges"])
+    """Return the differences in the sampler, the ranges and the examples' names."""
+    changes = []
     keys = ("sampler", "ranges", "data_digest")
     old = flatten({key: stored.get(key) for key in keys})
     new = flatten({key: given[key] for key in keys})
@@ -81,7 +97,7 @@ def _data_changes(stored: Record, given: Record) -> list[str]:
     """Return the differences in the examples' contents and in the data's options."""
     if "data" not in stored:  # the first release did not store it
         return []
-    may_change = flatten(given["settings"]).get("data.may_change", False)
+    may_change = given["settings"]["data"]["may_change"]
     changes = source_changes(stored["data"], given["data"], may_change)
     for old, new in zip(_val_records(stored), _val_records(given), strict=False):
         changes += source_changes(old, new, may_change)

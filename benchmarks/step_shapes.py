@@ -1,0 +1,44 @@
+"""Lower a recipe's step for devices that need not exist, from the shapes of its arguments."""
+
+import contextlib
+from typing import Any
+
+import jax
+
+from jaxdepth.data.pipeline import batches
+from jaxdepth.training.bundles import Bundles
+from jaxdepth.training.compiling import jit_step
+from jaxdepth.training.plan import Plan
+from jaxdepth.training.setting_up import StepParts
+from jaxdepth.training.sharding import Devices, batch_sharding, replicated, weight_shardings
+
+
+def lower_step(
+    plan: Plan, parts: StepParts, devices: Devices, batch_size: int, bundles: Bundles
+) -> jax.stages.Lowered:
+    """Return the step of a run with one source, for a batch of this size over all the devices."""
+    (source,) = plan.sources
+    stream = batches(source, batch_size=1, seed=0, start=0, threads=1, crop=plan.crop)
+    with contextlib.closing(stream):
+        sample = next(stream)
+    batch = {
+        name: jax.ShapeDtypeStruct((batch_size, *values.shape[1:]), values.dtype)
+        for name, values in sample.items()
+    }
+    state = jax.eval_shape(bundles.join, parts.state)
+    shard = plan.settings.run.shard
+    return jit_step(parts.step, devices, shard, bundles).lower(
+        _shapes(state, weight_shardings(state, devices, shard)),
+        _shapes(parts.frozen, weight_shardings(parts.frozen, devices, shard)),
+        (_shapes(batch, batch_sharding(batch_size, devices)),),
+        _shapes(parts.constants, replicated(devices)),
+    )
+
+
+def _shapes(arrays: Any, shardings: Any) -> Any:
+    """Return the shapes of a tree's arrays, with their shardings. One may serve for all."""
+    return jax.tree.map(
+        lambda array, sharding: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding),
+        arrays,
+        jax.tree.broadcast(shardings, arrays),
+    )
