@@ -109,9 +109,7 @@ def _changes_of_source(old: Record, new: Record, may_change: bool) -> list[str]:
     if old.get("terms") != new.get("terms"):
         was, now = ("+".join(record.get("terms", ["not given"])) for record in (old, new))
         changes.append(f"terms was {was} and is now {now}")
-    if "digest" not in old:
-        return changes
-    if old["digest"] != new["digest"]:
+    if "digest" in old and old["digest"] != new["digest"]:  # a migrated record may have none
         changes.append(
             f"the training data was {old['examples']} examples of {old['train']} and is now "
             f"another list, {new['examples']} examples of {new['train']}"

@@ -5,15 +5,16 @@ import shutil
 
 import numpy as np
 import pytest
-from commands import train_words
+from commands import SMALL, train_words
 from fake_kitti import CAMERAS, DAY, DRIVE, SIZE, image_file, scan_file, view
-from fake_rgbd import save, steps
+from fake_rgbd import densedepth, save, steps
 from PIL import Image
 
-from jaxdepth import InputError
+import jaxdepth
 from jaxdepth.data.needs import Needs
 from jaxdepth.data.specs import Input, open_reader
 from jaxdepth.data.training_source import training_source, validation_frames
+from jaxdepth.training.resolve import resolve
 
 
 def triplets(root, size=SIZE, fields=()):
@@ -73,6 +74,16 @@ def test_without_its_training_scans_it_gives_video_and_says_why(kitti, missing):
     assert len(source) == 5 and source.fields == {"frames", "camera"}
     assert f"{len(missing)} of its 5 training frames have no lidar scan" in source.lacks
     assert validation_frames(Input(f"kitti:{kitti}")).names == [f"{DRIVE} 6 l"]
+
+
+def test_its_video_and_nyus_labels_each_teach_their_own_terms(kitti, tmp_path):
+    scan_file(kitti, 2).unlink()
+    config = jaxdepth.recipe("fast", [*SMALL, "loss.labels=1"])
+    plan = resolve(config, [f"kitti:{kitti}", densedepth(tmp_path / "nyu")])
+    of_kitti, of_nyu = plan.source_terms
+    assert "photometric" in of_kitti and "labels" not in of_kitti
+    assert "labels" in of_nyu and "photometric" not in of_nyu
+    assert "have no lidar scan" in "\n".join(plan.messages)
 
 
 def test_one_use_of_a_reader_does_not_change_the_next(kitti):
@@ -155,7 +166,7 @@ def test_inspect_counts_frames_and_usable_examples(cli, kitti, tmp_path):
     ],
 )
 def test_a_wrong_folder_or_spec_is_explained(clean_kitti, spec, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(jaxdepth.InputError, match=message):
         open_reader(spec.format(clean_kitti))
 
 

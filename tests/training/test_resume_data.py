@@ -44,12 +44,11 @@ def test_a_video_may_move_but_its_options_and_poses_may_not_change(tmp_path):
     assert not changes(stored, spec.replace("here/", "there/").replace("=130", "=130.0m"), VIDEO)
 
 
-@pytest.mark.parametrize("release", ["today's", "first"])
-def test_labelled_frames_may_move_but_their_options_may_not_change(tmp_path, release):
+@pytest.mark.parametrize("absent", [None, "contents", "digest"])  # as in older records
+def test_labelled_frames_may_move_but_their_options_may_not_change(tmp_path, absent):
     spec = fake_rgbd.own_folders(tmp_path / "here")
     stored = record(spec)
-    if release == "first":
-        del stored["contents"]
+    stored.pop(absent, None)
     assert "unit was mm and is now cm" in changes(stored, spec.replace("=mm", "=cm"))
     assert "max_depth was not given and is now 5" in changes(stored, f"{spec},max_depth=5")
     shutil.move(tmp_path / "here", tmp_path / "there")
