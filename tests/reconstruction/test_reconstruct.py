@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 import trimesh
+from commands import ROOT
 from fake_video import CAMERA, FOV, ROOM, SIZE, STEP, pose, shot, walk, write_video
 from scipy.spatial.transform import Rotation
 
@@ -129,10 +130,14 @@ def test_a_lost_camera_begins_a_new_piece_and_a_users_file_is_safe(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_stored_model_reconstructs_a_clip(request, tmp_path):
-    model = request.config.rootpath / "tests/stored/model_1.safetensors"
-    summary = reconstruct(model, clip_of(walk(4), tmp_path), tmp_path / "out")
-    assert summary["model"] == str(model)
+def test_a_stored_model_reconstructs_a_clip_with_the_camera_that_it_was_given(cli, tmp_path):
+    model = ROOT / "tests/stored/video_1.safetensors"
+    clip = write_video(tmp_path / "a.mp4", walk(4))
+    encoder = ("--extend", ROOT / "examples/custom_encoder.py")
+    printed = cli("reconstruct", model, clip, "--out", tmp_path / "out", *encoder)
+    assert "a view of 65.0 degrees (given)" in printed
+    summary = json.loads((tmp_path / "out/reconstruction.json").read_text())
+    assert (summary["model"], summary["data"]) == (str(model), str(clip))
     assert summary["pieces"][0]["frames"] == 4
     depth = np.load(tmp_path / "out/depth/000003.npy")
     assert depth.shape == SIZE
@@ -156,3 +161,11 @@ def test_points_that_fly_between_surfaces_are_dropped_and_a_floor_stays():
     assert kept[:, :89].all()
     assert kept[:, 96:].all()
     assert reliable(shot(0)[1], np.ones(SIZE), CAMERA)[100:].mean() > 0.95
+
+
+def test_a_camera_that_stands_still_gives_a_path_and_an_empty_scene(tmp_path):
+    summary = reconstruct(Oracle(), clip_of(walk(1) * 3, tmp_path), tmp_path / "out")
+    (piece,) = summary["pieces"]
+    assert (piece["frames"], piece["points"]) == (3, 0)
+    assert piece["path_length"] < 0.01
+    assert b"element vertex 0" in (tmp_path / "out/scene.ply").read_bytes()
