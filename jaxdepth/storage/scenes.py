@@ -26,7 +26,7 @@ def read_scene(folder: Path) -> Scene:
 
 
 def keep_scene(folder: Path, workdir: Path, data: str) -> None:
-    """Copy a summary and its picture into a work folder. A repeat on the same data replaces them."""
+    """Copy a summary and its picture into a work folder, in place of any for the same data."""
     kept = workdir / "scenes" / hashlib.sha256(ascii(data).encode()).hexdigest()[:12]
     for name in (PICTURE, SUMMARY):
         with whole_file(kept / name) as draft:

@@ -1,3 +1,5 @@
+"""The built-in networks' sizes, their layers, and the loading of pretrained weights."""
+
 import math
 
 import jax
@@ -5,97 +7,102 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import safetensors.numpy
-from commands import RANDOM
 from flax import nnx
 
-import jaxdepth
 from jaxdepth.kernels import depthwise
 from jaxdepth.kernels.resampling import double_bilinear
+from jaxdepth.methods.terms.distillation import IsomorphismLayer
+from jaxdepth.models import weights
 from jaxdepth.models.arrays import variables
-from jaxdepth.models.auxiliary.graph import IsomorphismLayer
-from jaxdepth.models.depth import DepthNetwork
+from jaxdepth.models.decoders.registry import DECODERS
 from jaxdepth.models.encoders import mpvit
 from jaxdepth.models.encoders.registry import build_encoder
 from jaxdepth.models.layers import BatchNorm
-from jaxdepth.training.config.schema import typed
+from jaxdepth.models.network import abstract_network
+from jaxdepth.models.spec import NetworkSpec
+from jaxdepth.runtime.errors import InputError
+from jaxdepth.runtime.hub import NotServed
 
-pytestmark = pytest.mark.slow
-
-
-def abstract_model(config):
-    return nnx.eval_shape(lambda: typed(config).objective.networks(nnx.Rngs(0)))
-
-
-def parameters(module):
-    learned = (v for v in variables(module).values() if isinstance(v, nnx.Param))
-    return sum(math.prod(v.shape) for v in learned)
+UNUSED_IN_MONOVIT = 32_336  # parameters that its published decoder stores, and ours leaves out
 
 
-def test_the_baseline_has_monodepth2s_networks_and_no_others():
-    model = abstract_model(jaxdepth.recipe("monodepth2", RANDOM))
-    assert {name.partition(".")[0] for name in variables(model)} == {"depth", "pose"}
-    assert parameters(model.depth.encoder) == 11_176_512
-    assert parameters(model.depth.decoder) == 3_152_724
+def count_parameters(module):
+    learned = [variable for variable in variables(module).values() if type(variable) is nnx.Param]
+    return sum(math.prod(variable.shape) for variable in learned)
 
 
-def test_the_regression_network_has_the_papers_size():
-    config = jaxdepth.recipe("regression", ["encoder.weights=random"])
-    network = nnx.eval_shape(lambda: DepthNetwork(typed(config).network, nnx.Rngs(0)))
-    assert (parameters(network.encoder), parameters(network.decoder)) == (4_007_548, 11_362_369)
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("size", "encoder", "decoder"),
+    ("encoder", "decoder", "published_sizes"),
     [
-        ("tiny", 5_626_736, 4_692_388),
-        ("xsmall", 10_316_448, 5_012_516),
-        ("small", 22_603_400, 5_266_708),
+        ("resnet18", "monodepth2", (11_176_512, 3_152_724)),
+        ("efficientnet_b0", "unet", (4_007_548, 11_362_369)),
+        ("mpvit_tiny", "monovit", (5_626_736, 4_692_388 - UNUSED_IN_MONOVIT)),
+        ("mpvit_xsmall", "monovit", (10_316_448, 5_012_516 - UNUSED_IN_MONOVIT)),
+        ("mpvit_small", "monovit", (22_603_400, 5_266_708 - UNUSED_IN_MONOVIT)),
     ],
 )
-def test_monovit_has_the_published_size_less_its_unused_convolutions(size, encoder, decoder):
-    config = jaxdepth.recipe("monovit", ["encoder.weights=random", f"encoder.name=mpvit_{size}"])
-    network = nnx.eval_shape(lambda: DepthNetwork(typed(config).network, nnx.Rngs(0)))
-    assert (parameters(network.encoder), parameters(network.decoder)) == (encoder, decoder - 32_336)
+def test_a_network_has_its_published_number_of_parameters(encoder, decoder, published_sizes):
+    network = abstract_network(NetworkSpec(encoder, decoder, DECODERS[decoder].settings()))
+    assert (count_parameters(network.encoder), count_parameters(network.decoder)) == published_sizes
 
 
+@pytest.mark.slow
 def test_drop_path_follows_each_examples_key_and_is_off_in_prediction(monkeypatch):
-    encoder, factors = build_encoder("mpvit_tiny", "random", nnx.Rngs(0)), []
-    monkeypatch.setattr(mpvit.Stage, "__call__", lambda _, x, __, kept: factors.append(kept) or x)
-    monkeypatch.setattr(mpvit, "_activated", lambda _, x, __: x)
+    encoder = nnx.eval_shape(lambda: build_encoder("mpvit_tiny", "random", nnx.Rngs(0)))
+    monkeypatch.setattr(mpvit, "_with_hard_swish", lambda unit, x, train: x)
+    # Each stage then gives its factors as its feature map.
+    monkeypatch.setattr(mpvit.Stage, "__call__", lambda stage, x, train, factors: factors)
+
+    def factors_by_stage(keys, train):
+        return jax.jit(lambda keys: encoder(jnp.zeros(len(keys)), train, keys)[1:])(keys)
+
     keys = jax.random.split(jax.random.key(0), 2000)
-    for train, chosen in ((True, keys), (True, keys[7:9]), (False, keys)):
-        encoder(np.zeros(len(chosen)), train, chosen)
-    first, _, _, last, *_, last_of_two = factors[:8]
-    assert (first == 1).all() and (factors[-1] == 1).all()
-    assert (np.mean(last == 0), np.mean(last)) == pytest.approx((0.2, 1), abs=0.02)
-    np.testing.assert_array_equal(last_of_two, last[..., 7:9])
+    first, *_, last = factors_by_stage(keys, train=True)
+    assert (first == 1).all()
+    assert np.mean(last == 0) == pytest.approx(0.2, abs=0.02)
+    assert np.mean(last) == pytest.approx(1, abs=0.02)
+    np.testing.assert_array_equal(factors_by_stage(keys[7:9], train=True)[-1], last[..., 7:9])
+    assert (factors_by_stage(keys, train=False)[-1] == 1).all()
 
 
-@pytest.mark.parametrize("stride", [1, 2])
-@pytest.mark.parametrize("size", [3, 5])
-def test_both_forms_of_depthwise_convolution_agree_in_value_and_gradient(size, stride):
-    dilation = 2 if (size, stride) == (3, 1) else 1
-    rng, results = np.random.default_rng(0), []
-    arguments = [rng.normal(size=s).astype("f4") for s in ((2, 7, 10, 6), (size, size, 6))]
-    for form in (depthwise._shifted_sum, depthwise._grouped):
-        loss = jax.value_and_grad(
-            lambda *a, form=form: jnp.sin(form(*a, stride, dilation)).sum(), (0, 1)
-        )
-        results.append(jax.tree.leaves(jax.jit(loss)(*arguments)))
-    for found, expected in zip(*results, strict=True):
-        np.testing.assert_allclose(found, expected, atol=2e-4)
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("size", "stride", "dilation"), [(3, 1, 2), (3, 2, 1), (5, 1, 1), (5, 2, 1)]
+)
+def test_both_forms_of_depthwise_convolution_agree_in_value_and_gradient(size, stride, dilation):
+    rng = np.random.default_rng(0)
+    image = rng.normal(size=(2, 7, 10, 6)).astype(np.float32)
+    kernel = rng.normal(size=(size, size, 6)).astype(np.float32)
+
+    def value_and_gradients(convolve):
+        def loss(image, kernel):
+            return jnp.sin(convolve(image, kernel, stride, dilation)).sum()
+
+        return jax.tree.leaves(jax.jit(jax.value_and_grad(loss, (0, 1)))(image, kernel))
+
+    shifted = value_and_gradients(depthwise._shifted_sum)
+    grouped = value_and_gradients(depthwise._grouped)
+    for actual, expected in zip(shifted, grouped, strict=True):
+        np.testing.assert_allclose(actual, expected, atol=2e-4)
 
 
 def test_bilinear_doubling_is_jaxs_resize():
     x = np.random.default_rng(0).normal(size=(2, 3, 5, 4)).astype(np.float32)
     expected = jax.image.resize(x, (2, 6, 10, 4), "bilinear")
-    np.testing.assert_allclose(double_bilinear(x), expected, atol=1e-6)
+    np.testing.assert_allclose(jax.jit(double_bilinear)(x), expected, atol=1e-6)
 
 
 def test_running_statistics_move_a_tenth_of_the_way_to_the_unbiased_ones():
-    x, norm = np.random.default_rng(0).normal(3, 2, (2, 2, 2, 4)).astype(np.float32), BatchNorm(4)
-    norm(jnp.array(x), train=True)
-    norm(jnp.array(5 * x), train=False)
+    x = np.random.default_rng(0).normal(3, 2, (2, 2, 2, 4)).astype(np.float32)
+    norm = BatchNorm(4)
+
+    @nnx.jit
+    def train_and_predict(norm, x):
+        norm(x, train=True)
+        norm(5 * x, train=False)
+
+    train_and_predict(norm, x)
     np.testing.assert_allclose(norm.mean[...], 0.1 * x.mean((0, 1, 2)), rtol=1e-5)
     np.testing.assert_allclose(norm.variance[...], 0.9 + 0.1 * x.var((0, 1, 2), ddof=1), rtol=1e-5)
 
@@ -103,42 +110,49 @@ def test_running_statistics_move_a_tenth_of_the_way_to_the_unbiased_ones():
 def test_a_graph_layer_mixes_each_node_with_its_neighbours():
     layer = IsomorphismLayer(3, 4, 5, rngs=nnx.Rngs(0))
     layer.epsilon[...] = 0.5
-    nodes, swap = jnp.arange(6.0).reshape(1, 2, 3), jnp.array([[[0.0, 1], [1, 0]]])
-    expected = layer.second(jax.nn.relu(layer.first(1.5 * nodes + nodes[:, ::-1])))
-    np.testing.assert_allclose(layer(nodes, swap), expected, rtol=1e-6)
+    nodes = np.arange(6, dtype=np.float32).reshape(1, 2, 3)
+    swap = np.float32([[[0, 1], [1, 0]]])
+
+    def affine(linear, x):
+        return x @ np.asarray(linear.kernel[...]) + np.asarray(linear.bias[...])
+
+    hidden = np.maximum(affine(layer.first, 1.5 * nodes + nodes[:, ::-1]), 0)
+    np.testing.assert_allclose(layer(nodes, swap), affine(layer.second, hidden), rtol=1e-5)
 
 
 @pytest.fixture(scope="module")
 def timm_tensors():
     """Random ResNet-18 weights in timm's layout."""
-    rng, tensors = np.random.default_rng(0), {"fc.bias": np.zeros(1000, np.float32)}
+    rng = np.random.default_rng(0)
+    tensors = {"fc.bias": np.zeros(1000, np.float32)}
 
-    def unit(conv, norm, *shape):
-        tensors[f"{conv}.weight"] = rng.random(shape, np.float32)
+    def add_unit(conv, norm, outputs, inputs, size):
+        tensors[f"{conv}.weight"] = rng.random((outputs, inputs, size, size), np.float32)
         for leaf in ("weight", "bias", "running_mean", "running_var"):
-            tensors[f"{norm}.{leaf}"] = rng.random(shape[0], np.float32)
+            tensors[f"{norm}.{leaf}"] = rng.random(outputs, np.float32)
 
-    unit("conv1", "bn1", 64, 3, 7, 7)
-    for stage, width in enumerate((64, 128, 256, 512), start=1):
-        before, at = max(width // 2, 64), f"layer{stage}"
-        for block, n in ((0, 1), (0, 2), (1, 1), (1, 2)):
-            inputs = before if (block, n) == (0, 1) else width
-            unit(f"{at}.{block}.conv{n}", f"{at}.{block}.bn{n}", width, inputs, 3, 3)
+    add_unit("conv1", "bn1", 64, 3, 7)
+    for stage, (inputs, width) in enumerate([(64, 64), (64, 128), (128, 256), (256, 512)], 1):
+        layer = f"layer{stage}"
+        add_unit(f"{layer}.0.conv1", f"{layer}.0.bn1", width, inputs, 3)
+        add_unit(f"{layer}.0.conv2", f"{layer}.0.bn2", width, width, 3)
+        add_unit(f"{layer}.1.conv1", f"{layer}.1.bn1", width, width, 3)
+        add_unit(f"{layer}.1.conv2", f"{layer}.1.bn2", width, width, 3)
         if stage > 1:
-            unit(f"{at}.0.downsample.0", f"{at}.0.downsample.1", width, before, 1, 1)
+            add_unit(f"{layer}.0.downsample.0", f"{layer}.0.downsample.1", width, inputs, 1)
     return tensors
 
 
-def load_folder(folder, tensors, **options):
+def load_from_folder(folder, tensors, **options):
     safetensors.numpy.save_file(tensors, folder / "model.safetensors")
     return build_encoder("resnet18", str(folder), nnx.Rngs(0), **options)
 
 
-def test_weights_load_from_a_folder_and_a_pair_of_frames_shares_the_stem(timm_tensors, tmp_path):
-    kernel = load_folder(tmp_path, timm_tensors, frames=2).stem.conv.kernel[...]
+def test_weights_load_from_a_folder_and_two_frames_get_the_same_stem(timm_tensors, tmp_path):
+    kernel = load_from_folder(tmp_path, timm_tensors, frames=2).stem.conv.kernel[...]
     stored = np.tile(timm_tensors["conv1.weight"].transpose(2, 3, 1, 0), (2, 1))
-    he_sized = stored * np.sqrt(2 / (7 * 7 * 6) / np.mean(stored**2))
-    np.testing.assert_allclose(kernel, he_sized, rtol=1e-5)
+    at_hes_size = stored * np.sqrt(2 / (7 * 7 * 6) / np.mean(stored**2))
+    np.testing.assert_allclose(kernel, at_hes_size, rtol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -150,12 +164,32 @@ def test_weights_load_from_a_folder_and_a_pair_of_frames_shares_the_stem(timm_te
     ],
 )
 def test_a_wrong_tensor_is_named(timm_tensors, tmp_path, change, message):
-    tensors = {name: t for name, t in (timm_tensors | change).items() if t is not None}
-    with pytest.raises(jaxdepth.InputError, match=message):
-        load_folder(tmp_path, tensors)
+    tensors = {key: tensor for key, tensor in (timm_tensors | change).items() if tensor is not None}
+    with pytest.raises(InputError, match=message):
+        load_from_folder(tmp_path, tensors)
 
 
-@pytest.mark.parametrize("name", ["", "no/such/folder"])
-def test_missing_weights_never_become_random_ones(tmp_path, name):
-    with pytest.raises(jaxdepth.InputError, match="weights"):
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("", "Cannot read safetensors weights"), ("no/such/folder", "there is no such path")],
+)
+def test_missing_weights_never_become_random_ones(tmp_path, monkeypatch, name, message):
+    def refuse(name, file):
+        raise NotServed("the hub has no such model.")
+
+    monkeypatch.setattr(weights, "hub_file", refuse)
+    with pytest.raises(InputError, match=message):
         build_encoder("resnet18", str(tmp_path / name), nnx.Rngs(0))
+
+
+@pytest.mark.parametrize(
+    ("encoder", "message"),
+    [
+        ("mpvit_tiny", r"Download mpvit_tiny\.pth"),
+        ("lite_mono", "github.com/noahzn/Lite-Mono"),
+        ("packnet", "set weights=random"),
+    ],
+)
+def test_an_encoder_that_no_hub_has_says_what_to_do(encoder, message):
+    with pytest.raises(InputError, match=message):
+        build_encoder(encoder, "pretrained", nnx.Rngs(0))

@@ -93,6 +93,10 @@ class DepthAnything(PublishedFamily):
     bicubic = True
     can_keep_shape = True
     encoder_options = MappingProxyType({"patches": True})
+    affine_advice = (
+        "Or use a metric model: depth-anything/Depth-Anything-V2-Metric-Indoor-Small-hf, or its "
+        "Outdoor twin."
+    )
 
     def includes(self, network: "NetworkSpec") -> bool:
         """Return whether a network is the `dpt` decoder on a DINOv2."""
@@ -146,8 +150,8 @@ class DepthAnything(PublishedFamily):
 
     def convert(self, tensors: Tensors, like: Mapping[str, Any], source: str) -> Tensors:
         """Return a folder's tensors as our arrays. A wrong tensor is named by its published key."""
-        encoder_tensors = {}
-        decoder_tensors = {}
+        encoder_tensors: Tensors = {}
+        decoder_tensors: Tensors = {}
         for key, tensor in tensors.items():
             part = encoder_tensors if key.startswith(_ENCODER_PREFIX) else decoder_tensors
             part[key] = tensor

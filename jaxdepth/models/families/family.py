@@ -22,11 +22,13 @@ class Family:
             with the Lanczos filter, and outputs bilinearly.
         can_keep_shape: whether the setting `keep_shape` is allowed.
         encoder_options: further arguments for the encoder's constructor.
+        affine_advice: a last sentence for the warning that affine depth bends a point cloud.
     """
 
     bicubic = False
     can_keep_shape = False
     encoder_options: Mapping[str, Any] = MappingProxyType({})
+    affine_advice = ""
 
     def inference_size(self, trained_size: Size) -> Size:
         """Return the network's input size in prediction, given the size that it trained at."""
