@@ -48,7 +48,7 @@ def _draw_group(axes: Axes, points: Sequence[Point], score: str, name: str, colo
     groups = list(results_by_value.values())
     means = [np.mean(group) for group in groups]
     if any(len(group) > 1 for group in groups):
-        deviations = [np.std(group, ddof=1) if len(group) > 1 else 0.0 for group in groups]
+        deviations = [float(np.std(group, ddof=1)) if len(group) > 1 else 0.0 for group in groups]
         axes.errorbar(values, means, deviations, fmt="o-", capsize=3, color=colour, label=name)
     else:
         axes.plot(values, means, "o", color=colour, label=name)

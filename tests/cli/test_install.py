@@ -15,6 +15,7 @@ OFFLINE = ("--no-deps", "--no-index", "--no-build-isolation")
 
 @pytest.fixture
 def source(tmp_path):
+    """A copy of the files that a package is built from."""
     copy = tmp_path / "source"
     for name in ("jaxdepth", "configs"):
         shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
@@ -35,14 +36,25 @@ def git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize("package", [wheel, git_url])
-def test_an_installed_copy_trains(package, source, tiny_run, tmp_path):
+def install(package, site):
+    """Install a package, and return its files, except pip's own records."""
+    subprocess.run(
+        [*PIP, "install", *OFFLINE, "--no-compile", "--target", site, package], check=True
+    )
+    return {file.relative_to(site) for file in (site / "jaxdepth").rglob("*")}
+
+
+def test_an_installed_copy_trains_and_git_installs_the_same_files(source, tiny_run, tmp_path):
     site = tmp_path / "site"
-    subprocess.run([*PIP, "install", *OFFLINE, "--target", site, package(source)], check=True)
-    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}, "check": True}
-    code = "from jaxdepth.training.config import recipes; print(recipes._BUILT_IN)"
-    found = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, **options)
-    assert Path(found.stdout.strip()).is_relative_to(site)
+    files = install(wheel(source), site)
+    assert Path("jaxdepth/configs/papers/monodepth2.py") in files
+    assert Path("jaxdepth/evaluation/report/page.html") in files
+    assert install(git_url(source), tmp_path / "from git") == files
+
+    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}, "text": True}
+    code = "import jaxdepth; print(jaxdepth.__file__)"
+    imported = subprocess.check_output([sys.executable, "-c", code], **options)
+    assert Path(imported.strip()).is_relative_to(site)
     words = tiny_words(tmp_path, "steps=1", "eval_every=0")
-    subprocess.run([site / "bin/jaxdepth", *words], **options)
+    subprocess.check_call([site / "bin/jaxdepth", *words], **options)
     assert logged(tmp_path / "run")[0] == logged(tiny_run)[0]

@@ -8,7 +8,7 @@ import sys
 
 import jax
 import pytest
-from commands import ROOT
+from made_up_models import made_up_model, small_networks  # noqa: F401
 
 from jaxdepth.kernels import dispatch, native
 from jaxdepth.runtime.cache import cache_folder
@@ -26,31 +26,38 @@ from jaxdepth.runtime.signals import stop_requests
         ("evaluate m --data rgbd:DIR,unit=m", "a.png: it is empty, damaged, or in no format"),
         ("train DIR/config.json --data synthetic --workdir DIR/x", "config.json is not a recipe"),
         ("train DIR/r.py --data synthetic --workdir DIR/x", "line 2 failed: name 'jaxdepth' is"),
-        ("train fast --data synthetic --workdir DIR/a.png", "a file stands where a folder is due"),
+        ("train fast --data synthetic --workdir DIR/a.png", "a file stands where a folder is"),
         ("inspect synthetic --extend DIR", "or is a folder"),
     ],
 )
 def test_no_message_is_bare(cli, tmp_path, words, message):
-    files = {"a.png": "text", "config.json": '{"a": true}', "test.csv": "a.png,a.png"}
-    for name, text in (files | {"r.py": "def get_config():\n  return jaxdepth.recipe()"}).items():
+    files = {
+        "a.png": "text",
+        "config.json": '{"a": true}',
+        "test.csv": "a.png,a.png",
+        "r.py": "def get_config():\n  return jaxdepth.recipe()",
+    }
+    for name, text in files.items():
         (tmp_path / name).write_text(text)
-    words = words.replace("MODEL", str(ROOT / "tests/stored/model_1.safetensors"))
+    if "MODEL" in words:
+        words = words.replace("MODEL", str(made_up_model().save(tmp_path)))
     printed = cli(*words.replace("DIR", str(tmp_path)).split(), status=1)
     assert message.replace("DIR", str(tmp_path)) in printed
     assert not re.search(r"Errno|<_io|Error\b", printed)
 
 
-def test_an_unwritable_cache_is_a_warning(tmp_path, monkeypatch):
+def test_an_unwritable_cache_is_a_warning(tmp_path, monkeypatch, caplog):
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
-    with pytest.warns(UserWarning, match="Cannot write the cache .* XDG_CACHE_HOME"):
-        folder = cache_folder("xla")
-    assert folder.is_dir() and folder.stat().st_mode & 0o077 == 0 and cache_folder("xla") == folder
+    folder = cache_folder("xla")
+    assert re.search("Cannot write the cache .* XDG_CACHE_HOME", caplog.text)
+    assert folder.stat().st_mode & 0o077 == 0
+    assert cache_folder("xla") == folder
 
 
 @pytest.fixture
 def compiler(monkeypatch, tmp_path):
-    """Sets CXX, on a CPU that could run the kernels and with none built yet."""
+    """Set CXX, on a CPU that could run the kernels and with none built yet."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.delenv("JAXDEPTH_KERNELS", raising=False)
     monkeypatch.setattr(native, "instructions", lambda: {*native._REQUIRED, "avx512_bf16"})
@@ -60,19 +67,19 @@ def compiler(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("command", ["false", "no-such-compiler"])
-def test_a_failed_build_reports_no_kernels_and_no_bfloat16(compiler, command):
+def test_a_failed_build_reports_no_kernels_and_no_bfloat16(compiler, command, caplog):
     compiler(command)
-    with pytest.warns(UserWarning, match=f"`{command}` did not build"):
-        assert dispatch.precision("auto", jax.devices("cpu")[:1]) == "float32"
-        assert "kernels" not in dispatch.describe(jax.devices("cpu")[:1])
+    assert dispatch.precision("auto", jax.devices("cpu")[:1]) == "float32"
+    assert "kernels" not in dispatch.describe(jax.devices("cpu")[:1])
+    assert f"`{command}` did not build" in caplog.text
 
 
 def test_the_compiler_may_have_a_launcher(compiler, tmp_path):
-    (script := tmp_path / "launcher").write_text(f'#!/bin/sh\necho "$@" > {tmp_path}/words\nexit 1')
+    script = tmp_path / "launcher"
+    script.write_text(f'#!/bin/sh\necho "$@" > {tmp_path}/words\nexit 1')
     script.chmod(0o755)
     compiler(f"{script} g++")
-    with pytest.warns(UserWarning):
-        native.load()
+    assert not native.load()
     assert (tmp_path / "words").read_text().startswith("g++ -std=c++17")
 
 
@@ -88,8 +95,7 @@ def test_in_python_a_second_ctrl_c_raises_at_once(interruptible):
 # Like a compile, the C call does not return to Python's handlers when a signal comes.
 BUSY = """
 import hashlib, os, signal, threading, time
-from jaxdepth.runtime.signals import leave_on_second_interrupt
-from jaxdepth.runtime.signals import stop_requests
+from jaxdepth.runtime.signals import leave_on_second_interrupt, stop_requests
 def press():
     for _ in range(2):
         time.sleep(0.1)

@@ -5,19 +5,20 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from jaxdepth.data.specs import open_dataset
+from jaxdepth.data.specs import examples
 from jaxdepth.evaluation.corruptions import blur
 from jaxdepth.evaluation.corruptions.suite import CORRUPTIONS, Condition, at_benchmark_size, corrupt
-from jaxdepth.methods.degradation import IMITATED, degrade
+from jaxdepth.methods.augment.degradation import IMITATED, degrade
 
 pytestmark = pytest.mark.slow
 
-IMAGE = open_dataset("synthetic").labelled("test")[0].image[:96, :160]
+IMAGE = examples("synthetic", "test")[0].image[:96, :160]
 OWN = ("dark", "color_quant", "iso_noise")  # RoboDepth's, which the package lacks
 FIXED = ("brightness", "contrast", "defocus_blur", "zoom_blur", "pixelate", "jpeg_compression")
 
 
 def ours(name, severity, frame="a", image=IMAGE):
+    """Return our corruption of an image, seeded by a frame's name."""
     return corrupt(image, frame, Condition(name, severity)).astype(float)
 
 
@@ -42,18 +43,19 @@ def test_the_trail_of_motion_blur_is_the_packages(package):
 
 @pytest.mark.parametrize("name", [name for name in CORRUPTIONS if name not in (*FIXED, *OWN)])
 def test_the_random_ones_have_the_packages_statistics(package, name):
-    def statistics(x):
-        slopes = [np.abs(np.diff(x, axis=axis)).mean() for axis in (0, 1)]
-        return x.mean(), np.abs(x - IMAGE).mean(), *slopes
+    def statistics(image):
+        slopes = [np.abs(np.diff(image, axis=axis)).mean() for axis in (0, 1)]
+        return image.mean(), np.abs(image - IMAGE).mean(), *slopes
 
     np.random.seed(0)
     for severity in range(1, 6):
         seeds = [{"seed": n} if name in ("glass_blur", "impulse_noise") else {} for n in range(12)]
-        theirs = [statistics(package.corrupt(IMAGE, severity, name, **s) * 1.0) for s in seeds]
-        found = [statistics(ours(name, severity, str(n))) for n in range(12)]
-        error = np.sqrt((np.var(theirs, 0) + np.var(found, 0)) / 11)
-        gap = np.abs(np.mean(found, 0) - np.mean(theirs, 0))
-        assert (gap < 4 * error + 0.01 * np.mean(theirs, 0)).all(), (severity, gap, error)
+        images = [package.corrupt(IMAGE, severity, name, **seed) for seed in seeds]
+        expected = [statistics(image.astype(float)) for image in images]
+        actual = [statistics(ours(name, severity, str(n))) for n in range(12)]
+        standard_error = np.sqrt((np.var(expected, 0) + np.var(actual, 0)) / 11)
+        gap = np.abs(np.mean(actual, 0) - np.mean(expected, 0))
+        assert (gap < 4 * standard_error + 0.01 * np.mean(expected, 0)).all(), severity
 
 
 def test_robodepths_own_three():
@@ -72,7 +74,8 @@ def test_robodepths_own_three():
 def test_a_frames_name_seeds_it_and_severity_adds_damage(name):
     np.testing.assert_array_equal(ours(name, 3), ours(name, 3))
     assert np.array_equal(ours(name, 3), ours(name, 3, "b")) == (name in (*FIXED, "color_quant"))
-    mild, severe = (np.mean([abs(ours(name, s, n) - IMAGE) for n in "abcd"]) for s in (1, 5))
+    mild = np.mean([abs(ours(name, 1, frame) - IMAGE) for frame in "abcd"])
+    severe = np.mean([abs(ours(name, 5, frame) - IMAGE) for frame in "abcd"])
     assert 0 < mild < severe
     with np.errstate(all="raise", under="ignore"):
         assert ours(name, 5, image=np.zeros((32, 64, 3), np.uint8)).shape == (32, 64, 3)
@@ -90,10 +93,13 @@ def test_degradation_follows_each_examples_key_and_has_no_direction():
     assert set(IMITATED) <= CORRUPTIONS.keys() - {"snow", "frost", "motion_blur"}
     spot = np.zeros((65, 65, 3), np.float32)
     spot[30:35, 30:35] = 1
-    images, keys = np.stack([spot] * 200), jax.random.split(jax.random.key(0), 200)
-    found = np.asarray(jax.jit(degrade)(images, keys, 0.5))
-    assert found.min() >= 0 and found.max() <= 1
-    assert 0.4 < np.mean(np.abs(found - spot).max((1, 2, 3)) > 1e-3) < 0.6
-    np.testing.assert_allclose(jax.jit(degrade)(images[:2], keys[5:7], 0.5), found[5:7], atol=1e-5)
-    mean = ndimage.uniform_filter(found.mean((0, 3)), 3)
+    images = np.stack([spot] * 200)
+    keys = jax.random.split(jax.random.key(0), 200)
+    degraded = np.asarray(jax.jit(degrade)(images, keys, 0.5))
+    assert degraded.min() >= 0 and degraded.max() <= 1
+    assert 0.4 < np.mean(np.abs(degraded - spot).max((1, 2, 3)) > 1e-3) < 0.6
+    np.testing.assert_allclose(
+        jax.jit(degrade)(images[:2], keys[5:7], 0.5), degraded[5:7], atol=1e-5
+    )
+    mean = ndimage.uniform_filter(degraded.mean((0, 3)), 3)
     np.testing.assert_allclose(mean, mean.T, atol=0.01)

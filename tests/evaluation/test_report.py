@@ -25,7 +25,9 @@ PROBE = """<script>onload = () => {
 
 
 def in_chromium(page, folder, width):
-    if not (chromium := shutil.which("chromium")):
+    """Open the page in a window of this width, and return what `PROBE` finds."""
+    chromium = shutil.which("chromium")
+    if not chromium:
         pytest.skip("needs chromium on the PATH")
     (folder / "probed.html").write_text(page + PROBE, encoding="utf-8")
     flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
@@ -41,7 +43,8 @@ def in_chromium(page, folder, width):
 
 
 def test_the_page_compares_runs_and_keeps_their_names_as_text(cli, trained, clean_kitti, tmp_path):
-    other, data = shutil.copytree(trained, tmp_path / NAME), ("--data", f"kitti:{clean_kitti}")
+    other = shutil.copytree(trained, tmp_path / NAME)
+    data = ("--data", f"kitti:{clean_kitti}")
     expected = []
     for corruption in ("fog", "snow"):  # two results, for one heat map
         flags = ("--corruptions", corruption, "--severities", "5", "--json", tmp_path / "s.json")
@@ -49,19 +52,22 @@ def test_the_page_compares_runs_and_keeps_their_names_as_text(cli, trained, clea
         scores = json.loads((tmp_path / "s.json").read_text())
         expected.append(scores["corruptions"][corruption]["5"]["abs_rel"])
     with (other / "metrics.jsonl").open("a") as log:
-        log.write('{"step": 13, "lo')
+        log.write('{"step": 13, "lo')  # as a run that is still going leaves it
     cli("report", trained, other, "--out", tmp_path / "new" / "report.html")
     page = (tmp_path / "new" / "report.html").read_text(encoding="utf-8")
     assert "<script" not in page and "<img src=x" not in page
     assert page.count(f"<b>{scores['abs_rel']:.3f}</b>") == 2
 
+    curves = 10
+    side_by_side = 2 * 4  # frames, and pictures of each
+    extremes = 2 * 2 * 3  # runs, frames, and pictures of each
     for width in (1400, 500):
-        found = in_chromium(page, tmp_path, width)
-        curves, side_by_side, extremes = 10, 2 * 4, 2 * 2 * 3
-        assert found["images"] == curves + side_by_side + extremes
-        assert (found["broken"], found["outside"]) == (0, 0) and found["overflow"] <= 0
-        assert found["names"] == ["a run", NAME]
-        texts, colours = zip(*found["heat"], strict=True)
+        shown = in_chromium(page, tmp_path, width)
+        assert shown["images"] == curves + side_by_side + extremes
+        assert shown["broken"] == shown["outside"] == 0
+        assert shown["overflow"] <= 0
+        assert shown["names"] == [trained.name, NAME]
+        texts, colours = zip(*shown["heat"], strict=True)
         assert texts == tuple(f"{value:.3f}" for value in (scores["abs_rel"], *expected))
         assert len(set(colours)) > 1
 

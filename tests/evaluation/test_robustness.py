@@ -7,9 +7,9 @@ import fake_rgbd
 import numpy as np
 import pytest
 from fake_kitti import DRIVE
+from made_up_models import made_up_model, small_networks  # noqa: F401
 
 import jaxdepth
-from jaxdepth.data.specs import open_dataset
 from jaxdepth.evaluation.robustness import BASELINE_DEE, summarise
 from jaxdepth.formats.images import read_image
 
@@ -18,6 +18,8 @@ SOME = ("--corruptions", "snow,fog", "--severities", "5,1")
 
 @pytest.fixture
 def score(cli, tmp_path):
+    """Run `jaxdepth evaluate`, and return its JSON."""
+
     def call(*words):
         cli("evaluate", *words, "--json", tmp_path / "s.json")
         return json.loads((tmp_path / "s.json").read_text())
@@ -26,9 +28,8 @@ def score(cli, tmp_path):
 
 
 @pytest.fixture
-def model(trained, tmp_path):
-    """A checkpoint away from the shared work folder, in which `evaluate` would keep its scores."""
-    return shutil.copytree(trained / "checkpoints/12", tmp_path / "model")
+def model(tmp_path):
+    return made_up_model().save(tmp_path)
 
 
 def test_the_published_baseline_gets_its_published_mce_and_mrr():
@@ -36,21 +37,23 @@ def test_the_published_baseline_gets_its_published_mce_and_mrr():
         name: {str(severity): {"abs_rel": dee, "delta1": 1 - dee} for severity in range(1, 6)}
         for name, dee in BASELINE_DEE.items()
     }
-    found = summarise({"abs_rel": 0.115, "delta1": 0.877}, cells, seen=())
-    assert (found["mce"], found["mrr"]) == pytest.approx((100, 84.46), abs=0.01)
-    assert found["full_suite"] and "seen" not in found
+    result = summarise({"abs_rel": 0.115, "delta1": 0.877}, cells, seen=())
+    assert (result["mce"], result["mrr"]) == pytest.approx((100, 84.46), abs=0.01)
+    assert result["full_suite"] and "seen" not in result
 
     some = {"fog": cells["fog"], "snow": cells["fog"]}
-    found = summarise({"abs_rel": 0.0, "delta1": 1.0}, some, seen=("fog", "dark"))
-    assert (found["seen"]["corruptions"], found["unseen"]["corruptions"]) == (["fog"], ["snow"])
-    assert found["unseen"]["mce"] == pytest.approx(100 * 0.155 / 0.511)
-    assert found["mrr"] == pytest.approx(84.5) and not found["full_suite"]
+    result = summarise({"abs_rel": 0.0, "delta1": 1.0}, some, seen=("fog", "dark"))
+    assert (result["seen"]["corruptions"], result["unseen"]["corruptions"]) == (["fog"], ["snow"])
+    assert result["unseen"]["mce"] == pytest.approx(100 * 0.155 / 0.511)
+    assert result["mrr"] == pytest.approx(84.5) and not result["full_suite"]
 
 
+@pytest.mark.slow
 def test_a_model_another_tool_and_the_download_score_alike_on_the_same_pixels(
     cli, score, model, kitti, tmp_path
 ):
-    data, out = ("--data", f"kitti:{kitti}"), tmp_path / "frames"
+    data = ("--data", f"kitti:{kitti}")
+    out = tmp_path / "frames"
     ours = score(model, *data, *SOME)
     assert {name: list(row) for name, row in ours["corruptions"].items()} == {
         "snow": ["1", "5"],
@@ -80,8 +83,9 @@ def test_a_model_another_tool_and_the_download_score_alike_on_the_same_pixels(
     moved = f"kitti_c:{shutil.move(kitti / 'kitti_c', tmp_path / 'c')}"
     assert "raw=KITTI_FOLDER" in cli("evaluate", model, "--data", moved, status=1)
     next((tmp_path / "c/fog/5").rglob("*7.png")).unlink()
-    for words, status in ((("evaluate", model, "--data"), 1), (("inspect",), 0)):
-        assert "0000000007.png is missing" in cli(*words, f"{moved},raw={kitti}", status=status)
+    damaged = f"{moved},raw={kitti}"
+    assert "0000000007.png is missing" in cli("evaluate", model, "--data", damaged, status=1)
+    assert "0000000007.png is missing" in cli("inspect", damaged)
 
 
 @pytest.mark.parametrize(
@@ -102,13 +106,15 @@ def test_a_bad_choice_of_corruptions_is_explained(cli, monkeypatch, flags, messa
 
 @pytest.fixture
 def dense(tmp_path):
+    """A DENSE folder with one frame in each weather."""
     root = tmp_path / "dense"
     for n, name in enumerate(("test_clear_day", "light_fog_day", "dense_fog_day", "rain")):
-        stem, (image, depth) = f"2018-02-03_20-48-35_0040{n}", fake_rgbd.FRAMES[n % 2][1]
-        fake_rgbd.save(root / "cam_stereo_left_lut" / f"{stem}.png", image)
+        stem = f"2018-02-03_20-48-35_0040{n}"
+        fake_rgbd.save(root / "cam_stereo_left_lut" / f"{stem}.png", fake_rgbd.IMAGES[n % 2])
         for echo, factor in (("last", 12), ("strongest", 6)):
-            (folder := root / f"lidar_hdl64_{echo}_stereo_left").mkdir(exist_ok=True)
-            np.savez_compressed(folder / stem, factor * depth)
+            folder = root / f"lidar_hdl64_{echo}_stereo_left"
+            folder.mkdir(exist_ok=True)
+            np.savez_compressed(folder / stem, factor * fake_rgbd.DEPTHS[n % 2])
         (root / "splits").mkdir(exist_ok=True)
         line = f"\ufeff2018-02-03_20-48-35,0040{n}\r\n\r\n"
         (root / "splits" / f"{name}.txt").write_bytes(line.encode())
@@ -116,18 +122,15 @@ def dense(tmp_path):
 
 
 def test_dense_has_our_three_splits_and_names_its_protocol(cli, score, dense, tmp_path):
-    dataset, truth = open_dataset(f"dense:{dense}"), fake_rgbd.DEPTHS[0]
-    assert [len(dataset.labelled(split)) for split in ("test", "clear", "fog", "rain")] == [
-        1,
-        1,
-        2,
-        1,
-    ]
-    np.testing.assert_allclose(dataset.labelled("clear")[0].depth, 12 * truth, rtol=1e-6)
+    for split, count in {"test": 1, "clear": 1, "fog": 2, "rain": 1}.items():
+        assert len(jaxdepth.examples(f"dense:{dense}", split)) == count
+    truth = fake_rgbd.DEPTHS[0]
+    (example,) = jaxdepth.examples(f"dense:{dense}", "clear")
+    np.testing.assert_allclose(example["depth"], 12 * truth, rtol=1e-6)
     np.save(tmp_path / "d.npy", 1 / np.maximum(truth, 0.1)[None])
     words = ("--disparities", tmp_path / "d.npy", "--data", f"dense:{dense},echo=strongest")
-    found = score(*words)
-    assert found["abs_rel"] < 1e-5 and "strongest echo" in found["protocol"]["note"]
+    result = score(*words)
+    assert result["abs_rel"] < 1e-5 and "strongest echo" in result["protocol"]["note"]
     assert score(*words, "--align", "none")["abs_rel"] == pytest.approx(5 / 6)
 
     (dense / "splits/rain.txt").write_text("not a frame")
