@@ -136,11 +136,11 @@ def _check_model(model: Model, options: Options) -> None:
             f"In Python, call model.predict(image, {name}=...)."
         )
     if options.cloud and model.kind == "affine":
-        log.warning(
+        message = (
             "This model's inverse depth has an unknown shift, so its point clouds are bent. For "
-            "true shapes, fine-tune it with the recipe depth_anything or video, or use a metric "
-            "model: depth-anything/Depth-Anything-V2-Metric-Indoor-Small-hf, or its Outdoor twin."
+            f"true shapes, fine-tune it on labels or on video. {model.spec.family.affine_advice}"
         )
+        log.warning(message.strip())
 
 
 def _log_pictures(painter: Painter) -> None:

@@ -20,7 +20,7 @@ from jaxdepth.formats.sizes import Size
 from jaxdepth.inference import further_inputs
 from jaxdepth.inference.forward import DESCRIPTOR, run_in_batches
 from jaxdepth.inference.resizing import by_channel, resize_depth, resize_images
-from jaxdepth.models.arrays import Arrays, Skeleton, check_shapes, under
+from jaxdepth.models.arrays import Arrays, Skeleton, check_shapes, prefixed, under
 from jaxdepth.models.network import DepthNetwork
 from jaxdepth.models.spec import DepthKind, ModelSpec
 from jaxdepth.runtime.errors import InputError
@@ -254,7 +254,7 @@ class Model:
         Example:
             >>> model.save("tuned.safetensors")
         """
-        arrays = {f"depth.{name}": array for name, array in self.arrays.items()}
+        arrays = prefixed("depth", self.arrays)
         return write_model(model_file(location(path)), self.spec, arrays)
 
     # The steps of a prediction, for code that handles many images

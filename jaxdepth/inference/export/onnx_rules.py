@@ -6,7 +6,7 @@ NotImplementedError with words that complete "This network uses ...".
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -112,21 +112,55 @@ def _dynamic_slice(graph: OnnxGraph, eqn: JaxprEqn, x: Value, *indices: Value) -
 
 
 def _gather(graph: OnnxGraph, eqn: JaxprEqn, x: Value, index: Value) -> Value:
-    """Translate plain slicing, which JAX turns into a gather if the array has a symbolic size."""
-    if isinstance(index, str) or index.ndim != 1:
+    """Translate slicing, which JAX turns into a gather if the array has a symbolic size.
+
+    A slice with a step, such as `x[:, ::2]`, arrives as a list of positions on its axis.
+    """
+    if isinstance(index, str):
         raise NotImplementedError("indexing by an array")
     layout = eqn.params["dimension_numbers"]
     sizes = eqn.params["slice_sizes"]
     old_shape = shapes_of(eqn)[0]
-    start_by_axis = dict(zip(layout.start_index_map, index.tolist(), strict=True))
-    axes = [axis for axis, size in enumerate(sizes) if size != old_shape[axis]]
+    start_by_axis, positions_by_axis = _split_index(index, layout.start_index_map)
+    dropped = [axis for axis in layout.collapsed_slice_dims if axis not in positions_by_axis]
+    kept = [axis for axis in range(len(old_shape)) if axis not in dropped]
+    listed = [axis for place, axis in enumerate(kept) if place not in layout.offset_dims]
+    if listed != list(positions_by_axis) or len(listed) != index.ndim - 1:
+        raise NotImplementedError("indexing by an array")
+
+    for axis, positions in positions_by_axis.items():
+        x = graph.op("Gather", x, ints(positions), axis=axis)
+    axes = [
+        axis for axis, size in enumerate(sizes) if size != old_shape[axis] and axis not in listed
+    ]
     if axes:
         starts = [start_by_axis.get(axis, 0) for axis in axes]
         ends = [start + sizes[axis] for start, axis in zip(starts, axes, strict=True)]
         x = graph.op("Slice", x, graph.sizes(starts), graph.sizes(ends), ints(axes))
-    if layout.collapsed_slice_dims:
-        x = graph.op("Squeeze", x, ints(layout.collapsed_slice_dims))
+    if dropped:
+        x = graph.op("Squeeze", x, ints(dropped))
     return x
+
+
+def _split_index(
+    index: np.ndarray, axes: Sequence[int]
+) -> tuple[dict[int, int], dict[int, np.ndarray]]:
+    """Return the start on each axis where a gather has one, and its positions on the others.
+
+    The positions must form a grid, with one of the index's leading axes for each list.
+    """
+    start_by_axis = {}
+    positions_by_axis: dict[int, np.ndarray] = {}
+    for axis, grid in zip(axes, np.moveaxis(index, -1, 0), strict=True):
+        if np.ptp(grid) == 0:
+            start_by_axis[axis] = int(grid.flat[0])
+            continue
+        grid_axis = min(len(positions_by_axis), grid.ndim - 1)
+        lists = np.moveaxis(grid, grid_axis, -1).reshape(-1, grid.shape[grid_axis])
+        if (lists != lists[0]).any():
+            raise NotImplementedError("indexing by an array")
+        positions_by_axis[axis] = lists[0]
+    return start_by_axis, positions_by_axis
 
 
 def _split(graph: OnnxGraph, eqn: JaxprEqn, x: Value) -> list[Value]:
