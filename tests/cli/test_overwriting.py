@@ -1,26 +1,27 @@
-"""No command replaces a file of the user's under a name that it derived, or leaves a torn one."""
+"""No command replaces a user's file under a name that it derived, or leaves one half written."""
 
 import json
+import os
 import resource
+import shutil
 import tarfile
-from pathlib import Path
 
 import fake_rgbd
 import numpy as np
 import pytest
-from commands import ROOT, TINY
+from commands import ROOT
 from fake_video import shot, walk, write_video
+from made_up_models import made_up_model, small_networks  # noqa: F401
 from PIL import Image
 
 from jaxdepth import InputError
-from jaxdepth.formats import marked
+from jaxdepth.formats import manifest
+from jaxdepth.formats.manifest import Manifest
 from jaxdepth.inference.file_names import find_inputs
-from jaxdepth.inference.ownership import Outputs
 from jaxdepth.runtime.writing import whole_file
-from jaxdepth.storage.model_file import model_file
 
 STORED = ROOT / "tests/stored"
-MODEL = (STORED / "model_1.safetensors", "--extend", TINY)
+STORED_MODEL = (STORED / "model_1.safetensors", "--extend", ROOT / "examples/custom_encoder.py")
 EVERYTHING = ("--ply", "--png16", "mm", "--features")
 IMAGE, DEPTH = shot(0)
 
@@ -31,80 +32,149 @@ def snapshot(folder):
 
 @pytest.fixture
 def earlier(tmp_path):
-    """`inputs/`, and the `outputs/` that the first release's `predict` made of them."""
+    """`inputs/`, the `outputs/` that the first release made of them, and a manifest of those."""
     with tarfile.open(STORED / "predictions_1.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
+    shutil.copyfile(STORED / "manifest_1.jsonl", tmp_path / "outputs" / manifest.FILE)
     return tmp_path
 
 
-USERS = {
-    "a.png": lambda file: fake_rgbd.save(file, fake_rgbd.steps(DEPTH, 1000)),
-    "a.npy": lambda file: fake_rgbd.save(file, DEPTH.astype("f4")),
-    "a_16bit.png": lambda file: fake_rgbd.save(file, fake_rgbd.steps(DEPTH[:32, :48], 1000)),
-    "a_structure.png": lambda file: fake_rgbd.save(file, IMAGE),
-    "a.ply": lambda file: fake_rgbd.save(file, "ply\nend_header\n"),
-    "clip.mp4": lambda file: write_video(file, walk(3)),
-}
+@pytest.fixture
+def model_file(tmp_path):
+    return made_up_model().save(tmp_path / "source.safetensors")
 
 
-@pytest.mark.parametrize("name", [*USERS, "clip/000001.npy"])
+# The manifest
+
+
+def test_a_stored_manifest_still_knows_its_files(earlier):
+    out = earlier / "outputs"
+    files = set(snapshot(out)) - {out / manifest.FILE}
+    assert len(files) == 14
+    assert all(map(Manifest(out).owns, files))
+
+
+def test_a_file_is_jaxdepths_until_it_changes(tmp_path):
+    file = tmp_path / "deep/a.npy"
+    Manifest(tmp_path).save_npy(file, DEPTH)
+    np.save(tmp_path / "b.npy", DEPTH.astype(np.float32))
+    assert file.read_bytes() == (tmp_path / "b.npy").read_bytes()
+    assert Manifest(tmp_path).owns(file)
+    assert not Manifest(tmp_path).owns(tmp_path / "b.npy")
+    np.save(file, 2 * np.load(file))
+    assert not Manifest(tmp_path).owns(file)
+
+
+def test_a_manifest_outlasts_a_kill_and_keeps_one_line_for_each_file(tmp_path):
+    files = [tmp_path / f"{name}.npy" for name in "abc"]
+    killed = Manifest(tmp_path)
+    for file in (files[0], files[0], files[1]):
+        killed.save_npy(file, DEPTH)
+    lines = tmp_path / manifest.FILE
+    lines.write_bytes(lines.read_bytes()[:-9])
+    Manifest(tmp_path).save_npy(files[2], DEPTH)
+    assert [Manifest(tmp_path).owns(file) for file in files] == [True, False, True]
+    header, *entries = map(json.loads, lines.read_text().splitlines())
+    assert header == {"format_version": 1}
+    assert [entry["file"] for entry in entries] == ["a.npy", "c.npy"]
+
+
+def test_a_manifest_from_a_later_release_is_refused(tmp_path):
+    (tmp_path / manifest.FILE).write_text('{"format_version": 2}\n')
+    with pytest.raises(InputError, match="Upgrade jaxdepth"):
+        Manifest(tmp_path)
+
+
+# The commands
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["a.png", "a.npy", "a_16bit.png", "a_structure.png", "a.ply", "clip.mp4", "clip/000001.npy"],
+)
 def test_predict_stops_at_a_users_file_before_any_work(cli, earlier, name):
-    out = earlier / ("outputs" if name in USERS else "new")
-    USERS.get(name, USERS["a.npy"])(out / name)
+    out = earlier / "outputs"
+    (out / name).write_text("the user's")
     before = snapshot(out)
     printed = cli("predict", "no model", earlier / "inputs", "--out", out, *EVERYTHING, status=1)
-    assert "jaxdepth did not write it" in printed and "--overwrite" in printed
-    assert not Outputs()(out / name) and snapshot(out) == before
+    assert f"{out / name} would be replaced, and jaxdepth did not write it." in printed
+    assert "--overwrite" in printed
+    assert snapshot(out) == before
 
 
-def test_predict_replaces_its_own_outputs_of_any_release_and_others_when_told(cli, earlier):
+def test_predict_replaces_its_own_outputs_and_others_only_when_told(cli, earlier):
     out = earlier / "outputs"
-    words = ("predict", *MODEL, earlier / "inputs", "--out", out, *EVERYTHING)
-    depth = np.load(out / "a.npy")
-    cli(*words)
-    assert len(snapshot(out)) == 18 and all(map(Outputs(), snapshot(out)))
-    assert all(marked.is_marked(file) for file in snapshot(out) if file.suffix != ".mp4")
-    np.testing.assert_allclose(np.load(out / "a.npy", mmap_mode="r"), depth, rtol=1e-4)
-    USERS["a.png"](out / "a.png")
-    assert "Wrote 2 of 2" in cli(*words, "--overwrite") and marked.is_marked(out / "a.png")
-    again = ("predict", *MODEL, out / "a.png", "--out", out, "--overwrite")
-    assert "would overwrite the input" in cli(*again, status=1)
+    words = ("predict", *STORED_MODEL, earlier / "inputs", "--out", out, *EVERYTHING)
+    first_release_depth = np.load(out / "a.npy")
+    (out / manifest.FILE).unlink()
+    assert "nor 13 more files" in cli(*words, status=1)
+    assert "Wrote 2 of 2" in cli(*words, "--overwrite")
+    np.testing.assert_allclose(np.load(out / "a.npy"), first_release_depth, rtol=1e-4)
+
+    files = set(snapshot(out)) - {out / manifest.FILE}
+    assert len(files) == 18
+    assert all(map(Manifest(out).owns, files))
+    assert "Wrote 2 of 2" in cli(*words)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.mp4"])
+def test_predict_never_replaces_an_input(cli, tmp_path, name):
+    Image.fromarray(IMAGE).save(tmp_path / "a.png")
+    write_video(tmp_path / "a.mp4", walk(1))
+    before = snapshot(tmp_path)
+    words = ("predict", "no model", tmp_path / name, "--out", tmp_path, "--overwrite")
+    assert "would overwrite the input" in cli(*words, status=1)
+    assert snapshot(tmp_path) == before
 
 
 def test_sub_folders_are_counted_or_read_and_outputs_are_no_inputs(tmp_path):
     for name in ("a.jfif", "b.avif", "day/c.HEIC", "day/deep/d.jpg", "out/a.png", "e.dng"):
-        fake_rgbd.save(tmp_path / name, "")
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
     wanted, notes = find_inputs([tmp_path], tmp_path / "out")
     assert list(wanted.values()) == ["a", "b"]
-    assert "2 in day/" in notes[0] and "--recursive" in notes[0] and "(e.dng)" in notes[1]
+    assert "2 in day/" in notes[0]
+    assert "--recursive" in notes[0]
+    assert "(e.dng)" in notes[1]
     wanted, notes = find_inputs([tmp_path], tmp_path / "out", recursive=True)
-    assert list(wanted.values()) == ["a", "b", "day/c", "day/deep/d"] and len(notes) == 1
+    assert list(wanted.values()) == ["a", "b", "day/c", "day/deep/d"]
+    assert len(notes) == 1
 
 
-def test_export_and_import_spare_a_users_model_in_a_folder_but_not_a_named_file(cli, tmp_path):
-    (theirs := tmp_path / "model.safetensors").write_text("theirs")
-    words = ("export", *MODEL, "--format", "safetensors", "--out")
+@pytest.mark.slow
+@pytest.mark.parametrize("format", ["safetensors", "onnx", "stablehlo"])
+def test_export_spares_a_users_file_in_a_folder_unless_it_is_named(
+    cli, model_file, tmp_path, format
+):
+    file = tmp_path / f"model.{format}"
+    file.write_text("the user's")
+    words = ("export", model_file, "--format", format, "--out")
     assert "did not write it" in cli(*words, tmp_path, status=1)
+    assert file.read_text() == "the user's"
+    cli(*words, file)
+    assert f"Wrote {file}" in cli(*words, tmp_path)  # now it is jaxdepth's own
+
+
+def test_import_and_save_spare_a_users_file_in_a_folder(cli, tmp_path):
+    file = tmp_path / "model.safetensors"
+    file.write_text("the user's")
     assert "did not write it" in cli("import", "monodepth2", "x", "--out", tmp_path, status=1)
-    assert theirs.read_text() == "theirs"
-    cli(*words, theirs)
-    assert model_file(tmp_path) == theirs
-    for kind in ("onnx", "stablehlo"):
-        (tmp_path / f"model.{kind}").write_text("theirs")
-        assert "did not write" in cli(
-            "export", *MODEL, "--format", kind, "--out", tmp_path, status=1
-        )
+    with pytest.raises(InputError, match="did not write it"):
+        made_up_model().save(tmp_path)
+    assert file.read_text() == "the user's"
 
 
 def test_corrupt_spares_a_users_frames_and_repeats_over_its_own(cli, tmp_path):
-    words = ("corrupt", "--data", fake_rgbd.own_folders(tmp_path), "--out", tmp_path / "out")
+    out = tmp_path / "out"
+    words = ("corrupt", "--data", fake_rgbd.own_folders(tmp_path), "--out", out)
     words += ("--corruptions", "contrast", "--severities", "1")
-    fake_rgbd.save(file := tmp_path / "out/clean/000001.png", IMAGE)
-    assert "did not write it" in cli(*words, status=1) and len(snapshot(tmp_path / "out")) == 1
+    file = out / "clean/000001.png"
+    fake_rgbd.save(file, IMAGE)
+    assert "did not write it" in cli(*words, status=1)
+    assert list(snapshot(out)) == [file]
     cli(*words, "--overwrite")
-    Image.fromarray(IMAGE).save(file, compress_level=1)  # as the first release wrote it
+    assert Manifest(out).owns(file)
     cli(*words)
-    assert marked.is_marked(file)
 
 
 @pytest.mark.parametrize(
@@ -116,26 +186,43 @@ def test_corrupt_spares_a_users_frames_and_repeats_over_its_own(cli, tmp_path):
     ],
 )
 def test_a_work_folder_with_a_users_file_is_refused(cli, tmp_path, words, name):
-    (tmp_path / name).write_text(text := json.dumps({"format_version": 1}))
+    text = json.dumps({"format_version": 1})
+    (tmp_path / name).write_text(text)
     assert "jaxdepth did not write" in cli(*words, "--workdir", tmp_path, status=1)
     assert (tmp_path / name).read_text() == text
 
 
+# Whole files
+
+
 def test_a_failed_write_names_the_file_and_leaves_the_old_one(tmp_path):
-    marked.save_npy(file := tmp_path / "a.npy", DEPTH[:4])
-    before, limits = snapshot(tmp_path), resource.getrlimit(resource.RLIMIT_FSIZE)
+    file = tmp_path / "a.npy"
+    Manifest(tmp_path).save_npy(file, DEPTH[:4])
+    before = snapshot(tmp_path)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (5000, limits[1]))
     try:
         with pytest.raises(InputError, match=r"Cannot write .*a\.npy: it is larger"):
-            marked.save_npy(file, DEPTH)
+            Manifest(tmp_path).save_npy(file, DEPTH)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert snapshot(tmp_path) == before
 
 
-def test_a_named_link_or_pipe_is_written_through(tmp_path):
-    (link := tmp_path / "link.json").symlink_to(tmp_path / "real.json")
-    for file in (link, Path("/dev/null")):
-        with whole_file(file) as draft:
+def test_a_named_link_is_written_through(tmp_path):
+    link = tmp_path / "link.json"
+    link.symlink_to(tmp_path / "real.json")
+    with whole_file(link) as draft:
+        draft.write_text("new")
+    assert link.is_symlink()
+    assert (tmp_path / "real.json").read_text() == "new"
+
+
+def test_a_named_pipe_is_written_through(tmp_path):
+    pipe = tmp_path / "pipe"
+    os.mkfifo(pipe)
+    with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)) as reader:
+        with whole_file(pipe) as draft:
             draft.write_text("new")
-    assert link.is_symlink() and link.read_text() == "new" and Path("/dev/null").is_char_device()
+        assert reader.read() == "new"
+    assert pipe.is_fifo()

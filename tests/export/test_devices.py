@@ -10,93 +10,108 @@ import onnxruntime
 import pytest
 from commands import ROOT
 from fake_video import walk
+from made_up_models import made_up_model
 from PIL import Image
-from test_export import made_up
 
 import jaxdepth
-from jaxdepth.inference.export.graph import graph_of
+from jaxdepth.formats.images import read_image
+from jaxdepth.inference.export.graph import graph_of, signature
 from jaxdepth.inference.export.onnx_writer import to_onnx
 
-pytestmark = pytest.mark.slow
 IMAGE = walk(1)[0]
 SIZE = "{}x{}".format(*IMAGE.shape)
 
 
 @pytest.fixture(scope="module")
-def student(made_once):
-    def fill(folder):
-        (folder / "photos").mkdir(parents=True)
-        for n, image in enumerate(walk(6)):
-            Image.fromarray(image).save(folder / f"photos/{n}.png")
-        made_up("student", folder / "model.safetensors", "encoder.name=resnet18")
-
-    return made_once("student", fill)
+def student():
+    return made_up_model("mobile", "resnet18")
 
 
-def export(cli, student, file, *flags, status=0):
-    words = ("--format", "onnx", "--out", file, "--size", SIZE, *flags)
-    return cli("export", student / "model.safetensors", *words, status=status)
+@pytest.fixture(scope="module")
+def student_file(student, tmp_path_factory):
+    return student.save(tmp_path_factory.mktemp("student"))
 
 
-def test_less_precision_is_smaller_and_says_its_true_error(cli, student, tmp_path):
-    expected, sizes = jaxdepth.load(student / "model.safetensors").predict(IMAGE), []
+@pytest.fixture
+def export(cli, student_file):
+    def run(file, *flags, status=0):
+        words = ("--format", "onnx", "--out", file, "--size", SIZE, *flags)
+        return cli("export", student_file, *words, status=status)
+
+    return run
+
+
+@pytest.mark.slow
+def test_less_precision_is_smaller_and_says_its_true_error(export, student, tmp_path):
+    photos = tmp_path / "photos"
+    photos.mkdir()
+    for number, image in enumerate(walk(6)):
+        Image.fromarray(image).save(photos / f"{number}.png")
+    expected = student.predict(IMAGE)
+    file_sizes = {}
     for precision, limit in (("float32", 1e-4), ("float16", 5e-3), ("int8", 0.05)):
         file = tmp_path / f"{precision}.onnx"
-        printed = export(cli, student, file, "--precision", precision, "--data", student / "photos")
-        (found,) = onnxruntime.InferenceSession(file).run(
-            None, {"image": IMAGE[None] / np.float32(255)}
-        )
-        error, said = (
-            np.abs(found[0] / expected - 1).mean(),
-            re.search(r"and (\S+) on average", printed),
-        )
-        assert error < limit and 0.3 < error / float(said[1]) < 3 and " ms here" in printed
-        sizes.append(file.stat().st_size)
-    assert sizes[1] < 0.52 * sizes[0] and sizes[2] < 0.28 * sizes[0]
+        printed = export(file, "--precision", precision, "--data", photos)
+        session = onnxruntime.InferenceSession(file)
+        (depth,) = session.run(None, {"image": IMAGE[None] / np.float32(255)})
+        error = np.abs(depth[0] / expected - 1).mean()
+        printed_error = float(re.search(r"and (\S+) on average", printed)[1])
+        assert error < limit
+        assert 0.3 < error / printed_error < 3
+        assert " ms here" in printed
+        file_sizes[precision] = file.stat().st_size
+    assert file_sizes["float16"] < 0.52 * file_sizes["float32"]
+    assert file_sizes["int8"] < 0.28 * file_sizes["float32"]
+
     flags = ("--precision", "float16", "--tolerance", 1e-7)
-    assert "Use --precision float32" in export(cli, student, tmp_path / "no.onnx", *flags, status=1)
+    assert "Use --precision float32" in export(tmp_path / "no.onnx", *flags, status=1)
     assert not (tmp_path / "no.onnx").exists()
 
 
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (("--precision", "int8"), "Give --data"),
-        (("--size", "480"), "HEIGHTxWIDTH"),
-        (("--size", "99999x99999"), "HEIGHTxWIDTH"),
-        (("--format", "safetensors"), "are for graphs"),
+        (("onnx", "--precision", "int8"), "Give --data"),
+        (("onnx", "--size", "480"), "HEIGHTxWIDTH"),
+        (("onnx", "--size", "99999x99999"), "HEIGHTxWIDTH"),
+        (("onnx", "--tolerance", "nan"), "a fraction of the depth"),
+        (("safetensors", "--size", SIZE), "are for graphs"),
+        (("stablehlo", "--precision", "float16"), "is for --format onnx"),
     ],
 )
-def test_flags_that_cannot_work_are_refused(cli, student, tmp_path, flags, message):
-    assert message in export(cli, student, tmp_path / "m.onnx", *flags, status=1)
+def test_flags_that_cannot_work_are_refused_before_any_work(cli, tmp_path, flags, message):
+    assert message in cli("export", "no model", "--out", tmp_path, "--format", *flags, status=1)
 
 
-def test_each_python_snippet_gives_the_depth_of_predict(cli, student, tmp_path, monkeypatch):
+@pytest.mark.slow
+def test_each_python_snippet_gives_the_depth_of_predict(export, student, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "openvino_telemetry", None)  # it would report the import
     pytest.importorskip("openvino")
     monkeypatch.chdir(tmp_path)
     Image.fromarray(IMAGE).resize((320, 240)).save("photo.jpg")
-    export(cli, student, "depth.onnx", "--size", "240x320", "--confidence")
-    model = jaxdepth.load(student / "model.safetensors")
-    first, *snippets = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.S
-    )
+    export("depth.onnx", "--size", "240x320", "--confidence")
+    page = (ROOT / "docs/deployment.md").read_text()
+    beginning, *snippets = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     assert len(snippets) == 3
     for snippet in snippets:
-        exec(first + snippet, names := {})
-        assert np.abs(names["depth"][0] / model.predict("photo.jpg") - 1).mean() < 1e-3
-    (output,) = model.outputs([model.resized(np.asarray(Image.open("photo.jpg")))], 1, sure=True)
-    (sure,) = onnxruntime.InferenceSession("depth.onnx").run(
-        ["confidence"], {"image": names["image"]}
-    )
-    assert sure.shape == (1, 240, 320) and sure.mean() == pytest.approx(
-        output.confidence.mean(), abs=0.01
-    )
+        variables = {}
+        exec(beginning + snippet, variables)
+        assert np.abs(variables["depth"][0] / student.predict("photo.jpg") - 1).mean() < 1e-3
+
+    example = {"image": read_image(tmp_path / "photo.jpg")}
+    expected = next(student.run([example], batch=1, confidence=True))["confidence"]
+    session = onnxruntime.InferenceSession("depth.onnx")
+    (confidence,) = session.run(["confidence"], {"image": variables["image"]})
+    assert confidence.shape == (1, 240, 320)
+    assert confidence.mean() == pytest.approx(expected.mean(), abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_transformer_has_the_operators_that_runtimes_fuse():
     model = jaxdepth.load(ROOT / "tests/stored/transformers_1")
-    nodes = onnx.load_from_string(to_onnx(graph_of(model, (56, 70)), {}, (56, 70))).graph.node
-    kinds = collections.Counter(node.op_type for node in nodes)
-    assert kinds["Softmax"] == kinds["Gelu"] > 0 and kinds["LayerNormalization"] > 2 * kinds["Gelu"]
-    assert kinds["Resize"] and not {"Erf", "Sin", "Shape", "ReduceMax"} & set(kinds)
+    content = to_onnx(graph_of(model, (56, 70)), signature(model, (56, 70)))
+    counts = collections.Counter(node.op_type for node in onnx.load_from_string(content).graph.node)
+    assert counts["Softmax"] == counts["Gelu"] > 0
+    assert counts["LayerNormalization"] > 2 * counts["Gelu"]
+    assert counts["Resize"]
+    assert not {"Erf", "Sin", "Shape", "ReduceMax"} & set(counts)

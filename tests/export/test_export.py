@@ -1,34 +1,29 @@
-"""Exports, run by a process that cannot import jaxdepth."""
+"""Exports give what `predict` gives, wherever they run."""
 
-import functools
 import json
 import subprocess
 import sys
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from commands import ROOT
 from fake_video import shot
 from flax import nnx
-from stored_runs import pattern
+from made_up_models import EVERY_INPUT, every_input, made_up_model, small_networks  # noqa: F401
 
 import jaxdepth
-from jaxdepth.inference.export import exporting, onnx_rules
+from jaxdepth.inference.export import onnx_rules
+from jaxdepth.inference.export.exporting import export
+from jaxdepth.inference.export.graph import graph_of, signature
 from jaxdepth.inference.export.onnx_writer import to_onnx
-from jaxdepth.models.arrays import arrays_of
-from jaxdepth.models.depth import DepthNetwork
-from jaxdepth.storage.model_file import write_model
-from jaxdepth.storage.models import find_model, read_all
-from jaxdepth.training.config.schema import typed
-
-pytestmark = pytest.mark.slow
 
 # The size that `export` itself checks, so that its compiled program serves again.
-IMAGES = np.pad(shot(0)[0], ((0, 7), (0, 0), (0, 0)))[None, :, :99]
-STRANGER = """
+IMAGE = np.pad(shot(0)[0], ((0, 7), (0, 0), (0, 0)))[:, :99]
+GRAPH_IMAGE = IMAGE[None] / np.float32(255)
+WITHOUT_JAXDEPTH = """
 import sys
 sys.modules.update(jaxdepth=None, flax=None)
 import jax, numpy as np, onnxruntime
@@ -38,78 +33,164 @@ np.save("onnx.npy", onnxruntime.InferenceSession("model.onnx").run(["depth"], {"
 with open("model.stablehlo", "rb") as file:
     np.save("stablehlo.npy", jax.export.deserialize(bytearray(file.read())).call(image))
 """
-
-
-def made_up(recipe, file, *settings):
-    config = jaxdepth.recipe(recipe, ["height=64", "width=64", *settings])
-    network = nnx.eval_shape(
-        lambda: DepthNetwork(typed(config).network.without_download(), nnx.Rngs(0))
-    )
-    arrays = {f"depth.{k}": pattern("params", k, v.shape) for k, v in arrays_of(network).items()}
-    if recipe == "monovit":  # at full strength its outputs saturate, and one grey level flips them
-        arrays = {k: v * np.float32(0.7 if k.endswith("kernel") else 1) for k, v in arrays.items()}
-    record = {"format_version": 1, "settings": config.to_dict(), "metric": recipe == "regression"}
-    return write_model(file, record, arrays)
-
-
-@pytest.mark.parametrize(
-    "recipe",
-    [
-        ("monodepth2",),
-        ("monovit", "encoder.name=mpvit_tiny"),
-        ("regression", "decoder.output=log"),
-        ("video", "decoder.ground=0.9"),
-    ],
-    ids=lambda words: words[0],
-)
-def test_a_stranger_gets_the_depth_that_predict_gives(cli, tmp_path, monkeypatch, recipe):
-    monkeypatch.setattr(exporting, "load", functools.cache(jaxdepth.load))
-    model = made_up(recipe[0], tmp_path / "source.safetensors", *recipe[1:])
-    for kind in ("onnx", "stablehlo"):
-        assert "its depth is within" in cli("export", model, "--format", kind, "--out", tmp_path)
-    np.save(tmp_path / "image.npy", IMAGES / np.float32(255))
-    cache = jax.config.jax_compilation_cache_dir
-    subprocess.run([sys.executable, "-c", STRANGER, cache], cwd=tmp_path, check=True)
-    expected = exporting.load(model).predict(IMAGES[0])
-    assert np.std(expected) > 0.01 * np.mean(expected)
-    for kind in ("onnx", "stablehlo"):
-        np.testing.assert_allclose(np.load(tmp_path / f"{kind}.npy"), expected[None], rtol=1e-3)
-    onnx.checker.check_model(graph := onnx.load(tmp_path / "model.onnx"))
-    assert json.loads(graph.metadata_props[0].value)["metric"] == (recipe[0] == "regression")
+NETWORKS = {
+    "monodepth2": {"encoder": "resnet18", "decoder": "monodepth2", "kind": "scale"},
+    # At full strength its outputs saturate, and one grey level flips them.
+    "monovit": {"encoder": "mpvit_tiny", "decoder": "monovit", "kind": "scale", "gain": 0.7},
+    "regression": {"encoder": "efficientnet_b0", "decoder": "unet", "output": "log"},
+    "video": {
+        "encoder": "dinov2_small",
+        "architecture": "width=64,heads=2,layers=4,registers=0,grid=37,mlp_ratio=4,taps=1:2:3:4",
+        "decoder": "scaled",
+        "ground": 0.9,
+    },
+}
 
 
 @pytest.fixture
-def tiny(tiny_run):
-    encoder = ROOT / "examples/custom_encoder.py"
-    return ("export", tiny_run, "--extend", encoder)
+def source(tmp_path):
+    """The file of a small model."""
+    return made_up_model().save(tmp_path / "source.safetensors")
 
 
-def test_safetensors_loads_back_exactly(cli, tiny, tiny_run, tmp_path):
-    cli(*tiny, "--format", "safetensors", "--out", file := tmp_path / "new/my model.safetensors")
-    np.testing.assert_equal(read_all(file), read_all(find_model(tiny_run)))
-    loaded, original = jaxdepth.load(file), jaxdepth.load(tiny_run)
-    np.testing.assert_array_equal(loaded.predict(IMAGES[0]), original.predict(IMAGES[0]))
-    assert loaded.metric
-    words = ("--format", "onnx", "--out", file)
-    assert "the model itself" in cli("export", file, *words, status=1)
+def run_onnx(file, **inputs):
+    session = onnxruntime.InferenceSession(file)
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(names, inputs), strict=True))
 
 
-def test_a_wrong_export_is_caught_and_replaces_nothing(cli, tiny, tmp_path, monkeypatch):
-    (file := tmp_path / "model.onnx").write_text("the last good one")
-    words = (*tiny, "--format", "onnx", "--out", file)
+def run_stablehlo(file, image, **inputs):
+    return jax.export.deserialize(bytearray(file.read_bytes())).call(image, **inputs)
+
+
+RUN = {"onnx": run_onnx, "stablehlo": run_stablehlo}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NETWORKS)
+def test_built_in_networks_give_the_depth_of_predict(tmp_path, name):
+    model = made_up_model(**NETWORKS[name])
+    source = model.save(tmp_path / "source.safetensors")
+    expected = model.predict(IMAGE)
+    assert expected.std() > 0.01 * expected.mean()
+
+    file = export(source, "onnx", tmp_path).file
+    np.testing.assert_allclose(run_onnx(file, image=GRAPH_IMAGE)["depth"][0], expected, rtol=1e-3)
+    graph = onnx.load(file)
+    onnx.checker.check_model(graph)
+    assert json.loads(graph.metadata_props[0].value) == {
+        "format_version": 1,
+        "kind": model.kind,
+        "metric": name in ("regression", "video"),
+        "size": [64, 64],
+        "precision": "float32",
+        "cameras": {},
+    }
+
+    if name == "video":
+        file = export(source, "stablehlo", tmp_path).file
+        np.testing.assert_allclose(run_stablehlo(file, GRAPH_IMAGE)[0], expected, rtol=1e-3)
+    else:  # compiling is slow, and JAX's own job. Ours is to trace with symbolic sizes.
+        inputs = signature(model)
+        traced = jax.eval_shape(graph_of(model), **inputs)
+        assert traced["depth"].shape == inputs["image"].shape[:3]
+
+
+@pytest.mark.slow
+def test_the_graphs_run_without_jaxdepth(cli, source, tmp_path):
+    for name in RUN:
+        assert "its depth is within" in cli("export", source, "--format", name, "--out", tmp_path)
+    np.save(tmp_path / "image.npy", GRAPH_IMAGE)
+    cache = jax.config.jax_compilation_cache_dir
+    subprocess.run([sys.executable, "-c", WITHOUT_JAXDEPTH, cache], cwd=tmp_path, check=True)
+    expected = jaxdepth.load(source).predict(IMAGE)
+    for name in RUN:
+        np.testing.assert_allclose(np.load(tmp_path / f"{name}.npy")[0], expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize("format", ["onnx", pytest.param("stablehlo", marks=pytest.mark.slow)])
+def test_extra_outputs_are_in_a_graph_by_name(tmp_path, format):
+    model = made_up_model("extras")
+    file = export(model.save(tmp_path), format, tmp_path, confidence=True).file
+    outputs = RUN[format](file, image=GRAPH_IMAGE)
+    assert outputs.keys() == {"depth", "confidence", "brightness", "colour", "sigma"}
+    for name, expected in model.outputs(IMAGE).items():
+        np.testing.assert_allclose(
+            outputs[name][0], expected, rtol=1e-3, atol=5e-3 * (name == "colour")
+        )
+    if format == "onnx":
+        assert list(outputs)[:2] == ["depth", "confidence"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("format", RUN)
+def test_a_graph_takes_inputs_of_every_kind_by_name_and_resizes_them(tmp_path, format):
+    model = made_up_model("echo")
+    file = export(model.save(tmp_path), format, tmp_path, confidence=True).file
+    inputs = every_input(IMAGE)
+    batch = {name: values[None] for name, values in inputs.items()}
+    outputs = RUN[format](file, image=GRAPH_IMAGE, **batch)
+    expected = model.outputs(IMAGE, **inputs)
+    for name in EVERY_INPUT:
+        tolerance = 1 if name == "previous" else 1e-3  # a few pixels round to the next grey level
+        seen = f"seen_{name}"
+        np.testing.assert_allclose(outputs[seen][0], expected[seen], atol=tolerance, err_msg=name)
+
+
+def test_a_graph_of_one_size_takes_its_maps_at_that_size(tmp_path):
+    source = made_up_model("sensor").save(tmp_path)
+    file = export(source, "onnx", tmp_path, size=IMAGE.shape[:2]).file
+    shapes = {x.name: x.shape for x in onnxruntime.InferenceSession(file).get_inputs()}
+    assert shapes == {"image": [1, 135, 99, 3], "sensor": [1, 135, 99]}
+    depth = run_onnx(file, image=GRAPH_IMAGE, sensor=np.full((1, 135, 99), 7, np.float32))["depth"]
+    np.testing.assert_allclose(depth, 7, rtol=1e-5)
+
+
+def test_safetensors_loads_back_exactly_and_never_replaces_its_source(cli, source, tmp_path):
+    file = tmp_path / "new/my model.safetensors"
+    cli("export", source, "--format", "safetensors", "--out", file)
+    assert file.read_bytes() == source.read_bytes()
+    assert "the model itself" in cli("export", file, "--format", "onnx", "--out", file, status=1)
+
+
+def test_a_wrong_export_is_caught_and_replaces_nothing(cli, source, tmp_path, monkeypatch):
+    file = tmp_path / "model.onnx"
+    file.write_text("the last good one")
+    words = ("export", source, "--format", "onnx", "--out", file)
     monkeypatch.setitem(onnx_rules.RULES, "logistic", onnx_rules.RULES["tanh"])
     assert "differs from the model" in cli(*words, status=1)
     monkeypatch.delitem(onnx_rules.RULES, "logistic")
     assert "`logistic`, which has no ONNX form" in cli(*words, status=1)
-    assert list(tmp_path.iterdir()) == [file] and file.read_text() == "the last good one"
+    assert set(tmp_path.iterdir()) == {source, file}
+    assert file.read_text() == "the last good one"
 
 
-def test_operations_that_only_a_users_encoder_has():
-    def function(x):
-        x = nnx.avg_pool(jax.nn.gelu(x, approximate=False), (3, 3), padding="SAME")
-        a, b, c = jax.numpy.split(jax.nn.softplus(x), 3, axis=-1)
-        return (jax.numpy.square(a) * jax.numpy.cos(b) + jax.numpy.sign(c - 0.9))[..., 0]
+def test_operations_that_only_a_users_network_has():
+    def function(image):
+        x = nnx.avg_pool(jax.nn.gelu(image, approximate=False), (3, 3), padding="SAME")
+        a, b, c = jnp.split(jax.nn.softplus(x), 3, axis=-1)
+        return {"depth": (jnp.square(a) * jnp.cos(b) + jnp.sign(c - 0.9))[..., 0]}
 
     image = np.random.default_rng(0).random((2, 5, 6, 3), np.float32)
-    (found,) = onnxruntime.InferenceSession(to_onnx(function, {})).run(None, {"image": image})
-    np.testing.assert_allclose(found, function(image), atol=1e-5)
+    shape = jax.export.symbolic_shape("batch, height, width, 3")
+    content = to_onnx(function, {"image": jax.ShapeDtypeStruct(shape, np.float32)})
+    expected = jax.jit(function)(image)["depth"]
+    np.testing.assert_allclose(run_onnx(content, image=image)["depth"], expected, atol=1e-5)
+
+
+def test_slices_with_steps_have_an_onnx_form_and_other_indexing_is_refused():
+    def slices(image):
+        return {
+            "mirrored": image[:, :, ::-1],
+            "sampled": image[:, ::2, 1::3],
+            "cropped": image[:, 1:4, ::2],
+            "green": image[:, ::2, ::2, 1],
+            "listed": image[..., np.array([2, 0])],
+        }
+
+    image = np.random.default_rng(0).random((2, 5, 6, 3), np.float32)
+    shape = jax.export.symbolic_shape("batch, 5, 6, 3")
+    inputs = {"image": jax.ShapeDtypeStruct(shape, np.float32)}
+    np.testing.assert_equal(run_onnx(to_onnx(slices, inputs), image=image), slices(image))
+    with pytest.raises(NotImplementedError, match="indexing by an array"):
+        to_onnx(lambda image: {"diagonal": image[:, np.arange(3), np.arange(3)]}, inputs)

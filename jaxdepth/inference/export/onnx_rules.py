@@ -1,8 +1,8 @@
 """Rules that translate JAX's primitives into ONNX's operators, as far as depth networks use them.
 
-A rule takes the graph, the jaxpr's equation and the values of its inputs. It adds nodes, and returns
-the result's value, or a list if there are several. For a case that it cannot translate, it raises
-NotImplementedError with words that complete "This network uses ...".
+A rule takes the graph, the jaxpr's equation and the values of its inputs. It adds nodes, and
+returns the result's value, or a list if there are several. For a case that it cannot translate, it
+raises NotImplementedError with words that complete "This network uses ...".
 """
 
 import math
