@@ -14,7 +14,8 @@ import jaxdepth
 class Tiny(nnx.Module):
     """From RGB in [0, 1] to a list of feature maps, finest first."""
 
-    channels, strides = (16,), (4,)
+    channels = (16,)
+    strides = (4,)
 
     def __init__(self, *, rngs: nnx.Rngs) -> None:
         self.conv = nnx.Conv(3, 16, (8, 8), strides=4, use_bias=False, rngs=rngs)

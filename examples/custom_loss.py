@@ -24,6 +24,5 @@ def cauchy(
 def get_config() -> ConfigDict:
     jaxdepth.extend.add_loss("cauchy", cauchy)
     config = jaxdepth.recipe("regression", ["encoder.name=resnet18", "loss.name=cauchy"])
-    with config.unlocked():
-        config.loss.width = 0.5
+    config.loss.width = 0.3
     return config

@@ -17,6 +17,5 @@ def sky(inverse_depth: Float[Array, "b h w"], image: Float[Array, "b H W 3"]) ->
 def get_config() -> ConfigDict:
     jaxdepth.extend.add_term("sky", sky)
     config = jaxdepth.recipe("fast")
-    with config.unlocked():
-        config.loss.sky = 0.01
+    config.loss.sky = 0.01
     return config

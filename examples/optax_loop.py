@@ -16,26 +16,29 @@ import jaxdepth
 Arrays = dict[str, Array]
 data, out, recipe, *overrides = sys.argv[1:]
 config = jaxdepth.recipe(recipe, overrides)
-model, batches = jaxdepth.build(config), jaxdepth.experiment(config, data).batches
+model = jaxdepth.build(config)
+batches = jaxdepth.experiment(config, data).batches
 
 params = {name: value for name, value in model.params.items() if name.startswith("decoder.")}
 optimizer = optax.lion(optax.cosine_decay_schedule(config.learning_rate / 3, config.steps))
 
 
 @jax.jit
-def update(params: Arrays, memory: Any, fixed: Arrays, batch: Arrays) -> tuple[Arrays, Any, Array]:
+def update(
+    params: Arrays, opt_state: Any, fixed: Arrays, batch: Arrays
+) -> tuple[Arrays, Any, Array]:
     def loss(params: Arrays) -> Array:
         depth = model.apply(fixed | params, batch["image"] / 255)
         return jaxdepth.losses.scaled_si(depth, batch["depth"], batch["depth"] > 0).mean()
 
     value, gradients = jax.value_and_grad(loss)(params)
-    changes, memory = optimizer.update(gradients, memory, params)
-    return optax.apply_updates(params, changes), memory, value
+    changes, opt_state = optimizer.update(gradients, opt_state, params)
+    return optax.apply_updates(params, changes), opt_state, value
 
 
-memory = optimizer.init(params)
+opt_state = optimizer.init(params)
 for step in range(1, config.steps + 1):
-    params, memory, value = update(params, memory, model.params, next(batches))
+    params, opt_state, value = update(params, opt_state, model.params, next(batches))
     print(f"step {step}: loss {value:.6f}")
 
 tuned = model.with_params(params)

@@ -11,7 +11,8 @@ import numpy as np
 
 import jaxdepth
 
-config, count = jaxdepth.recipe(sys.argv[1], sys.argv[2:]), jax.local_device_count()
+config = jaxdepth.recipe(sys.argv[1], sys.argv[2:])
+count = jax.local_device_count()
 step, state, frozen, batches, constants = jaxdepth.experiment(config, "synthetic")
 step = jax.pmap(functools.partial(step, axis_name="devices"), "devices", in_axes=(0, 0, 0, None))
 state, frozen = jax.pmap(lambda _, x: x, in_axes=(0, None))(np.zeros(count), (state, frozen))

@@ -31,10 +31,8 @@ def keep_compiled_code_in(folder):
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """Workers share a fresh folder for compiled code. Weights stay where the user keeps them."""
-    home, base = (
-        Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"),
-        tmp_path_factory.getbasetemp(),
-    )
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    base = tmp_path_factory.getbasetemp()
     import jax  # only now that the variables above are set
 
     with pytest.MonkeyPatch.context() as patch:
@@ -51,6 +49,15 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def messages_reach_caplog(monkeypatch):
     monkeypatch.setattr(get_logger("jaxdepth"), "propagate", True)
+
+
+@pytest.fixture(autouse=True)
+def no_metrics_of_other_tests():
+    """A metric, unlike any other extension, acts wherever it is registered."""
+    from jaxdepth.evaluation.custom_metrics import METRICS
+
+    yield
+    METRICS.clear()
 
 
 @pytest.fixture(scope="session")
@@ -95,10 +102,14 @@ def trained(clean_kitti, made_once):
 
 
 @pytest.fixture(scope="session")
-def tiny_run(tmp_path_factory):
+def tiny_run(made_once):
     """The same, for the recipe that the tests of faults and of clusters use."""
-    run(*tiny_words(folder := tmp_path_factory.mktemp("tiny")))
-    return folder / "run"
+
+    def train(folder):
+        folder.mkdir()
+        run(*tiny_words(folder))
+
+    return made_once("tiny", train) / "run"
 
 
 @pytest.fixture
@@ -109,9 +120,9 @@ def cli(capsys, monkeypatch):
     monkeypatch.setattr("jaxdepth.runtime.tuning.keep_freed_memory", lambda: None)
 
     def call(*words, status=0):
-        found = main([str(word) for word in words])
+        exit_status = main([str(word) for word in words])
         printed = "".join(capsys.readouterr())
-        assert found == status, printed
+        assert exit_status == status, printed
         return printed
 
     return call

@@ -31,8 +31,11 @@ class Made:
     scoring = Scoring(max_depth=10.0, align="none")
 
     def __init__(self, folder: Path, *, fault: str = "", after: str = "24", process: str = "0"):
-        self.me, self.reads, self.after = os.environ.get("JAXDEPTH_PROCESS", "0"), 0, int(after)
-        self.folder, self.fault = folder, fault if process == self.me else ""
+        self.me = os.environ.get("JAXDEPTH_PROCESS", "0")
+        self.reads = 0
+        self.after = int(after)
+        self.folder = folder
+        self.fault = fault if process == self.me else ""
 
     def has_labels(self, split):
         return split in COUNTS

@@ -94,8 +94,8 @@ def _is_in_a_layer(variable: nnx.Variable) -> bool:
 
 
 def _block_of(name: str) -> str:
-    """Return an array's name up to its last index, or else the name of its module."""
-    in_list = re.match(r".*\.\d+(?=\.)", name)
+    """Return an array's name up to the end of its first indices, or else the name of its module."""
+    in_list = re.match(r".*?(\.\d+)+(?=\.)", name)
     return in_list.group() if in_list else name.rpartition(".")[0]
 
 

@@ -69,7 +69,7 @@ def train(
     """
     cluster.join()
     with open_folder(workdir) as folder:
-        return train_in(folder, config, data, val_data, callbacks=callbacks)
+        return train_in(folder, config, data, val_data, callbacks)
 
 
 def train_in(
@@ -77,12 +77,11 @@ def train_in(
     config: ConfigDict,
     data: Any,
     val_data: Any,
-    begun: Mapping[str, Any] | None = None,
     callbacks: Sequence[Callback] = (),
 ) -> Model:
-    """Do what `train` does, in an open folder. `begun` stands in for the folder's own record."""
+    """Do what `train` does, in an open folder."""
     devices = cluster.all_devices()
-    begun = begun or cluster.on_leader(lambda: begun_record(folder.path))
+    begun = cluster.on_leader(lambda: begun_record(folder.path))
     plan = _plan_in_every_process(config, data, val_data, begun, devices)
     plan.report()
     record = describe_run(plan, contents=True)

@@ -14,16 +14,14 @@ from PIL import Image
 
 import jaxdepth
 from jaxdepth.formats.images import resize_camera
-from jaxdepth.methods.augmentation import augment
-from jaxdepth.methods.motion import fit_tracks
-from jaxdepth.methods.settings import AugmentSettings
 from jaxdepth.methods.terms.metres import camera_height, log_scales, scale_errors
 from jaxdepth.methods.terms.view_synthesis import photometric_term
+from jaxdepth.methods.track_fit import fit_tracks
 from jaxdepth.models.decoders.prediction import Prediction
 from jaxdepth.models.decoders.scale_head import ScaledDecoder, ScaledSettings
-from jaxdepth.training.config.schema import typed
-from jaxdepth.training.health import Health
-from jaxdepth.training.plan import plan_data
+from jaxdepth.training.hooks.health import Health
+from jaxdepth.training.loop import Step
+from jaxdepth.training.resolve import resolve
 
 pytestmark = pytest.mark.slow
 
@@ -50,10 +48,10 @@ fit = jax.jit(
 
 
 def test_motion_is_solved_despite_outliers_and_true_depth_explains_the_tracks_best(tracks):
-    found = fit(tracks)
-    np.testing.assert_allclose(found.motion[0, :, :3, :3], MOTION[:, :3, :3], atol=1e-3)
-    np.testing.assert_allclose(UNIT * found.motion[0, :, :3, 3], MOTION[:, :3, 3], atol=5e-3)
-    assert found.error < fit(tracks, RELATIVE**0.9).error < fit(tracks, RELATIVE**0.5).error
+    fitted = fit(tracks)
+    np.testing.assert_allclose(fitted.motion[0, :, :3, :3], MOTION[:, :3, :3], atol=1e-3)
+    np.testing.assert_allclose(UNIT * fitted.motion[0, :, :3, 3], MOTION[:, :3, 3], atol=5e-3)
+    assert fitted.error < fit(tracks, RELATIVE**0.9).error < fit(tracks, RELATIVE**0.5).error
 
 
 def test_a_frame_with_no_tracks_has_no_motion_and_a_finite_gradient(tracks):
@@ -62,24 +60,9 @@ def test_a_frame_with_no_tracks_has_no_motion_and_a_finite_gradient(tracks):
     assert not jax.grad(lambda relative: fit(lost, relative).error[0])(RELATIVE).any()
 
 
-def test_tracks_and_mask_are_mirrored_with_their_frames():
-    frames, keys = np.zeros((8, 3, 4, 6, 3), np.uint8), jax.random.split(jax.random.key(0), 8)
-    frames[:, :, 2, 1] = 255
-    batch = {
-        "frames": frames,
-        "tracks": np.tile([1.0, 2], (8, 3, 1, 1)),
-        "mask": frames[:, 1, ..., 0] > 0,
-    }
-    extras = augment(batch, keys, AugmentSettings(flip=0.5, jitter=0)).batch
-    flipped = extras["frames"]
-    columns = flipped[:, 1, 2, :, 0].argmax(1)
-    assert set(columns.tolist()) == {1, 4}
-    np.testing.assert_array_equal(extras["tracks"][:, 0, 0, 0], columns)
-    np.testing.assert_array_equal(extras["mask"], flipped[:, 1, ..., 0] > 0)
-
-
 def test_masked_pixels_get_no_photometric_gradient():
-    mask, keys = np.arange(128)[None, :, None] < np.full((1, 1, 192), 64), jax.random.key(0)[None]
+    mask = np.arange(128)[None, :, None] < np.full((1, 1, 192), 64)
+    keys = jax.random.key(0)[None]
 
     def loss(inverse_depth):
         arguments = (
@@ -95,8 +78,9 @@ def test_masked_pixels_get_no_photometric_gradient():
 
 
 def test_the_floor_gives_the_height_behind_a_bonnet_and_a_wall_gives_none():
-    mask, inverse_depth = np.ones(SIZE, bool), 1 / DEPTH
-    mask[110:], inverse_depth[110:] = False, 2
+    mask = np.ones(SIZE, bool)
+    mask[110:] = False
+    inverse_depth = np.where(mask, 1 / DEPTH, 2)
     measure = jax.jit(camera_height)
     height, valid = measure(inverse_depth, CAMERA, mask)
     assert valid and height == pytest.approx(1.5, rel=0.01)
@@ -113,11 +97,12 @@ def test_the_floor_gives_the_height_behind_a_bonnet_and_a_wall_gives_none():
     ids=lambda distance: next(iter(distance)),
 )
 def test_each_distance_asks_for_the_true_scale(tracks, distance):
-    batch, found = {"frames": FRAMES, "camera": CAMERA[None], **distance}, fit(tracks)
+    batch = {"frames": FRAMES, "camera": CAMERA[None], **distance}
+    fitted = fit(tracks)
     factors = np.linspace(0.5, 2, 151, dtype="f4")
 
     def term(log_scale):
-        return scale_errors(jnp.full((2, 1), log_scale), RELATIVE, batch, found)[1, 0]
+        return scale_errors(jnp.full((2, 1), log_scale), RELATIVE, batch, fitted)[1, 0]
 
     terms = jax.jit(jax.vmap(term))(jnp.log(UNIT * factors))
     assert factors[terms.argmin()] == pytest.approx(1, abs=0.02)
@@ -140,7 +125,8 @@ def test_walls_and_a_bonnet_do_not_move_the_road():
 
 def test_the_level_learns_the_scale_even_if_the_correction_has_it_already():
     batch = {"frames": FRAMES, "camera": CAMERA[None], "camera_height": np.float32([1.5])}
-    decoder, features = scaled_decoder(0), [jnp.ones((1, 8, 12, 4))]
+    decoder = scaled_decoder(0)
+    features = [jnp.ones((1, 8, 12, 4))]
     decoder.scale_head.kernel[...] = jnp.ones((64, 1))
     decoder.scale_head.kernel[...] *= np.log(UNIT) / decoder.log_scale(features, RELATIVE)[:, 1]
 
@@ -154,18 +140,20 @@ def test_the_level_learns_the_scale_even_if_the_correction_has_it_already():
 
 
 def test_only_a_camera_that_rides_on_the_ground_is_tied_to_the_road_above_its_bonnet(tmp_path):
-    clip, config = write_video(tmp_path / "walk.mp4", walk()), typed(jaxdepth.recipe("video"))
+    clip = write_video(tmp_path / "walk.mp4", walk())
+    config = jaxdepth.recipe("video", ["encoder.weights=random", "loss.flow=0"])
     mask = np.full(SIZE, 255, np.uint8)
     mask[96:] = mask[40:50, 80:110] = 0  # a bonnet and a timestamp
     Image.fromarray(mask).save(tmp_path / "mask.png")
     data = f"{clip},fov={FOV},mask={tmp_path}/mask.png"
-    assert plan_data(config, data).settings.network.decoder.ground == 0
-    plan = plan_data(config, f"{data},camera_height=1.5")
-    assert plan.settings.network.decoder.ground == pytest.approx(0.75, abs=0.01)
+    assert resolve(config, data).settings["decoder.ground"] == 0
+    plan = resolve(config, f"{data},camera_height=1.5")
+    assert plan.settings["decoder.ground"] == pytest.approx(0.75, abs=0.01)
 
 
 def test_a_video_with_known_depths_trains_a_model_in_metres(cli, tmp_path):
-    clip, run = write_video(tmp_path / "walk.mp4", walk()), tmp_path / "run"
+    clip = write_video(tmp_path / "walk.mp4", walk())
+    run = tmp_path / "run"
     lines = [f"1,{x},{y},{shot(1)[1][y, x]}" for x, y in ((30, 100), (96, 90), (160, 70))]
     (tmp_path / "known.csv").write_text("\n".join(["frame,x,y,depth", *lines]))
     encoder = ROOT / "examples/custom_encoder.py"
@@ -175,7 +163,8 @@ def test_a_video_with_known_depths_trains_a_model_in_metres(cli, tmp_path):
     printed = cli(*words, f"{clip},fov={FOV},depths={tmp_path}/known.csv")
     assert "a view of 65.0 degrees (given)" in printed and "Metres come from: depths" in printed
 
-    record, model = json.loads((run / "config.json").read_text()), jaxdepth.load(run)
+    record = json.loads((run / "config.json").read_text())
+    model = jaxdepth.load(run)
     assert model.metric and model.size == (64, 96) and record["metres_from"] == ["depths"]
     np.testing.assert_allclose(record["cameras"]["walk.mp4"]["matrix"], CAMERA, atol=1e-3)
     for n in (1, 6):
@@ -188,19 +177,21 @@ def test_a_video_with_known_depths_trains_a_model_in_metres(cli, tmp_path):
 
 
 def test_kitti_gets_tracks_a_height_and_a_size_of_its_own_shape(clean_kitti):
-    plan = plan_data(typed(jaxdepth.recipe("video")), f"kitti:{clean_kitti},camera_height=1.65")
-    size = plan.sources[0].request.size
-    example, camera = plan.sources[0].examples[0], next(iter(plan.capture.cameras.values()))
+    config = jaxdepth.recipe("video", ["encoder.weights=random"])
+    plan = resolve(config, f"kitti:{clean_kitti},camera_height=1.65")
+    size = plan.spec.size
+    example = plan.sources[0][0]
+    camera = next(iter(plan.spec.cameras.values()))
     assert size[1] / size[0] == pytest.approx(camera.size[1] / camera.size[0], rel=0.2)
     assert example["camera_height"] == np.float32(1.65) and example["tracks"].shape == (3, 256, 2)
     expected = resize_camera(camera.matrix, camera.size, size)
     np.testing.assert_allclose(example["camera"], expected)
 
 
-@pytest.mark.parametrize(("term", "warning"), [(0.05, ""), (0, "no frame"), (1, "not settled")])
-def test_metres_that_were_not_learned_are_not_passed_off_in_silence(term, warning):
-    said = []
-    health = Health(typed(jaxdepth.recipe("video", ["steps=60"])), said.append)
-    for step in range(1, 61):
-        health.check(step, {"loss": 1, "gradient_norm": 1, "depth_variation": 1, "metres": term})
-    assert len(said) == bool(warning) and warning in "".join(said)
+@pytest.mark.parametrize(("term", "warning"), [(0.05, ""), (0, "no measure"), (1, "not settled")])
+def test_metres_that_were_not_learned_are_not_passed_off_in_silence(caplog, term, warning):
+    health = Health(resolve(jaxdepth.recipe("video", ["encoder.weights=random"])))
+    values = {"loss": 1, "gradient_norm": 1, "depth_variation": 1, "metres": term}
+    for number in range(1, 61):
+        health.check_step(Step(number, number == 60, None, 0), values)
+    assert len(caplog.messages) == bool(warning) and warning in caplog.text

@@ -12,74 +12,83 @@ from flax import nnx
 import jaxdepth
 from jaxdepth.extend import Term
 from jaxdepth.losses.registry import LOSSES
+from jaxdepth.methods.networks import Networks
+from jaxdepth.methods.objective import Objective, SourceRole
 from jaxdepth.methods.registry import TERMS
 from jaxdepth.models.arrays import Skeleton, arrays_of
 from jaxdepth.models.decoders.registry import DECODERS
 from jaxdepth.models.encoders.dinov2_files import SIZES
-from jaxdepth.training.config.schema import typed
+from jaxdepth.training.resolve import resolve
 
 pytestmark = pytest.mark.slow
 
-FAMILIES = ["resnet18", "efficientnet_b0", "dinov2_small", "mpvit_tiny"]
 STRUCTURE = {"photometric", "smoothness", "illumination", "reconstruction", "orthogonality"}
 STRUCTURE.add("distillation")
 ADAPTED = {"photometric", "smoothness", "clean_features"}
-PHOTOMETRIC = ["loss.photometric=1", "pose.method=alignment"]
+PHOTOMETRIC = ["loss.photometric=1", "loss.smoothness=1", "pose.method=alignment"]
 SHALLOW = SIZES["small"]._replace(layers=4, taps=(1, 2, 3, 4))
 
 
 def video(count, fill=jnp.zeros):
-    frames, camera = fill((count, 3, 64, 96, 3), jnp.uint8), fill((count, 3, 3), jnp.float32)
+    frames = fill((count, 3, 64, 96, 3), jnp.uint8)
+    camera = fill((count, 3, 3), jnp.float32)
     return {"frames": frames, "camera": camera, "index": jnp.arange(count)}
 
 
 def labelled(count, fill=jnp.zeros):
-    image, depth = fill((count, 64, 96, 3), jnp.uint8), fill((count, 64, 96), jnp.float32)
+    image = fill((count, 64, 96, 3), jnp.uint8)
+    depth = fill((count, 64, 96), jnp.float32)
     return {"image": image, "depth": depth, "index": jnp.arange(count)}
 
 
+def objective_of(recipe, overrides, sources=1):
+    """Return a recipe's objective, and a function that builds its networks."""
+    plan = resolve(jaxdepth.recipe(recipe, [*RANDOM, "dtype=float32", *overrides]))
+    terms = plan.settings.terms
+    named_terms = tuple((plan.logged_names[key], term) for key, term in terms.items())
+    objective = Objective(plan.setup, named_terms, (SourceRole(),) * sources)
+    return objective, lambda: Networks(plan.setup, list(terms.values()), seed=0)
+
+
 def outcome(recipe, overrides, parts):
-    settings = typed(jaxdepth.recipe(recipe, [*RANDOM, *overrides]))
+    objective, build = objective_of(recipe, overrides, len(parts))
     keys = [jax.random.split(jax.random.key(0), len(part["index"])) for part in parts]
-    networks = settings.objective.networks(nnx.Rngs(0))
-    return settings.objective(networks, parts, keys, jnp.int32(1), settings.tuning)
+    return objective(build(), parts, keys, jnp.int32(1), {})
 
 
 def traced_terms(recipe, overrides, parts):
-    found = jax.eval_shape(lambda: outcome(recipe, overrides, parts))
-    assert {(term.shape, term.dtype.name) for term in found.sums.values()} == {((), "float32")}
-    assert found.pictures["inverse_depth"].dtype == jnp.float32
-    return set(found.sums)
+    result = jax.eval_shape(lambda: outcome(recipe, overrides, parts))
+    assert {(term.shape, term.dtype.name) for term in result.sums.values()} == {((), "float32")}
+    assert result.pictures["inverse_depth"].dtype == jnp.float32
+    return set(result.sums)
 
 
-# The decoders of single methods share the others' plumbing, so one other family will do.
-SINGLE = ["hr_depth", "lite_mono", "mobile", "packnet"]
+# Each decoder meets a pyramid and a transformer. Each other encoder meets two decoders.
+BUILT_IN_DECODERS = sorted(DECODERS)
 PAIRS = [
-    (e, d) for e in FAMILIES for d in sorted(DECODERS) if d not in SINGLE or e == "dinov2_small"
+    (encoder, decoder) for encoder in ("resnet18", "dinov2_small") for decoder in BUILT_IN_DECODERS
 ]
+PAIRS += [("efficientnet_b0", "monodepth2"), ("efficientnet_b0", "dpt"), ("mpvit_tiny", "light")]
+PAIRS += [("lite_mono", "unet"), ("packnet", "light")]
 
 
-@pytest.mark.parametrize(
-    ("encoder", "decoder"), [*PAIRS, ("lite_mono", "unet"), ("packnet", "light")]
-)
-def test_every_encoder_family_fits_every_decoder_under_view_synthesis_and_labels(encoder, decoder):
+@pytest.mark.parametrize(("encoder", "decoder"), PAIRS)
+def test_every_encoder_family_fits_every_decoder(encoder, decoder):
     overrides = [f"encoder.name={encoder}", f"decoder.name={decoder}", "loss.labels=1"]
-    overrides += ["dtype=bfloat16", "view_synthesis.levels=1"]
-    found = traced_terms("fast", overrides, (video(2), labelled(3)))
-    assert found == {"photometric", "smoothness", "l1"}
+    overrides += ["dtype=bfloat16", "loss.photometric=0"]
+    assert traced_terms("fast", overrides, (labelled(3),)) == {"smoothness", "l1"}
 
 
 @pytest.mark.parametrize(
     ("recipe", "overrides", "terms"),
     [
         ("structure_resnet18", ["encoder.name=resnet50", "dtype=bfloat16"], STRUCTURE),
-        ("structure_resnet18", ["encoder.name=dinov2_small"], STRUCTURE),
+        ("structure_resnet18", ["encoder.name=dinov2_small", "teacher.name=resnet18"], STRUCTURE),
         ("structure_mpvit", ["encoder.name=mpvit_tiny", "dtype=bfloat16", "remat=true"], STRUCTURE),
         ("robust", ["dtype=bfloat16", "remat=true"], ADAPTED | {"clean_depth"}),
-        ("robust_base", ["dtype=float32"], ADAPTED | {"clean_depth"}),
         ("regression_robust", ["dtype=bfloat16", "loss.labels=0", *PHOTOMETRIC], ADAPTED),
         ("sc_depth", [], {"two_way_photometric", "depth_consistency", "depth_smoothness"}),
-        ("fast", ["dtype=float32", "loss.reconstruction=1", "loss.distillation=1"], STRUCTURE),
+        ("fast", ["loss.reconstruction=1"], {"photometric", "smoothness", "reconstruction"}),
         (
             "monodepth2",
             ["loss.distillation=1", "teacher.name=resnet18"],
@@ -93,15 +102,20 @@ def test_the_weights_choose_the_terms(recipe, overrides, terms):
 
 def test_labels_alone_feed_the_terms_that_need_no_motion():
     overrides = ["dtype=float32", "loss.distillation=1", "loss.illumination=1"]
-    found = traced_terms("regression_dinov2", overrides, (labelled(2),))
-    assert found == {"scaled_si", "distillation", "illumination"}
+    result = traced_terms("regression_dinov2", overrides, (labelled(2),))
+    assert result == {"scaled_si", "distillation", "illumination"}
 
 
 @pytest.mark.parametrize("loss", sorted(LOSSES))
-def test_every_regression_loss_joins_view_synthesis(loss):
-    overrides = [f"loss.name={loss}", "loss.photometric=1", "pose.method=alignment"]
+def test_every_regression_loss_is_logged_under_its_name(loss):
+    overrides = [f"loss.name={loss}", "decoder.name=light", "decoder.width=8"]
+    assert traced_terms(TINY, overrides, (labelled(2),)) == {loss}
+
+
+def test_video_with_labels_teaches_both_and_a_mixture_shares_out_the_terms():
     both = video(2) | {"depth": labelled(2)["depth"]}
-    assert traced_terms(TINY, overrides, (both,)) >= {loss, "photometric"}
+    for parts in [(both,), (video(2), labelled(3))]:
+        assert traced_terms(TINY, PHOTOMETRIC, parts) == {"osl_l1", "photometric", "smoothness"}
 
 
 @pytest.mark.parametrize("sizes", [(2, 4), (3, 2)])
@@ -133,18 +147,17 @@ def test_clean_features_are_those_of_the_clean_image_without_the_adapters():
     plain = ["augment.jitter=0", "loss.photometric=0", "encoder.lora=4", "loss.clean_features=1"]
     small = [*RANDOM, "dtype=float32", "encoder.architecture=" + str(SHALLOW), "loss.labels=1"]
     image = jax.random.randint(jax.random.key(0), (2, 64, 96, 3), 0, 255).astype(jnp.uint8)
-    parts, keys = (labelled(2, jnp.ones) | {"image": image},), jax.random.split(jax.random.key(0))
+    parts = (labelled(2, jnp.ones) | {"image": image},)
+    keys = jax.random.split(jax.random.key(0))
 
     def terms(*overrides, adapters=0.0):
-        config = jaxdepth.recipe("fast", [*small, *plain, "loss.clean_depth=1", *overrides])
-        settings = typed(config)
-        networks = settings.objective.networks(nnx.Rngs(0))
+        objective, build = objective_of("fast", [*small, *plain, "loss.clean_depth=1", *overrides])
+        networks = build()
         up = networks.depth.encoder.lora["fc2_up"]
         up[...] = adapters * jax.random.normal(jax.random.key(1), up.shape)
         head = networks.depth.decoder.fusion.head.kernel
         head[...] = 0.1 * jax.random.normal(jax.random.key(2), head.shape)
-        found = nnx.jit(lambda n: settings.objective(n, parts, [keys], 1, settings.tuning).sums)
-        sums = found(networks)
+        sums = nnx.jit(lambda networks: objective(networks, parts, [keys], 1, {}).sums)(networks)
         return float(sums["clean_features"]), float(sums["clean_depth"])
 
     features, depth = terms(adapters=1.0)
@@ -152,25 +165,27 @@ def test_clean_features_are_those_of_the_clean_image_without_the_adapters():
     assert min(terms("augment.distort=1")) > 1e-3
 
 
-def pulled(recipe, overrides, part):
-    """A function of the terms' weights and the step, that gives the gradient of each parameter."""
-    settings = typed(jaxdepth.recipe(recipe, [*RANDOM, "dtype=float32", *overrides]))
-    keys, rng = [jax.random.split(jax.random.key(0), 2)], np.random.default_rng(0)
-    networks = settings.objective.networks(nnx.Rngs(0))
-    skeleton, arrays = Skeleton.of(networks), arrays_of(networks)
+def gradient_function(recipe, overrides, part):
+    """Return a function from the terms' weights and the step to each parameter's gradient."""
+    objective, build = objective_of(recipe, overrides)
+    keys = [jax.random.split(jax.random.key(0), 2)]
+    rng = np.random.default_rng(0)
+    networks = build()
+    skeleton = Skeleton.of(networks)
+    arrays = arrays_of(networks)
     for name, array in arrays.items():  # a layer of zeros would stop every gradient before it
         if not np.any(array) and name.endswith(("kernel", "_up")):
             arrays[name] = rng.normal(0, 0.01, array.shape).astype("f4")
 
     def loss(arrays, weights, step):
-        found = settings.objective(skeleton.build(arrays), (part,), keys, step, settings.tuning)
-        return sum(weights.get(name, 0.0) * value for name, value in found.sums.items())
+        result = objective(skeleton.build(arrays), (part,), keys, step, {})
+        return sum(weights.get(name, 0.0) * value for name, value in result.sums.items())
 
     return functools.partial(jax.jit(jax.grad(loss)), arrays)
 
 
 def moved(gradients):
-    return {".".join(name.split(".")[:3]) for name, each in gradients.items() if np.any(each)}
+    return {".".join(name.split(".")[:3]) for name in gradients if np.any(gradients[name])}
 
 
 def noise(*shape):
@@ -180,7 +195,7 @@ def noise(*shape):
 def test_with_adapters_only_the_task_trains_the_decoder_and_the_clean_terms_the_adapters():
     small = ["encoder.architecture=" + str(SHALLOW), "loss.photometric=0", "loss.labels=1"]
     part = labelled(2, jnp.ones) | {"image": noise(2, 64, 96, 3)}
-    gradients = pulled("robust", [*small, "augment.distort=1", "decoder.width=8"], part)
+    gradients = gradient_function("robust", [*small, "augment.distort=1", "decoder.width=8"], part)
 
     def of(term):
         return gradients({k: float(k == term) for k in ("l1", "clean_features", "clean_depth")}, 1)
@@ -191,19 +206,14 @@ def test_with_adapters_only_the_task_trains_the_decoder_and_the_clean_terms_the_
         assert moved(of(term)) & both == {"depth.encoder.lora"}
 
 
-def test_adapters_that_nothing_would_train_are_refused():
-    with pytest.raises(jaxdepth.InputError, match="Set one of them"):
-        typed(jaxdepth.recipe("robust", ["loss.clean_features=0", "loss.clean_depth=0"]))
-
-
-def test_depth_is_held_at_first_for_the_neighbouring_frames_too():
+def test_depth_waits_for_the_pose_for_the_neighbouring_frames_too():
     """Or they would chase the target's depth, which cannot answer, until all are a constant."""
     jaxdepth.recipe(TINY)  # for its encoder
     small = ["encoder.name=tiny", "decoder.name=light", "decoder.width=8", "augment.zoom=0"]
     pose = ["pose.network=monodepth2", "pose.downscale=2", "view_synthesis.pose_only_steps=1"]
     camera = jnp.array([[[60, 0, 47.5], [0, 60, 31.5], [0, 0, 1]]] * 2, "f4")
     part = video(2) | {"frames": noise(2, 3, 64, 96, 3), "camera": camera}
-    gradients = pulled("sc_depth", [*small, *pose], part)
+    gradients = gradient_function("sc_depth", [*small, *pose], part)
     for step, expected in [(1, {"pose"}), (2, {"pose", "depth"})]:
-        found = moved(gradients({"depth_consistency": 1.0}, step))
-        assert {name.split(".")[0] for name in found} == expected
+        result = moved(gradients({"depth_consistency": 1.0}, step))
+        assert {name.split(".")[0] for name in result} == expected

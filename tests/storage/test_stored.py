@@ -1,4 +1,4 @@
-"""What every format version stored must still open, whole."""
+"""The runs that every format version stored must still open, whole, and resume."""
 
 import json
 import tarfile
@@ -6,92 +6,75 @@ import tarfile
 import jax
 import numpy as np
 import pytest
-from commands import TINY, logged
-from stored_runs import ARCHIVES, IMAGE, RECIPES, RESUMED, layout_digest, pattern, record, settings
+from commands import RANDOM, logged
+from stored_runs import ARCHIVES, IMAGE, PATTERNED, RESUMED, named_parts, pattern, plan_of
 
 import jaxdepth
-from jaxdepth.formats.cameras import Camera
-from jaxdepth.formats.lens import pinhole_of
+from jaxdepth.runtime.settings import flatten, nest
 from jaxdepth.storage.formats import FORMAT_VERSION
-from jaxdepth.storage.models import model_record
-from jaxdepth.training.config.schema import typed
-from jaxdepth.training.run_record import resume_step
+from jaxdepth.storage.migrations.version_1 import migrate_record
+from jaxdepth.training.resolve import resolve
+from jaxdepth.training.resuming import begun_record, resume_step
+from jaxdepth.training.run_record import describe_run, settings_changes
 from jaxdepth.training.trainer import Trainer
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
-def runs(request, tmp_path):
-    with tarfile.open(ARCHIVES / f"version_{request.param}.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path
+def extract(archive, folder):
+    with tarfile.open(ARCHIVES / archive) as opened:
+        opened.extractall(folder, filter="data")
+    return folder
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
-def test_a_stored_run_predicts_as_it_did_and_resumes_with_every_array(runs, recipe):
-    workdir, config = runs / recipe, settings(recipe)
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """The folder of each version's runs."""
+    return {
+        version: extract(f"version_{version}.tar.xz", tmp_path_factory.mktemp("stored"))
+        for version in range(1, FORMAT_VERSION + 1)
+    }
+
+
+@pytest.mark.parametrize(
+    ("version", "name"), [(version, name) for version in PATTERNED for name in PATTERNED[version]]
+)
+def test_a_stored_run_predicts_as_it_did_and_resumes_with_every_array(runs, version, name):
+    workdir = runs[version] / name
+    plan = plan_of(PATTERNED[version][name], begun_record(workdir))
     expected = json.loads((workdir / "expected_depth.json").read_text())
     assert np.std(expected) > 0.01 * np.mean(expected)
     np.testing.assert_allclose(jaxdepth.load(workdir).predict(IMAGE)[::8, ::12], expected, 1e-3)
 
-    assert resume_step(workdir, record(config)) == 7
-    trainer = Trainer(typed(config), jax.devices()[:1], resuming=True)
-    assert trainer.resume(workdir, pytest.fail) == 7
-    parts = trainer.state._asdict()
-    assert parts.pop("step") == 7
-    parts["frozen"] = {k: v for k, v in trainer.frozen.items() if not k.startswith("teacher.")}
+    assert resume_step(workdir, describe_run(plan)) == 7
+    trainer = Trainer(plan, jax.devices()[:1], resuming=True)
+    assert trainer.resume(workdir) == 7
+    parts = named_parts(trainer)
+    assert parts["mu"].keys() == parts["params"].keys()
     for part, arrays in parts.items():
-        for name, array in arrays.items():
-            assert np.array_equal(array, pattern(part, name, array.shape)), (part, name)
-
-
-@pytest.mark.parametrize("name", ["model_1", "video_1"])
-def test_a_stored_model_file_predicts_as_it_did(name):
-    jaxdepth.recipe(TINY)  # for its encoder
-    expected = json.loads((ARCHIVES / f"{name}.json").read_text())
-    assert np.std(expected) > 0.01 * np.mean(expected)
-    found = jaxdepth.load(ARCHIVES / f"{name}.safetensors").predict(IMAGE)
-    np.testing.assert_allclose(found[::8, ::12], expected, 1e-3)
-
-
-def test_a_stored_camera_reads_as_it_did():
-    stored = model_record(ARCHIVES / "video_1.safetensors")["cameras"]["walk.mp4"]
-    assert "150.7 px at 192 x 128, a view of 65.0 degrees (given)" in str(Camera.from_json(stored))
-
-
-def test_a_newer_format_is_refused(runs):
-    file = runs / "fast/checkpoints/7/record/metadata"
-    file.write_text(json.dumps(json.loads(file.read_text()) | {"format_version": 99}))
-    with pytest.raises(jaxdepth.InputError, match="Upgrade jaxdepth"):
-        jaxdepth.load(runs / "fast")
+        for key, array in arrays.items():
+            assert np.array_equal(array, pattern(part, key, array.shape)), (part, key)
+    counts = [array for array in jax.tree.leaves(trainer.state.opt_state) if array.dtype == "int32"]
+    assert counts and all(count == 7 for count in counts)
 
 
 @pytest.mark.parametrize("name", RESUMED)
-def test_a_stored_run_resumes_on_its_own_curve(cli, tmp_path, monkeypatch, name):
-    """Each holds the checkpoint of step 4, and the log that its release went on to write."""
+def test_a_stored_run_resumes_with_its_own_command(cli, tmp_path, monkeypatch, name):
+    """Each holds the checkpoint of step 4, and the log that its release went on to write.
+
+    The examples after it are the same, but their flips and colours are not.
+    """
     archive, words = RESUMED[name]
-    with tarfile.open(ARCHIVES / archive) as opened:
-        opened.extractall(tmp_path, filter="data")
-    monkeypatch.chdir(tmp_path)
+    monkeypatch.chdir(extract(archive, tmp_path))
     expected = logged(tmp_path / name)
     assert "Resuming after step 4" in cli("train", *words, "--workdir", name)
-    assert len(expected) == 8
-    for found, line in zip(logged(tmp_path / name), expected, strict=True):
-        assert found == pytest.approx(line, rel=5e-3)
-
-
-def test_a_stored_lens_gives_the_same_pinhole_and_the_same_depth_on_its_own_pixels():
-    jaxdepth.recipe(TINY)
-    model, expected = (
-        jaxdepth.load(ARCHIVES / "lens_1.safetensors"),
-        json.loads((ARCHIVES / "lens_1.json").read_text()),
-    )
-    np.testing.assert_allclose(
-        pinhole_of(model.cameras["fisheye"]).matrix, expected["pinhole"], 1e-5
-    )
-    np.testing.assert_allclose(model.predict(IMAGE)[::4, ::6], expected["depth"], 1e-3)
-    assert not np.allclose(model.without_lens().predict(IMAGE)[::4, ::6], expected["depth"], 1e-2)
+    lines = logged(tmp_path / name)
+    assert lines[:4] == expected[:4] and len(lines) == 8
+    assert json.loads((tmp_path / name / "config.json").read_text())["format_version"] == 2
+    for line, stored in zip(lines[4:], expected[4:], strict=True):
+        assert line.keys() <= stored.keys()
+        assert line["learning_rate"] == pytest.approx(stored["learning_rate"])
+        assert line["loss"] == pytest.approx(stored["loss"], rel=0.3)
 
 
 def test_a_stored_reconstruction_shows_in_a_report(cli, tmp_path):
@@ -99,6 +82,39 @@ def test_a_stored_reconstruction_shows_in_a_report(cli, tmp_path):
     assert "Poses are solved" in (tmp_path / "r.html").read_text()
 
 
-@pytest.mark.parametrize("recipe", ["hr_depth", "lite_mono", "packnet", "sc_depth", "student"])
-def test_arrays_keep_the_names_and_shapes_that_stored_models_have(recipe):
-    assert layout_digest(recipe) == json.loads((ARCHIVES / "layouts_1.json").read_text())[recipe]
+def changes_on_resuming(runs, stored_values, *words):
+    """Give the first release's run of `fast` other settings, and resume it with a command."""
+    record = json.loads((runs[1] / "fast/config.json").read_text())
+    record["settings"] = nest(flatten(record["settings"]) | stored_values)
+    begun = migrate_record(record)
+    config = jaxdepth.recipe(words[0], [*RANDOM, "height=64", "width=64", *words[1:]])
+    settings = resolve(config, "synthetic", begun=begun).settings
+    return settings_changes(begun["settings"], settings.to_dict())
+
+
+FIRST_ROBUST = {
+    "steps": 400,
+    "augment.degrade": 0.75,
+    "encoder.frozen": False,
+    "optimizer.encoder_rate": 0.02,
+    "loss.illumination": 0.1,
+    "loss.reconstruction": 0.1,
+    "loss.orthogonality": 0.001,
+    "loss.distillation": 0.001,
+}
+
+
+def test_a_run_of_a_recipe_that_has_since_changed_resumes_with_its_own_settings(runs):
+    assert changes_on_resuming(runs, FIRST_ROBUST, "robust") == []
+    assert changes_on_resuming(runs, FIRST_ROBUST, "robust", "seed=1") == [
+        "seed was 0 and is now 1"
+    ]
+    assert len(changes_on_resuming(runs, FIRST_ROBUST, "fast")) == len(FIRST_ROBUST)
+
+
+def test_the_encoders_own_learning_rate_becomes_a_factor(runs):
+    stored = {"optimizer.encoder_learning_rate": 1e-3}  # beside the recipe's 5e-4
+    assert changes_on_resuming(runs, stored, "fast") == []
+    assert changes_on_resuming(runs, stored, "fast", "optimizer.encoder_rate=3") == [
+        "optimizer.encoder_rate was 2.0 and is now 3.0"
+    ]

@@ -5,33 +5,34 @@ import re
 import sys
 
 import jax
+import numpy as np
 from commands import SMALL
-from flax import nnx
 
 import jaxdepth
-from jaxdepth.models.arrays import Skeleton
-from jaxdepth.training.config.schema import typed
-from jaxdepth.training.plan import plan_data
-from jaxdepth.training.state import initial_state, shardings, state_shardings
-from jaxdepth.training.step import Constants, TrainStep, jit_step
+from jaxdepth.training.compiling import jit_step
+from jaxdepth.training.resolve import resolve
+from jaxdepth.training.setting_up import set_up
+from jaxdepth.training.sharding import batch_sharding, weight_shardings
 
 
 def lowered(recipe):
-    settings = typed(jaxdepth.recipe(recipe, [*SMALL, "dtype=bfloat16", "batch_size=4"]))
-    example = plan_data(settings, "synthetic").sources[0].examples[0] | {
-        "index": jax.numpy.uint32(0)
-    }
-    networks = nnx.eval_shape(lambda: settings.objective.networks(nnx.Rngs(0)))
-    state, frozen = initial_state(networks, settings.network.encoder.frozen)
-    layout, (_, split) = state_shardings(state, jax.devices(), True), shardings(jax.devices())
+    devices = jax.devices()
+    config = jaxdepth.recipe(recipe, [*SMALL, "dtype=bfloat16", "batch_size=4"])
+    plan = resolve(config, "synthetic,count=4")
+    parts = set_up(plan, devices)
     state = jax.tree.map(
-        lambda x, s: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=s), state, layout
+        lambda array, sharding: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding),
+        parts.state,
+        weight_shardings(parts.state, devices, shard=True),
     )
+    example = {**plan.sources[0][0], "index": np.uint32(0)}
+    split = batch_sharding(4, devices)
     batch = {
-        k: jax.ShapeDtypeStruct((4, *x.shape), x.dtype, sharding=split) for k, x in example.items()
+        name: jax.ShapeDtypeStruct((4, *array.shape), array.dtype, sharding=split)
+        for name, array in example.items()
     }
-    step = TrainStep(Skeleton.of(networks), settings.objective, settings.optimizer)
-    traced = jit_step(step, jax.devices(), True).trace(state, frozen, batch, Constants.of(settings))
+    frozen = jax.eval_shape(lambda: parts.frozen)
+    traced = jit_step(parts.step, devices, shard=True).trace(state, frozen, batch, parts.constants)
     for platform in ("cuda", "tpu"):
         text = traced.lower(lowering_platforms=(platform,)).as_text()
         yield {

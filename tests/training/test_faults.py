@@ -13,12 +13,14 @@ import pytest
 from commands import ROOT, TINY, command, logged, tiny_words
 
 import jaxdepth
+from jaxdepth.losses.registry import LOSSES
 from jaxdepth.runtime.errors import Diverged
 from jaxdepth.storage.checkpoints import saved_steps
 from jaxdepth.storage.models import find_model, read_all
 from jaxdepth.storage.workdir import locked
-from jaxdepth.training.config.schema import typed
-from jaxdepth.training.health import Health
+from jaxdepth.training.hooks.health import Health
+from jaxdepth.training.loop import Step
+from jaxdepth.training.resolve import resolve
 
 pytestmark = pytest.mark.slow
 
@@ -49,8 +51,9 @@ def test_a_stopped_run_is_saved_where_it_stands(cli, tiny_run, tmp_path, fault, 
 
 def test_a_stop_before_the_first_step_leaves_a_resumed_run_as_it_was(cli, tmp_path):
     cli(*tiny_words(tmp_path, fault="SIGTERM"), status=143)
-    (step,), lines = saved_steps(tmp_path / "run"), logged(tmp_path / "run")
-    printed = cli(*tiny_words(tmp_path, fault="SIGTERM,after=6"), status=143)  # in the first batch
+    (step,) = saved_steps(tmp_path / "run")
+    lines = logged(tmp_path / "run")
+    printed = cli(*tiny_words(tmp_path, fault="SIGTERM,after=7"), status=143)  # in the first batch
     assert f"Stopped after step {step}." in printed
     assert saved_steps(tmp_path / "run") == [step] and logged(tmp_path / "run") == lines
 
@@ -82,7 +85,8 @@ def largest_file(folder):
 
 
 def change_a_byte(checkpoint):
-    content = bytearray((file := largest_file(checkpoint / "model")).read_bytes())
+    file = largest_file(checkpoint / "model")
+    content = bytearray(file.read_bytes())
     content[len(content) // 2] ^= 1
     file.write_bytes(content)
 
@@ -98,7 +102,8 @@ DAMAGE = {
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(
     cli, tiny_run, tmp_path, monkeypatch, damage
 ):
-    workdir, tracebacks = shutil.copytree(tiny_run, tmp_path / "run"), []
+    workdir = shutil.copytree(tiny_run, tmp_path / "run")
+    tracebacks = []
     monkeypatch.setattr(sys, "unraisablehook", lambda u: tracebacks.append(str(u.exc_value)))
     DAMAGE[damage](workdir / "checkpoints/24")
     printed = cli(*tiny_words(tmp_path))
@@ -126,7 +131,8 @@ main(sys.argv[1:])
 
 
 def test_a_kill_during_a_save_and_then_a_full_disk(cli, tiny_run, tmp_path):
-    words, workdir = list(map(str, tiny_words(tmp_path))), tmp_path / "run"
+    words = list(map(str, tiny_words(tmp_path)))
+    workdir = tmp_path / "run"
     assert subprocess.run([sys.executable, "-c", KILLED_IN_A_SAVE, *words]).returncode == 9
     assert saved_steps(workdir) == [8] and list(workdir.glob("checkpoints/12*/model"))
 
@@ -159,14 +165,14 @@ def test_a_backslash_in_the_work_folder_is_refused(cli, tiny_run, tmp_path):
         jaxdepth.load(shutil.copytree(tiny_run, parent / "moved"))
 
 
-def test_a_step_that_is_not_finite_is_skipped_and_counted(capsys, tmp_path):
+def test_a_step_that_is_not_finite_is_skipped_and_counted(capsys, monkeypatch, tmp_path):
     config = jaxdepth.recipe(TINY, ["steps=16", "loss.name=brittle", "augment.flip=0"])
-    cursed = jaxdepth.data.specs.open_dataset(f"made:{tmp_path}").labelled("train")[5].depth[0, 0]
+    cursed = jaxdepth.examples(f"made:{tmp_path}")[5]["depth"][0, 0]
 
     def brittle(prediction, target, mask):
         return jnp.abs(prediction - target).mean((1, 2)) / (target[:, 0, 0] != cursed)
 
-    jaxdepth.extend.add_loss("brittle", brittle)
+    monkeypatch.setitem(LOSSES, "brittle", brittle)
     jaxdepth.train(config, f"made:{tmp_path}", tmp_path / "run")
     lines = logged(tmp_path / "run")
     (skipped,) = (line["step"] for line in lines if line["loss"] is None)
@@ -182,11 +188,11 @@ def test_repeated_ones_stop_the_run_name_the_term_and_push_out_no_checkpoint(cli
 
 
 def test_rare_skips_end_nothing():
-    health = Health(typed(jaxdepth.recipe("fast")), print)
+    health = Health(resolve(jaxdepth.recipe(TINY)))
     values = {"loss": 1.0, "gradient_norm": math.nan, "depth_variation": 1.0}
-    assert all(health.check(step, values) for step in range(5, 100, 5))
+    assert all(health.check_step(Step(n, False, None, 0), values) for n in range(5, 100, 5))
     with pytest.raises(Diverged, match="the gradient not finite"):
-        health.check(96, values)
+        health.check_step(Step(96, False, None, 0), values)
 
 
 def test_collapsed_depth_raises_one_warning(cli, tmp_path):

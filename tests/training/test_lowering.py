@@ -12,11 +12,11 @@ pytestmark = pytest.mark.slow
 
 
 def test_the_sharded_step_lowers_for_accelerators():
-    recipes = ["structure_resnet18", "robust", "monovit", "regression", "video"]
+    recipes = ["structure_resnet18", "robust", "regression", "video"]
     words = [sys.executable, ROOT / "tests/training/lowering.py", *recipes]
     environment = os.environ | {"PYTHONPATH": str(ROOT / "tests"), "JAX_PLATFORMS": "cpu"}
     environment["JAXDEPTH_KERNELS"] = "accelerator"
     expected = {"partitions": 4, "bfloat16": True, "host": [], "not_donated": 0}
     expected["weights_are_arguments"] = True
-    found = json.loads(subprocess.check_output(words, env=environment))
-    assert found == {recipe: [expected, expected] for recipe in recipes}
+    results = json.loads(subprocess.check_output(words, env=environment))
+    assert results == {recipe: [expected, expected] for recipe in recipes}

@@ -7,24 +7,24 @@ from fake_video import FOV, walk, write_video
 from PIL import Image
 
 import jaxdepth
-from jaxdepth.training.plan import plan_data
-from jaxdepth.training.starting import prepared
+from jaxdepth.training.resolve import resolve
 
 pytestmark = pytest.mark.slow
-SMALL = ("encoder.name=resnet18", "encoder.weights=random", "decoder.width=32", "dtype=float32")
+SMALL = ("encoder.name=tiny", "encoder.weights=random", "decoder.width=32", "dtype=float32")
 SMALL += ("batch_size=2", "height=64", "width=64", "log_every=1", "eval_every=0")
 EXTEND = ("--extend", ROOT / "examples/custom_encoder.py")
 
 
 @pytest.fixture
 def photos(tmp_path):
-    (folder := tmp_path / "photos").mkdir()
+    folder = tmp_path / "photos"
+    folder.mkdir()
     for name, image in zip(("cat", "hall", "IMG_9", "b"), walk(4), strict=True):
         Image.fromarray(image).save(folder / f"{name}.jpg")
     return folder
 
 
-def test_it_learns_the_teachers_metres_and_kept_answers_give_the_same_steps(
+def test_it_learns_the_teachers_metres_and_cached_outputs_give_the_same_steps(
     cli, tiny_run, photos, tmp_path
 ):
     def train(name, *more, status=0):
@@ -38,11 +38,13 @@ def test_it_learns_the_teachers_metres_and_kept_answers_give_the_same_steps(
         cli("train", "student", *EXTEND, *where, *SMALL, *plain, *more, status=status)
         return logged(tmp_path / name)
 
-    kept, live = train("kept", "steps=40"), train("live", "steps=2", "teacher.cache=false")
+    kept = train("kept", "steps=40")
+    live = train("live", "steps=1", "teacher.cache=false")
     for term in ("imitation", "distillation"):
         assert kept[0][term] == pytest.approx(live[0][term], rel=0.01)
     assert kept[-1]["imitation"] < 0.5 * kept[0]["imitation"]
-    student, teacher = (jaxdepth.load(each) for each in (tmp_path / "kept", tiny_run))
+    student = jaxdepth.load(tmp_path / "kept")
+    teacher = jaxdepth.load(tiny_run)
     ratio = student.predict(photos / "cat.jpg") / teacher.predict(photos / "cat.jpg")
     assert student.metric and abs(np.log(np.median(ratio))) < 0.2
 
@@ -53,24 +55,23 @@ def test_it_learns_the_teachers_metres_and_kept_answers_give_the_same_steps(
 def test_it_inherits_the_kind_and_takes_a_camera_that_never_moves(tmp_path, teacher, kind):
     teacher = ROOT / "tests/stored" / teacher
     clip = write_video(tmp_path / "a.mp4", walk(1) * 6)
-    plan = plan_data(
-        prepared(jaxdepth.recipe("student", [f"teacher.model={teacher}"])), f"{clip},fov={FOV}"
-    )
-    assert plan.kind == (kind or jaxdepth.load(teacher).kind)
-    assert len(plan.sources[0].examples) == 3  # five a second
+    jaxdepth.recipe(EXTEND[1])
+    plan = resolve(jaxdepth.recipe("student", [f"teacher.model={teacher}"]), f"{clip},fov={FOV}")
+    assert plan.spec.kind == (kind or jaxdepth.load(teacher).kind)
+    assert len(plan.sources[0]) == 3  # five a second
 
 
 def test_labels_mix_with_photos(tiny_run, photos, cli):
     jaxdepth.recipe(EXTEND[1])
-    settings = prepared(
-        jaxdepth.recipe("student", [f"teacher.model={tiny_run}", "loss.labels=1", *SMALL])
-    )
-    plan = plan_data(settings, [str(photos), "synthetic"])
-    terms = [set(plan.settings.objective.fed_by(source.examples[0])) for source in plan.sources]
-    assert terms == [{"imitation", "distillation"}, {"imitation", "distillation", "scaled_si"}]
+    config = jaxdepth.recipe("student", [f"teacher.model={tiny_run}", "loss.labels=1", *SMALL])
+    plan = resolve(config, [str(photos), "synthetic"])
+    assert plan.source_terms == [
+        ["distillation", "imitation"],
+        ["distillation", "labels", "imitation"],
+    ]
 
 
 def test_without_a_teacher_it_says_so(cli, photos, tmp_path):
-    words = ("train", "student", "--data", photos, "--workdir", tmp_path / "run", *SMALL)
+    words = ("train", "student", *EXTEND, "--data", photos, "--workdir", tmp_path / "run", *SMALL)
     assert "teacher.model=MODEL" in cli(*words, status=1)
     assert "nowhere" in cli(*words, "teacher.model=nowhere", status=1)

@@ -17,13 +17,13 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import jaxdepth
 from jaxdepth.storage.checkpoints import saved_steps
-from jaxdepth.training.config.schema import typed
 
 pytestmark = pytest.mark.slow
 
 
 def test_each_step_logs_its_terms_and_their_weighted_sum(trained):
-    lines, weights = logged(trained), typed(jaxdepth.recipe("structure_resnet18")).tuning.weights
+    lines = logged(trained)
+    weights = jaxdepth.recipe("structure_resnet18").loss
     assert [line["step"] for line in lines] == list(range(1, 13))
     for line in lines:
         assert line["loss"] == pytest.approx(sum(w * line[n] for n, w in weights.items()), rel=1e-5)
@@ -40,7 +40,7 @@ def test_tensorboard_has_curves_and_pictures(trained):
 
 def test_training_does_not_load_pytorch_and_leaves_it_importable():
     pytest.importorskip("torch")
-    code = "import sys, jaxdepth.training.loop; sys.exit('torch' in sys.modules)"
+    code = "import sys, jaxdepth.training.train; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
@@ -56,7 +56,8 @@ def test_the_best_checkpoint_is_kept_and_scores_as_it_did_in_training(
 
 
 def test_a_killed_run_resumes_bit_for_bit(trained, clean_kitti, tmp_path):
-    words, log = train_words(clean_kitti, tmp_path), tmp_path / "metrics.jsonl"
+    words = train_words(clean_kitti, tmp_path)
+    log = tmp_path / "metrics.jsonl"
     with subprocess.Popen(command(*words), stderr=subprocess.DEVNULL) as process:
         while process.poll() is None:
             saved = saved_steps(tmp_path)
@@ -85,7 +86,8 @@ def test_a_finished_or_conflicting_run_is_left_as_it_is(cli, trained, kitti):
 
 def test_a_run_can_be_extended_and_profiled(cli, tiny_run, tmp_path):
     workdir = shutil.copytree(tiny_run, tmp_path / "run")
-    cli(*tiny_words(tmp_path, "steps=28", "profile_steps=1", "checkpoint_every=0"))
+    cli(*tiny_words(tmp_path, "steps=28", "profile_steps=1", "checkpoint_every=1", "keep_every=5"))
+    assert {25, 27, 28} <= set(saved_steps(workdir)) and 26 not in saved_steps(workdir)
     assert logged(workdir)[:24] == logged(tiny_run) and len(logged(workdir)) == 28
     assert list(workdir.glob("plugins/profile/*/*.xplane.pb"))
 

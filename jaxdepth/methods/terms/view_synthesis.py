@@ -97,7 +97,8 @@ TERMS = {
         needs=["motion"],
         settings=[PyramidSettings],
         collapse_causes="a camera that barely moves, wrong intrinsics, depth that reached its "
-        "limit before the motion had grown (raise decoder.initial_depth and pose.translation_scale)",
+        "limit before the motion had grown (raise decoder.initial_depth and "
+        "pose.translation_scale)",
         description="The warped neighbours must look like the target ([L_p](method.md)).",
     ),
     "smoothness": Term(

@@ -131,6 +131,6 @@ class OptimizerSettings:
     rates: str = setting(
         "",
         "Further factors, as [rules over the weights' names](extending.md#optimisers): "
-        "`pose.*:0.1+depth.encoder.layer1.*:0`. A factor of 0 freezes them.",
+        "`pose.*:0.1+depth.encoder.stem.*:0`. A factor of 0 freezes them.",
         optional=True,
     )

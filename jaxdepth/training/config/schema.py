@@ -31,7 +31,8 @@ OPTIMIZER = Choice(
     "adamw",
     OPTIMIZERS.keys,
     optimizer_keys,
-    "The [optimiser](extending.md#optimisers). Its own arguments become keys under `optimizer.`.",
+    "The [optimiser](extending.md#optimisers). Its own arguments become keys, such as "
+    "`optimizer.b2`.",
 )
 # The parts that every run has. The others come with its terms.
 COMMON_PARTS: tuple[Part, ...] = (

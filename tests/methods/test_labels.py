@@ -7,14 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.stats
-from commands import SUPERVISED, logged
+from commands import SUPERVISED, TINY, logged
 
 import jaxdepth
 from jaxdepth.data.pipeline import batches
-from jaxdepth.data.specs import open_dataset
 from jaxdepth.methods.terms.labels import add_noise
-from jaxdepth.training.config.schema import typed
-from jaxdepth.training.plan import plan_data
+from jaxdepth.training.resolve import resolve
 from jaxdepth.training.trainer import Trainer
 
 
@@ -25,18 +23,18 @@ def test_label_noise_has_the_papers_spread_and_keeps_the_median_and_the_holes(e,
     assert not noisy[:, 0].any() and noisy[:, 1:].min() >= np.float32(0.01)
     assert abs(np.corrcoef(noisy[:, 1:].reshape(2, -1))[0, 1]) < 0.02
     deviation = k * (0.36 + e)
-    found = np.quantile(noisy[:, 1:], [0.5, scipy.stats.norm.cdf(1)])
-    np.testing.assert_allclose(found, [6, 6 + deviation], atol=0.02 * deviation)
+    quantiles = np.quantile(noisy[:, 1:], [0.5, scipy.stats.norm.cdf(1)])
+    np.testing.assert_allclose(quantiles, [6, 6 + deviation], atol=0.02 * deviation)
     np.testing.assert_array_equal(
         add_noise(depth, jax.random.split(jax.random.key(0)), 0, k), depth
     )
 
 
 def first_loss(*settings, change=lambda batch: batch):
-    config = jaxdepth.recipe("regression", [*SUPERVISED, *settings])
-    examples = plan_data(typed(config), "synthetic").sources[0].examples
-    batch = next(batches(examples, batch_size=config.batch_size, seed=0, start=0, threads=1))
-    trainer = Trainer(typed(config), jax.devices("cpu")[:1])
+    settings = ("encoder.frozen=true", "decoder.normalise=false", "batch_size=2", *settings)
+    plan = resolve(jaxdepth.recipe(TINY, settings), "synthetic,count=8")
+    batch = next(batches(plan.sources[0], batch_size=2, seed=0, start=0, threads=1))
+    trainer = Trainer(plan, jax.devices("cpu")[:1])
     return float(trainer.advance((change(batch),))[0]["loss"]), trainer
 
 
@@ -68,6 +66,7 @@ def test_it_learns_metres_and_is_scored_without_alignment(cli, tmp_path):
     scores = json.loads((tmp_path / "s").read_text())
     assert scores["abs_rel"] < 0.4 and scores["protocol"]["align"] == "none"
     assert logged(tmp_path)[-1]["osl_l1"] == logged(tmp_path)[-1]["loss"]
-    model, frame = jaxdepth.load(tmp_path), open_dataset("synthetic").labelled("test")[0]
+    model = jaxdepth.load(tmp_path)
+    frame = jaxdepth.examples("synthetic", "test")[0]
     assert model.metric
-    assert np.median(model.predict(frame.image) / frame.depth) == pytest.approx(1, abs=0.25)
+    assert np.median(model.predict(frame.image) / frame["depth"]) == pytest.approx(1, abs=0.25)

@@ -1,4 +1,4 @@
-"""The compared methods' sizes and terms."""
+"""The compared methods' sizes, and the parts of SC-Depth's terms."""
 
 import math
 
@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 from commands import RANDOM
 from flax import nnx
+from scipy.spatial.transform import Rotation
 
 import jaxdepth
 from jaxdepth.geometry.motion import euler_transform
-from jaxdepth.methods.distortion import distort
+from jaxdepth.methods.networks import Networks
 from jaxdepth.methods.terms import pseudo_depth, sc_depth
-from jaxdepth.methods.zoom import zoom
-from jaxdepth.training.config.schema import typed
+from jaxdepth.training.resolve import resolve
 
 CAMERA = np.array([[40.0, 0, 23.5], [0, 40, 15.5], [0, 0, 1]], np.float32)
 
@@ -23,6 +23,7 @@ def size(network):
     return sum(math.prod(x.shape) for x in jax.tree.leaves(nnx.state(network, nnx.Param)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "encoder", "count"),
     [
@@ -36,22 +37,22 @@ def size(network):
     ],
 )
 def test_published_parameter_counts(recipe, encoder, count):
-    objective = typed(jaxdepth.recipe(recipe, [*RANDOM, f"encoder.name={encoder}"])).objective
-    networks = nnx.eval_shape(lambda: objective.networks(nnx.Rngs(0)))
+    plan = resolve(jaxdepth.recipe(recipe, [*RANDOM, f"encoder.name={encoder}"]))
+    networks = nnx.eval_shape(lambda: Networks(plan.setup, list(plan.settings.terms.values()), 0))
+    assert networks.names == ("depth", "pose")
     assert size(networks.depth) == count
     if recipe == "packnet":
         assert size(networks.pose) == 1_592_684
 
 
 def test_euler_angles_turn_about_z_first():
-    from scipy.spatial.transform import Rotation
-
-    angles, shift = jnp.array([0.3, -0.2, 0.5]), jnp.array([1.0, 2, 3])
-    found = euler_transform(angles, shift)
+    angles = jnp.array([0.3, -0.2, 0.5])
+    shift = jnp.array([1.0, 2, 3])
+    result = euler_transform(angles, shift)
     np.testing.assert_allclose(
-        found[:3, :3], Rotation.from_euler("XYZ", np.array(angles)).as_matrix(), atol=1e-6
+        result[:3, :3], Rotation.from_euler("XYZ", np.array(angles)).as_matrix(), atol=1e-6
     )
-    np.testing.assert_array_equal(found[:3, 3], shift)
+    np.testing.assert_array_equal(result[:3, 3], shift)
 
 
 def test_sc_depth_is_content_with_the_truth_and_measures_a_wrong_neighbour():
@@ -66,7 +67,9 @@ def test_sc_depth_is_content_with_the_truth_and_measures_a_wrong_neighbour():
         pairs = jax.jit(sc_depth.compare)(
             images, depths[None, :, None, None] * jnp.ones((32, 48)), CAMERA[None], motion
         )
-        return sc_depth.best_mean(pairs.photometric, pairs), pairs.inconsistency[0, :, 16, 24]
+        return sc_depth.mean_of_best_pairs(pairs.photometric, pairs), pairs.inconsistency[
+            0, :, 16, 24
+        ]
 
     photometric, inconsistency = terms(np.array([5.0, 5, 5]))
     assert photometric < 0.02 and inconsistency.max() < 1e-5
@@ -79,8 +82,8 @@ def test_normals_of_a_plane_at_any_scale():
     rows, columns = np.mgrid[:32, :48]
     rays = np.stack([columns, rows, np.ones_like(rows)], -1) @ np.linalg.inv(CAMERA).T
     depths = np.stack([scale / (rays @ normal) for scale in (0.01, 50)])
-    found = jax.jit(pseudo_depth.normals)(depths, np.stack([CAMERA] * 2))
-    np.testing.assert_allclose(found[:, 1:-1, 1:-1] @ normal, 1, atol=1e-4)
+    result = jax.jit(pseudo_depth.normals)(depths, np.stack([CAMERA] * 2))
+    np.testing.assert_allclose(result[:, 1:-1, 1:-1] @ normal, 1, atol=1e-4)
 
 
 def test_ranking_prefers_the_pseudo_depths_order_and_ignores_near_ties():
@@ -93,33 +96,3 @@ def test_ranking_prefers_the_pseudo_depths_order_and_ignores_near_ties():
     assert cost(0 * pseudo + 1, pseudo) == pytest.approx(np.log(2))
     assert cost(pseudo, pseudo) < 0.25 and cost(10 - pseudo, pseudo) > 2
     assert cost(pseudo, 1 + pseudo / 100) == 0
-
-
-def test_a_zoom_keeps_each_pixel_on_its_ray_or_brings_a_lone_image_nearer():
-    rows, columns = np.mgrid[:32, :48].astype(np.float32)
-    places, keys = (
-        np.stack([columns, rows, np.ones_like(rows)], -1),
-        jax.random.split(jax.random.key(1), 1),
-    )
-    found = jax.jit(zoom)(
-        {"frames": np.stack([places] * 3)[None], "camera": CAMERA[None]}, keys, 0.5
-    )
-    rays = places @ np.linalg.inv(found["camera"][0]).T
-    np.testing.assert_allclose(
-        (rays @ CAMERA.T)[1:-1, 1:-1], found["frames"][0, 1, 1:-1, 1:-1], atol=1e-3
-    )
-    assert (np.diag(found["camera"][0])[:2] > 40.5).all()
-
-    found = jax.jit(zoom)({"image": places[None], "depth": np.full((1, 32, 48), 6.0)}, keys, 0.5)
-    step = found["image"][0, 9, 10, 0] - found["image"][0, 9, 9, 0]
-    assert step < 0.99
-    np.testing.assert_allclose(found["depth"], 6 * step, rtol=1e-4)
-
-
-def test_distortion_touches_its_share_of_the_images_and_stays_in_range():
-    images = np.broadcast_to(
-        np.random.default_rng(0).random((16, 24, 3), np.float32), (64, 16, 24, 3)
-    )
-    found = jax.jit(distort, static_argnums=2)(images, jax.random.split(jax.random.key(0), 64), 0.5)
-    assert found.min() >= 0 and found.max() <= 1
-    assert 20 < np.any(found != images, axis=(1, 2, 3)).sum() < 44

@@ -1,0 +1,136 @@
+"""What is derived, said and refused before a run starts."""
+
+import pytest
+from commands import RANDOM, TINY
+from fake_video import walk, write_video
+
+import jaxdepth
+from jaxdepth.extend import Term
+from jaxdepth.methods.registry import TERMS
+from jaxdepth.training.config.recipe_dict import Statement, as_recipe, statement_of
+from jaxdepth.training.config.settings import read_settings
+from jaxdepth.training.resolve import resolve
+from jaxdepth.training.run_record import describe_run, settings_changes
+
+STREETS = "synthetic,count=8"
+
+
+def plan_of(recipe, *overrides, data=STREETS):
+    return resolve(jaxdepth.recipe(recipe, [RANDOM[0], *overrides]), data)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "said"),
+    [
+        ([], False),
+        (["height=64"], True),
+        (["width=64"], True),
+        (["height=64", "pose.downscale=1"], False),
+        (["height=64", "pose.method=network"], False),
+    ],
+)
+def test_alignment_on_too_few_pixels_is_pointed_out(overrides, said):
+    assert any("only 32 pixels" in line for line in plan_of("fast", *overrides).messages) == said
+
+
+def test_it_says_what_it_derived_and_what_it_ignores():
+    plan = plan_of("regression", "loss.name=scaled_si", "width=0", "pose.downscale=2")
+    assert plan.settings["decoder.output"] == "log" and plan.spec.size == (224, 672)
+    assert plan.messages == [
+        "decoder.output=log, since scaled_si needs positive depth.",
+        "width=672, from the data.",
+        "This run makes no use of pose.downscale.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("words", "kind"),
+    [
+        ("fast", "scale"),
+        ("regression", "metric"),
+        ("regression loss.name=ssi", "affine"),
+        ("regression decoder.name=light", "scale"),
+        ("regression loss.labels=0 loss.gradient_matching=1", "affine"),
+        ("regression loss.name=ssi loss.photometric=1", "scale"),
+        ("regression loss.labels=0 loss.in_metres=1", "metric"),
+    ],
+)
+def test_the_kind_of_depth_follows_from_the_terms(monkeypatch, words, kind):
+    monkeypatch.setitem(TERMS, "in_metres", Term(print, needs=["depth"], teaches="metric"))
+    assert plan_of(*words.split()).spec.kind == kind
+
+
+def test_terms_on_a_source_says_what_it_teaches_and_so_the_kind():
+    data = [f"{STREETS},terms=photometric+smoothness", f"{STREETS},terms=labels"]
+    plan = plan_of("fast", "loss.labels=1", "decoder.name=unet", data=data)
+    assert plan.source_terms == [["photometric", "smoothness"], ["labels"]]
+    assert ["depth" in source.fields for source in plan.sources] == [False, True]
+    assert ["frames" in source.fields for source in plan.sources] == [True, False]
+    assert plan.spec.metric
+
+
+@pytest.mark.parametrize(
+    ("words", "data", "message"),
+    [
+        ("fast", [STREETS, "MADE"], "from made:.* loss.labels=1 .* single images"),
+        ("fast loss.photometric=0", [STREETS], "No term would learn from synthetic"),
+        ("fast loss.labels=1", ["MADE"], "photometric needs. made:.* single images"),
+        ("fast loss.labels=1", ["CLIP"], "has no depth labels"),
+        ("regression", [STREETS, "CLIP"], "is video, which has no depth labels"),
+        ("fast", [f"{STREETS},terms=labels"], "not among this run's terms"),
+        ("fast", [f"{STREETS},terms=photometric"], "No source teaches the term smoothness"),
+        ("fast", ["CLIP,camera_height=1"], "cannot learn metres from camera_height"),
+        ("fast batch_size=1", [STREETS] * 2, "batch_size of at least 2"),
+        ("fast", [], "at least one source"),
+        ("regression_dinov2 encoder.cache=true", [STREETS], "features that never change"),
+        ("fast keep_shape=true", [STREETS], "keep_shape needs"),
+        ("fast height=70 width=70", [STREETS], "must be multiples of 32"),
+        ("regression loss.hold=1", [STREETS], "Set start_from"),
+        ("robust loss.clean_features=0 loss.clean_depth=0", [STREETS], "Set one of them"),
+        ("robust encoder.name=resnet18", [STREETS], "adapters_only=false encoder.lora=0"),
+        ("fast teacher.model=nowhere", [STREETS], "No term learns from teacher.model"),
+        ("student", [STREETS], "Set teacher.model=MODEL"),
+    ],
+)
+def test_what_cannot_work_is_refused(tmp_path, words, data, message):
+    jaxdepth.recipe(TINY)  # for its kind of data
+    if "CLIP" in "".join(data):
+        write_video(tmp_path / "a.mp4", walk())
+    data = [spec.replace("MADE", f"made:{tmp_path}") for spec in data]
+    data = [spec.replace("CLIP", f"{tmp_path}/a.mp4,fov=65") for spec in data]
+    with pytest.raises(jaxdepth.InputError, match=message):
+        plan_of(*words.split(), data=data)
+
+
+def changes_on_resuming(first, second):
+    """Return the settings of a run that begins with one recipe, and what a resume finds changed."""
+    record = describe_run(resolve(first, STREETS))
+    settings = resolve(second, STREETS, begun=record).settings
+    return settings_changes(record["settings"], settings.to_dict())
+
+
+def test_a_run_keeps_its_settings_when_its_built_in_recipe_improves():
+    today = jaxdepth.recipe("fast", RANDOM)
+    stated = statement_of(today)
+    values = {**stated.values, "learning_rate": 1.0, "loss.illumination": 0.5, "pose.downscale": 1}
+    improved = as_recipe(Statement(values, stated.chosen, "fast"))
+    assert read_settings(improved) != read_settings(today)
+    assert changes_on_resuming(today, improved) == []
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "change"),
+    [
+        ("fast", "fast seed=1", "seed was 0 and is now 1"),
+        ("fast seed=1", "fast", "seed was 1 and is now 0"),
+        ("fast loss.illumination=1", "fast", "loss.illumination was 1.0 and is now 0.0"),
+        ("fast", "fast optimizer.ema=0.9", "optimizer.ema was 0.0 and is now 0.9"),
+        ("fast", "robust", "encoder.lora was 0 and is now 16"),
+    ],
+)
+def test_what_its_user_changes_is_named(first, second, change):
+    def recipe(words):
+        name, *overrides = words.split()
+        return jaxdepth.recipe(name, [*RANDOM, *overrides])
+
+    assert change in changes_on_resuming(recipe(first), recipe(second))
