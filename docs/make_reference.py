@@ -47,7 +47,7 @@ def api_page() -> Iterator[str]:
     for name in PURE_MODULES:
         module = getattr(jaxdepth, name)
         yield f"## {module.__name__}"
-        yield "Pure functions, with [these conventions](conventions.md). Annotations give the shapes."
+        yield "Pure functions, with [these conventions](conventions.md)."
         members = {name: getattr(module, name) for name in module.__all__}
         rows = [(f"`{call(name, member)}`", summary(member)) for name, member in members.items()]
         yield table(("name", "what it does"), rows)

@@ -20,7 +20,7 @@ def get_config() -> ConfigDict:
     # The average is what validation scores, and what `train` and `load` return.
     config.optimizer.ema = 0.99
 
-    # The encoder's last layer learns at a tenth of the rate, and each one before at 0.8 of the next.
+    # The encoder's last layer has a tenth of the rate, and each earlier one 0.8 of the next's.
     config.encoder.frozen = False
     config.optimizer.encoder_rate = 0.1
     config.optimizer.layer_decay = 0.8

@@ -81,7 +81,7 @@ def named_parts(trainer):
 
 
 def moment_and_name(path):
-    """Return the last two keys of a path in an optimiser's state, such as `mu` and a weight's name."""
+    """Return the end of a path in an optimiser's state, such as `mu` and a weight's name."""
     return tuple(jax.tree_util.keystr([key], simple=True) for key in path[-2:])
 
 

@@ -159,7 +159,7 @@ def test_a_student_learns_from_the_average_of_its_own_weights(script, tmp_path):
     held = agreement("held", "loss.agreement=30")
     assert free[:2].max() < 1e-5 and free[-10:].mean() > 0.01
     assert held[-10:].mean() < 0.5 * free[-10:].mean()
-    with pytest.raises(jaxdepth.InputError, match="Set optimizer.ema"):
+    with pytest.raises(jaxdepth.InputError, match=r"Set optimizer\.ema"):
         agreement("none", "optimizer.ema=0")
 
 

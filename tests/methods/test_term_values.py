@@ -141,7 +141,8 @@ def test_flow_in_metres_also_charges_half_the_error_in_log_scale(in_metres, deco
 def tracks_on_a_wall(disparity):
     """Return corners on a wall that faces the camera, which moves sideways."""
     grid = np.stack([COLUMNS[4:-4:3, 8:-8:3].ravel(), ROWS[4:-4:3, 8:-8:3].ravel()], axis=-1)
-    return np.stack([grid + [disparity, 0], grid, grid - [disparity, 0]])[None].astype(np.float32)
+    shift = np.array([disparity, 0])
+    return np.stack([grid + shift, grid, grid - shift])[None].astype(np.float32)
 
 
 def video_with(tracks, **fields):

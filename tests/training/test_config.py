@@ -26,7 +26,7 @@ def settings_of(name, *overrides):
 
 @pytest.mark.parametrize("name", built_in_recipes())
 def test_built_in_recipes_are_valid_and_what_they_print_can_be_passed_back(cli, name):
-    assert COMMON_KEYS <= set(jaxdepth.recipe(name))
+    assert set(jaxdepth.recipe(name)) >= COMMON_KEYS
     assert settings_of(name, *cli("recipes", name).splitlines()) == settings_of(name)
 
 

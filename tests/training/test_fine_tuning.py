@@ -130,5 +130,5 @@ def test_cached_features_give_the_same_steps(tmp_path):
 
 def test_adapters_need_an_encoder_that_takes_them():
     config = jaxdepth.recipe("fast", ["encoder.name=resnet18", "encoder.lora=4"])
-    with pytest.raises(jaxdepth.InputError, match="encoder.lora adapts DINOv2"):
+    with pytest.raises(jaxdepth.InputError, match="lora adapts DINOv2"):
         jaxdepth.build(config)

@@ -184,7 +184,7 @@ def test_a_resnets_blocks_decay_in_their_order_and_rules_multiply():
     assert {rates[name] for name in rates if "depth.encoder.stem." in name} == {2 * 0.5**8}
     assert {rates[name] for name in rates if name.startswith("depth.decoder.")} == {1}
     assert {rates[name] for name in rates if name.startswith("pose.")} == {0}
-    with pytest.raises(jaxdepth.InputError, match="'encoder.*' of optimizer.rates matches no"):
+    with pytest.raises(jaxdepth.InputError, match=r"'encoder\.\*' .* matches no weight"):
         rates_of("monodepth2", "optimizer.rates=encoder.*:0")
 
 
