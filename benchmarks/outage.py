@@ -87,9 +87,9 @@ def main() -> None:
 
     with bucket_servers.s3() as server, timed_saves() as seconds:
         # Each reading gets an empty cache, so that it fetches every shard.
-        os.environ["XDG_CACHE_HOME"] = str(options.workdir / "first cache")
+        os.environ["XDG_CACHE_HOME"] = str(options.workdir.resolve() / "first cache")
         pack_and_read(server, options.data, config.height, config.width)
-        os.environ["XDG_CACHE_HOME"] = str(options.workdir / "second cache")
+        os.environ["XDG_CACHE_HOME"] = str(options.workdir.resolve() / "second cache")
         outages = Outages(server, options.seconds)
         server.before = outages
         jaxdepth.train(config, f"packed:{PACK}", WORKDIR)
