@@ -24,7 +24,8 @@ from jaxdepth.storage.workdir import open_folder
 from jaxdepth.sweeps.entries import Entry, parse_entries
 from jaxdepth.sweeps.outputs import PLOT, as_csv, write_plot, write_text
 from jaxdepth.sweeps.runs import SweepData, train_run
-from jaxdepth.sweeps.search import search
+from jaxdepth.sweeps.search import PAPER_RATES, search
+from jaxdepth.sweeps.search_record import read_search
 from jaxdepth.sweeps.sensitivity import Panels, Point
 from jaxdepth.sweeps.stored_scores import score_once
 from jaxdepth.sweeps.table import Result, Row, table_rows
@@ -132,7 +133,7 @@ def _models_of(
         seeded = with_values(config, {"seed": seed})
         path = workdir / "runs" / entry.folder / f"seed={seed}"
         if trials:
-            yield _winner_of_search(seeded, data, path, trials)
+            yield _winner_of_search(seeded, data, path, trials, entry.sets("learning_rate"))
             continue
         with open_folder(path) as folder:
             model = train_run(name, folder, seeded, data)
@@ -140,9 +141,12 @@ def _models_of(
 
 
 def _winner_of_search(
-    config: ConfigDict, data: SweepData, workdir: Path, trials: int
+    config: ConfigDict, data: SweepData, workdir: Path, trials: int, has_fixed_rate: bool
 ) -> Model | None:
-    best = search(config, data.train, workdir, val_data=data.val, trials=trials)[0]
+    begun = cluster.on_leader(lambda: read_search(workdir))
+    searches_rate = "learning_rate" in begun["ranges"] if begun else not has_fixed_rate
+    rates = PAPER_RATES if searches_rate else None
+    best = search(config, data.train, workdir, val_data=data.val, trials=trials, rates=rates)[0]
     return cluster.together(lambda: load(best.workdir)) if best.scores else None
 
 

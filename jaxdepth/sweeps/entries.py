@@ -22,6 +22,10 @@ class Entry(NamedTuple):
     overrides: tuple[str, ...] | None  # None for a stored model
     varied: tuple[str, ...] = ()  # the overrides that come from `--vary`
 
+    def sets(self, key: str) -> bool:
+        """Return whether one of its overrides sets this key."""
+        return any(override.startswith(f"{key}=") for override in self.overrides or ())
+
     @property
     def folder(self) -> str:
         """The name of the folder for its runs: readable, and different for every label."""

@@ -138,8 +138,10 @@ def test_a_table_over_seeds_equals_evaluate_and_a_second_command_trains_nothing(
 @pytest.mark.slow
 def test_the_winner_of_a_search_is_scored_and_a_diverged_run_is_counted(cli, tmp_path):
     where = ("steps=2", "--data", f"made:{tmp_path}", "--split", "val", "--seeds", 1, "--workdir")
-    cli("compare", TINY, *where, tmp_path / "searched", "--trials", 2)
+    cli("compare", TINY, "learning_rate=0.004", *where, tmp_path / "searched", "--trials", 2)
     (table,) = tmp_path.glob("searched/runs/*/seed=0/trials.csv")
+    records = [json.loads(file.read_text()) for file in table.parent.glob("trials/*/config.json")]
+    assert [record["settings"]["learning_rate"] for record in records] == [0.004, 0.004]
     errors = [float(row["rmse"]) for row in csv.DictReader(table.read_text().splitlines())]
     assert errors[0] < 0.999 * errors[1]
     assert read_rows(tmp_path / "searched")[0]["rmse"] == pytest.approx(errors[0], rel=1e-5)
