@@ -57,7 +57,7 @@ def _run(arguments: Namespace) -> None:
 
     painter = None
     if arguments.features:  # only this flag needs the training code
-        from jaxdepth.training.feature_pictures import FeaturePainter
+        from jaxdepth.methods.structure_pictures import FeaturePainter
 
         painter = FeaturePainter
     predicted = predict_files(

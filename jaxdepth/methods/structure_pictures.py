@@ -1,7 +1,6 @@
-"""Pictures of what a model sees, for `jaxdepth predict --features`.
+"""Pictures of the structure-centric method's networks, for `jaxdepth predict --features`.
 
-They show its features, and its split of an image into illumination and reflectance. Most of the
-networks behind them belong to training, so this file is not part of `inference`.
+They show a model's features, and its split of an image into illumination and reflectance.
 """
 
 from collections.abc import Sequence

@@ -5,7 +5,7 @@ from fake_video import SIZE, shot
 from made_up_models import made_up_model, small_networks  # noqa: F401
 from PIL import Image
 
-from jaxdepth.training.feature_pictures import FeaturePainter, principal_picture
+from jaxdepth.methods.structure_pictures import FeaturePainter, principal_picture
 
 IMAGE = shot(0)[0]
 
