@@ -4,6 +4,7 @@ import argparse
 import os
 import shutil
 
+import jax
 import numpy as np
 import pytest
 from fake_kitti import view
@@ -12,6 +13,7 @@ from flax import nnx
 import jaxdepth
 from jaxdepth.cli.import_model import KINDS
 from jaxdepth.formats.images import resize_image
+from jaxdepth.kernels import dispatch
 from jaxdepth.models.arrays import assign, under
 from jaxdepth.models.encoders.registry import build_encoder
 from jaxdepth.models.pose import PoseNetwork
@@ -48,10 +50,10 @@ def save(files, folder, **options):
     return folder
 
 
-def assert_predicts(model, depth, rtol):
+def assert_predicts(model, image, depth, rtol):
     expected = depth[0, 0].numpy()
     assert expected.std() > 0.02 * expected.mean()
-    np.testing.assert_allclose(model.predict(IMAGE), expected, rtol=rtol)
+    np.testing.assert_allclose(model.predict(image), expected, rtol=rtol)
 
 
 def test_the_command_offers_every_importer():
@@ -76,7 +78,7 @@ def test_monodepth2_predicts_as_in_pytorch_and_brings_its_pose_network(cli, mono
     printed = cli("import", "monodepth2", tmp_path, "--out", file)
     assert "resnet18 at 64 x 96, with a pose network" in printed
     assert "non-commercial" in printed
-    assert_predicts(jaxdepth.load(file), depth, rtol=3e-4)
+    assert_predicts(jaxdepth.load(file), IMAGE, depth, rtol=3e-4)
 
     pose = PoseNetwork(nnx.Rngs(0))
     assign(pose, under("pose", read_all(file)), "the file")
@@ -128,12 +130,14 @@ def test_a_bad_size_or_output_is_refused(cli, monodepth2, tmp_path):
     "kind", ["sc_depth", "sgdepth", "dynadepth", "hr_depth", "lite_mono", "packnet"]
 )
 def test_each_compared_method_predicts_as_in_pytorch(cli, kind, tmp_path):
-    files, depth = getattr(published, kind)(TORCH_BATCH)
+    height, width = (32, 32) if kind == "packnet" else (64, 96)  # PackNet is slow
+    image = IMAGE[:height, :width]
+    files, depth = getattr(published, kind)(TORCH_BATCH[..., :height, :width])
     save(files, tmp_path)
-    words = ("import", kind, tmp_path, "--size", 64, 96, "--out")
+    words = ("import", kind, tmp_path, "--size", height, width, "--out")
     assert "licen" in cli(*words, tmp_path / "model")
     model = jaxdepth.load(tmp_path / "model")
-    assert_predicts(model, depth, rtol=2e-3)
+    assert_predicts(model, image, depth, rtol=2e-3)
     assert model.metric == (kind in ("dynadepth", "packnet"))
 
     # A missing tensor is named as the file has it, with its prefix.
@@ -180,12 +184,14 @@ def test_monovit_predicts_as_in_pytorch_from_either_layout(cli, monovit, tmp_pat
     files = {"encoder.pth": encoder.state_dict() | STATED_SIZE, "depth.pth": decoder.state_dict()}
     cli("import", "monovit", save(files, tmp_path), "--out", tmp_path / "two")
     model = jaxdepth.load(tmp_path / "two")
+
+    def forward(arrays, images):
+        return model.skeleton.build(arrays)({"image": images})
+
+    outputs = dispatch.jit(forward, jax.devices()[:1])(model.arrays, BATCH)
     features = encoder(TORCH_BATCH)
     sigmoids = decoder(features)
-    assert_predicts(model, published.depth_of(sigmoids[0]), rtol=3e-4)
-
-    # The same in plain JAX, at every scale.
-    outputs = nnx.jit(lambda network: network({"image": BATCH}))(model.skeleton.build(model.arrays))
+    np.testing.assert_allclose(outputs["depth"], published.depth_of(sigmoids[0])[0], rtol=3e-4)
     maps = [*outputs["features"], *outputs["prediction"].outputs]
     for ours, theirs in zip(maps, features + sigmoids, strict=True):
         expected = theirs.permute(0, 2, 3, 1).reshape(ours.shape).numpy()
