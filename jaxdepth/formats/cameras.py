@@ -109,20 +109,6 @@ class Camera(NamedTuple):
         )
 
 
-class Capture(NamedTuple):
-    """The cameras of a run's data, and where its metres come from."""
-
-    cameras: dict[str, Camera]  # by clip
-    metres: tuple[str, ...] = ()  # the options that give the scale
-
-    def describe(self) -> list[str]:
-        """Return a sentence for each camera, and one about the scale."""
-        lines = [f"Camera of {name}: {camera}" for name, camera in self.cameras.items()]
-        if self.metres:
-            lines.append(f"Metres come from: {', '.join(self.metres)}.")
-        return lines
-
-
 def field_of_view(text: str) -> float:
     """Parse a field of view in degrees."""
     fov = positive("fov", text)

@@ -1,142 +1,230 @@
-"""Real processes on loopback, against one process."""
+"""Real processes on loopback, against one process.
 
-import collections
+Starting processes costs more than the commands do. So three groups of processes each run several
+commands, and the tests look at what those left behind.
+"""
+
 import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
-from commands import ROOT, TINY, command, logged, run, tiny_words
+from commands import ROOT, TINY, logged, tiny_words
 
 import jaxdepth
+from jaxdepth.cli.main import main
 from jaxdepth.storage.checkpoints import read_item, saved_steps
 
 pytestmark = pytest.mark.slow
 
-VIDEO = """
+# Tiny networks, under the terms that use batch statistics, a teacher and further networks.
+VIDEO_RECIPE = """
 import jaxdepth
+
 def get_config():
     jaxdepth.recipe({tiny!r})
     config = jaxdepth.recipe("robust", ["height=64", "width=64", "steps=1", "dtype=float32"])
-    config.encoder.update(name="tiny", weights="random")
+    config.encoder.update(name="tiny", weights="random", lora=0)
     config.teacher.update(name="tiny", weights="random")
     config.augment.update(adapters_only=False, distort=0.0)
-    config.encoder.lora, config.loss = 0, jaxdepth.recipe("structure_resnet18").loss
-    config.view_synthesis.levels, config.pose.downscale, config.eval_every = 1, 4, 0
+    config.loss = jaxdepth.recipe("structure_resnet18").loss
+    config.view_synthesis.levels = 1
+    config.pose.downscale = 1  # on smaller frames, alignment magnifies rounding errors
+    config.eval_every = 0
     return config
 """
 
 
-def devices(count):
-    return os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(count)}
+def run_commands(folder, commands, processes, devices, **variables):
+    """Run the named commands one after another, and return the launcher's exit status."""
+    driver = Path(__file__).with_name("run_commands.py")
+    words = [sys.executable, driver, folder, json.dumps(commands, default=str)]
+    if processes > 1:
+        flags = [f"--processes={processes}", f"--devices={devices}", "--"]
+        words = [sys.executable, ROOT / "launch/local.py", *flags, *words]
+    variables.update(JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=str(devices))
+    finished = subprocess.run(
+        words, env=os.environ | variables, capture_output=True, text=True, timeout=600
+    )
+    assert "Traceback" not in finished.stderr, finished.stderr
+    return finished.returncode
 
 
-def launch(*words, each=1, status=0):
-    launcher = [sys.executable, ROOT / "launch/local.py", "-n", "2", "--devices", str(each), "--"]
-    options = {"capture_output": True, "text": True, "timeout": 600, "env": devices(each)}
-    finished = subprocess.run([*launcher, *command(*words)], **options)
-    assert finished.returncode == status, finished.stderr
-    assert "Traceback" not in finished.stderr
-    return finished.stdout + finished.stderr
+def printed(folder, name, status=0):
+    """Return what all processes printed for a command, and check their exit statuses."""
+    text = "".join(file.read_text() for file in sorted(folder.glob(f"{name}-*.txt")))
+    statuses = {int(file.read_text()) for file in folder.glob(f"{name}-*.status")}
+    assert statuses == (set() if status is None else {status}), text
+    assert "Traceback" not in text
+    return text
+
+
+def run_here(*words):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("jaxdepth.runtime.tuning.keep_freed_memory", lambda: None)
+        assert main([str(word) for word in words]) == 0
 
 
 def reads(folder, split):
-    return [file.read_text().split() for file in sorted(folder.glob(f"reads-{split}-*"))]
+    """Return the indices that each process has read."""
+    files = sorted(folder.glob(f"reads-{split}-*"))
+    return [[int(index) for index in file.read_text().split()] for file in files]
 
 
-def flat(arrays):
-    return np.concatenate([np.ravel(arrays[name]) for name in sorted(arrays)])
+def flat(arrays, prefix=""):
+    names = sorted(name for name in arrays if name.startswith(prefix))
+    return np.concatenate([np.ravel(arrays[name]) for name in names])
 
 
-def test_one_device_four_and_two_processes_take_the_same_step(tmp_path):
-    (recipe := tmp_path / "video.py").write_text(VIDEO.format(tiny=str(TINY)))
+def first_gradient(workdir):
+    """Return Adam's first moment after one step, which is a tenth of the gradient."""
+    optimizer = read_item(workdir / "checkpoints/1", "training")["optimizer"]
+    return {name.partition("mu.")[2]: array for name, array in optimizer.items() if "mu." in name}
 
-    def words(name):
-        return "train", recipe, "--data", "synthetic", "--workdir", tmp_path / name
 
-    # The C++ kernels round differently, and serve one device only.
-    run(*words("one"), env=devices(1) | {"JAXDEPTH_KERNELS": "xla"})
-    flags = (f"to={tmp_path / 'hlo'}", "hlo_module_re=train_step", "hlo_as_text")
-    dump = {"XLA_FLAGS": " ".join(f"--xla_dump_{flag}" for flag in flags)}
-    assert "4 x cpu" in run(*words("four"), env=devices(4) | dump).stderr
-    assert launch(*words("two"), "shard=true", each=2).count("4 x cpu") == 1
+def one_step(folder, name):
+    return ["train", folder / "video.py", "--data", "synthetic", "--workdir", folder / name]
 
-    (program,) = (file.read_text() for file in tmp_path.glob("hlo/*cpu_after_optimizations.txt"))
-    assert " all-reduce(" in program
-    assert not any(op in program for op in ("all-gather", "all-to-all", "collective-permute"))
-    expected = read_item(tmp_path / "one/checkpoints/1", "training")["mu"]
-    statistics = read_item(tmp_path / "one/checkpoints/1", "model")["encoder.norm.var"]
-    for name in ("four", "two"):
-        assert logged(tmp_path / name)[0] == pytest.approx(logged(tmp_path / "one")[0], rel=1e-4)
-        checkpoint = tmp_path / name / "checkpoints/1"
-        found = read_item(checkpoint, "training")["mu"]  # a tenth of the gradient
-        assert np.linalg.norm(flat(found) - flat(expected)) < 1e-4 * np.linalg.norm(flat(expected))
+
+def evaluation(folder, name, tiny_run):
+    (folder / name).mkdir()
+    data = ["--data", f"made:{folder / name}", "--extend", TINY]
+    scoring = ["--corruptions", "fog", "--severities", "3", "--json", folder / f"{name}.json"]
+    return ["evaluate", tiny_run / "checkpoints/16", *data, *scoring]
+
+
+def mixture(folder, name, steps):
+    data = ["--data", f"made:{folder / 'mixture'}", "--data", "synthetic,weight=3"]
+    settings = [f"steps={steps}", "optimizer.schedule=constant", "eval_every=0"]
+    return ["train", TINY, *data, "--workdir", folder / name, *settings]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cluster")
+    (folder / "video.py").write_text(VIDEO_RECIPE.format(tiny=str(TINY)))
+    (folder / "mixture").mkdir()
+    return folder
+
+
+@pytest.fixture(scope="module")
+def four_devices(folder, tiny_run):
+    """One process with four devices. Returns the step at which it left the shared run."""
+    commands = {
+        "step_four": one_step(folder, "step_four"),
+        "scores_four": evaluation(folder, "scores_four", tiny_run),
+        "begin": tiny_words(folder, "shard=true", fault="SIGTERM"),
+    }
+    dump = f"--xla_dump_to={folder}/hlo --xla_dump_hlo_module_re=train_step --xla_dump_hlo_as_text"
+    variables = {"XLA_FLAGS": dump, "JAX_ENABLE_COMPILATION_CACHE": "false"}
+    assert run_commands(folder, commands, processes=1, devices=4, **variables) == 0
+    printed(folder, "begin", status=143)
+    (step,) = saved_steps(folder / "run")
+    return step
+
+
+@pytest.fixture(scope="module")
+def two_by_two(folder, tiny_run, four_devices):
+    """Two processes with two devices each. The second is stopped, and at last killed."""
+    commands = {
+        "step_two": [*one_step(folder, "step_two"), "shard=true"],
+        "scores_two": evaluation(folder, "scores_two", tiny_run),
+        "stopped": tiny_words(folder, fault="SIGTERM,process=1,after=16"),
+        "killed": tiny_words(folder, fault="SIGKILL,process=1,after=16"),
+    }
+    assert run_commands(folder, commands, processes=2, devices=2) == 137
+
+
+@pytest.fixture(scope="module")
+def two_by_one(folder, two_by_two):
+    """Two processes with one device each. Returns the step from which they finished the run."""
+    run_here(*mixture(folder, "moved", steps=3))
+    for file in folder.glob("reads-*"):
+        file.unlink()
+    step = saved_steps(folder / "run")[-1]
+    search = ["--data", f"made:{folder / 'mixture'}", "--workdir", folder / "search", "--trials=2"]
+    commands = {
+        "finish": tiny_words(folder),
+        "search": ["search", TINY, *search, "steps=2"],
+        "mixed": mixture(folder, "moved", steps=6),
+    }
+    assert run_commands(folder, commands, processes=2, devices=1) == 0
+    return step
+
+
+def test_one_device_four_and_two_processes_take_the_same_step(folder, two_by_two, monkeypatch):
+    monkeypatch.setenv("JAXDEPTH_KERNELS", "xla")  # the C++ kernels round differently
+    run_here(*one_step(folder, "step_one"))
+    expected = first_gradient(folder / "step_one")
+    variance = read_item(folder / "step_one/checkpoints/1", "model")["encoder.norm.var"]
+
+    def relative_error(gradient, prefix=""):
+        difference = flat(gradient, prefix) - flat(expected, prefix)
+        return np.linalg.norm(difference) / np.linalg.norm(flat(expected, prefix))
+
+    for name in ("step_four", "step_two"):
+        assert printed(folder, name).count("4 x cpu") == 1
+        assert logged(folder / name)[0] == pytest.approx(logged(folder / "step_one")[0], rel=1e-4)
+        gradient = first_gradient(folder / name)
+        assert relative_error(gradient) < 1e-4
         # The decoder's is a small sum over pixels, of which rounding moves a few across a kink.
         for network in ("depth.encoder", "depth.decoder", "graph", "texture", "illumination"):
-            a, b = (flat({k: x[k] for k in x if k.startswith(network)}) for x in (found, expected))
-            assert np.linalg.norm(a - b) < 1e-2 * np.linalg.norm(b), (name, network)
-        found = read_item(checkpoint, "model")["encoder.norm.var"]
-        np.testing.assert_allclose(found, statistics, rtol=1e-5)
+            assert relative_error(gradient, network) < 1e-2, (name, network)
+        model = read_item(folder / name / "checkpoints/1", "model")
+        np.testing.assert_allclose(model["encoder.norm.var"], variance, rtol=1e-5)
 
 
-def test_each_of_38_frames_is_scored_once(cli, tiny_run, tmp_path):
-    words = (
-        "evaluate",
-        tiny_run / "checkpoints/16",
-        "--data",
-        f"made:{tmp_path}",
-        "--extend",
-        TINY,
-    )
-    words += ("--corruptions", "fog", "--severities", "3", "--json")
-    assert launch(*words, tmp_path / "two.json", each=2).count("on 38 frames") == 1
-    assert [set(map(int, share)) for share in reads(tmp_path, "test")] == [
-        set(range(n, 38, 2)) for n in (0, 1)
-    ]
-    run(*words, tmp_path / "four.json", env=devices(4))
-    cli(*words, tmp_path / "one.json")
-    one, *others = (
-        json.loads((tmp_path / f"{n}.json").read_text()) for n in ("one", "two", "four")
-    )
-    for other in others:
-        assert other["blind"] == pytest.approx(one["blind"], rel=1e-4)
-        for key in ("count", "abs_rel", "rmse", "delta1", "mce"):
-            assert other[key] == pytest.approx(one[key], rel=1e-4)
+def test_devices_exchange_sums_and_no_images(folder, four_devices):
+    program = min(folder.glob("hlo/*cpu_after_optimizations.txt")).read_text()  # the first step's
+    assert " all-reduce(" in program
+    assert not any(op in program for op in ("all-gather", "all-to-all", "collective-permute"))
 
 
-def test_a_run_moves_from_four_devices_to_two_processes_and_survives_a_dead_one(tiny_run, tmp_path):
-    workdir = tmp_path / "run"
-    words = command(*tiny_words(tmp_path, "shard=true", fault="SIGTERM"))
-    assert subprocess.run(words, env=devices(4)).returncode == 143
-    (first,) = saved_steps(workdir)
-
-    printed = launch(*tiny_words(tmp_path, fault="SIGTERM,process=1,after=16"), status=143)
-    assert f"Resuming after step {first}" in printed
-    assert (second := saved_steps(workdir)[-1]) == logged(workdir)[-1]["step"] > first
-
-    printed = launch(*tiny_words(tmp_path, fault="SIGKILL,process=1,after=16"), status=137)
-    assert "another process has died" in printed and saved_steps(workdir)[-1] >= second
-
-    for file in tmp_path.glob("reads-*"):
-        file.unlink()
-    left = 24 - saved_steps(workdir)[-1]
-    launch(*tiny_words(tmp_path))
-    assert all(2 * left <= len(share) <= 2 * left + 10 for share in reads(tmp_path, "train"))
-    assert collections.Counter(line["step"] for line in logged(workdir)) == dict.fromkeys(
-        range(1, 25), 1
-    )
-    for found, expected in zip(logged(workdir), logged(tiny_run), strict=True):
-        assert found["loss"] == pytest.approx(expected["loss"], rel=2e-3)
-    assert found["val_rmse"] == pytest.approx(expected["val_rmse"], rel=1e-2)
+def test_each_of_38_frames_is_scored_once(folder, tiny_run, two_by_two):
+    assert printed(folder, "scores_two").count("on 38 frames") == 1
+    even, odd = map(set, reads(folder / "scores_two", "test"))
+    assert even == set(range(0, 38, 2)) and odd == set(range(1, 38, 2))
+    run_here(*evaluation(folder, "scores_one", tiny_run))
+    expected = json.loads((folder / "scores_one.json").read_text())
+    for name in ("scores_two", "scores_four"):
+        scores = json.loads((folder / f"{name}.json").read_text())
+        for key in ("blind", "count", "abs_rel", "rmse", "delta1", "mce"):
+            assert scores[key] == pytest.approx(expected[key], rel=1e-4)
 
 
-def test_two_processes_search_as_one_worker(tmp_path):
-    where = ("--data", f"made:{tmp_path}", "--workdir", tmp_path / "search", "--trials", 2)
-    printed = launch("search", TINY, *where, "steps=2")
-    assert [printed.count(f"Trial {n}:") for n in range(3)] == [1, 1, 0]
-    assert (tmp_path / "search/trials.csv").read_text().count("finished") == 2
+def test_a_run_moves_between_clusters_and_survives_a_dead_process(
+    folder, tiny_run, four_devices, two_by_one
+):
+    assert f"Resuming after step {four_devices}" in printed(folder, "stopped", status=143)
+    assert "another process has died" in printed(folder, "killed", status=None)
+    assert f"Resuming after step {two_by_one}" in printed(folder, "finish")
+    assert four_devices < two_by_one < 24
+
+    examples_left = 2 * (24 - two_by_one)  # for each process, which also reads a few ahead
+    for indices in reads(folder, "train"):
+        assert examples_left <= len(indices) <= examples_left + 10
+    lines = logged(folder / "run")
+    assert [line["step"] for line in lines] == list(range(1, 25))
+    for line, expected in zip(lines, logged(tiny_run), strict=True):
+        assert line["loss"] == pytest.approx(expected["loss"], rel=2e-3)
+    assert line["val_rmse"] == pytest.approx(expected["val_rmse"], rel=1e-2)
+
+
+def test_two_processes_search_as_one_worker(folder, two_by_one):
+    text = printed(folder, "search")
+    assert [text.count(f"Trial {number}:") for number in range(3)] == [1, 1, 0]
+    assert (folder / "search/trials.csv").read_text().count("finished") == 2
+
+
+def test_a_mixture_resumes_on_two_processes_though_its_parts_do_not_divide(folder, two_by_one):
+    text = printed(folder, "mixed")
+    assert "Resuming after step 3" in text and "do not divide among 2 devices" in text
+    run_here(*mixture(folder, "unbroken", steps=6))
+    for line, expected in zip(logged(folder / "moved"), logged(folder / "unbroken"), strict=True):
+        assert line == pytest.approx(expected, rel=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -150,17 +238,3 @@ def test_a_half_described_cluster_is_refused(monkeypatch, tmp_path, name, value,
     monkeypatch.setenv(name, value)
     with pytest.raises(jaxdepth.InputError, match=message):
         jaxdepth.train(jaxdepth.recipe("fast"), "synthetic", tmp_path)
-
-
-def test_a_mixture_resumes_on_two_processes_though_its_shares_do_not_divide(cli, tmp_path):
-    def words(name, steps):
-        where = ("--data", f"made:{tmp_path}", "--data", "synthetic,weight=3")
-        settings = (f"steps={steps}", "optimizer.schedule=constant", "eval_every=0")
-        return "train", TINY, *where, "--workdir", tmp_path / name, *settings
-
-    cli(*words("whole", 6))
-    cli(*words("moved", 3))
-    printed = launch(*words("moved", 6))
-    assert "Resuming after step 3" in printed and "does not divide among 2 devices" in printed
-    for found, expected in zip(logged(tmp_path / "moved"), logged(tmp_path / "whole"), strict=True):
-        assert found == pytest.approx(expected, rel=1e-3)

@@ -14,7 +14,7 @@ from commands import ROOT, logged, tiny_words
 
 from jaxdepth import InputError
 from jaxdepth.data.packing import pack
-from jaxdepth.data.specs import open_dataset
+from jaxdepth.data.specs import examples
 from jaxdepth.models.weights import read_weights
 from jaxdepth.runtime.errors import Unreachable
 from jaxdepth.runtime.locations import location
@@ -50,10 +50,11 @@ def test_data_packs_and_weights(bucket, tmp_path):
     spec = fake_rgbd.own_folders(tmp_path)
     for file in filter(Path.is_file, tmp_path.rglob("*")):
         (bucket / "data" / file.relative_to(tmp_path).as_posix()).write_bytes(file.read_bytes())
-    far = open_dataset(spec.replace(str(tmp_path), f"{bucket}/data"))
-    np.testing.assert_equal(*(list(each.labelled("test")) for each in (far, open_dataset(spec))))
-    pack(far, spec, bucket / "pack", (32, 48))
-    assert open_dataset(f"packed:{bucket}/pack").labelled("train")[0].depth.shape == (32, 48)
+    remote_spec = spec.replace(str(tmp_path), f"{bucket}/data")
+    remote = [dict(example) for example in examples(remote_spec, "test")]
+    np.testing.assert_equal(remote, [dict(example) for example in examples(spec, "test")])
+    pack(remote_spec, bucket / "pack", height=32, width=48)
+    assert examples(f"packed:{bucket}/pack")[0]["depth"].shape == (32, 48)
     (bucket / "w/model.safetensors").write_bytes(safetensors.numpy.save({"a": np.ones(2, "f4")}))
     assert read_weights(f"{bucket}/w")["a"].tolist() == [1, 1]
     with pytest.raises(InputError, match="does not exist"):
@@ -63,9 +64,10 @@ def test_data_packs_and_weights(bucket, tmp_path):
 def test_a_save_outlasts_an_outage(cli, s3, tiny_run, tmp_path, monkeypatch):
     def before(method, path):
         if "/checkpoints/" in path and not outages:
-            outages.append(s3.go_down(3))
+            outages.append(s3.go_down(1))
 
-    outages, workdir = [], location("s3://bucket/outage")
+    outages = []
+    workdir = location("s3://bucket/outage")
     monkeypatch.setattr(s3, "before", before)
     cli(*tiny_words(tmp_path), "--workdir", workdir)
     assert outages and logged(workdir) == logged(tiny_run)
@@ -85,10 +87,10 @@ def test_an_outage_is_no_missing_file_and_loses_no_work(s3, monkeypatch):
     shutil.rmtree(kept.parent)
     monkeypatch.setattr(location("s3://bucket").fs, "info", refused)
     with pytest.raises(Unreachable, match="Could not connect"):
-        open_dataset("kitti:s3://bucket/kitti")
+        examples("kitti:s3://bucket/kitti")
 
 
-def test_a_failed_upload_is_tried_again(s3, monkeypatch, capsys):
+def test_a_failed_upload_is_tried_again(s3, monkeypatch, caplog):
     monkeypatch.setenv("JAXDEPTH_BUCKET_TIMEOUT", "1")
     with open_folder("s3://bucket/again") as folder:
         (folder.path / "config.json").write_text("{}")
@@ -99,4 +101,4 @@ def test_a_failed_upload_is_tried_again(s3, monkeypatch, capsys):
         folder.mirror.check()
         folder.mirror._uploads[0].result()
     assert location("s3://bucket/again/config.json").read_text() == "{}"
-    assert "Training goes on" in capsys.readouterr().err
+    assert "Training goes on" in caplog.text

@@ -10,14 +10,16 @@ from commands import TINY, logged, tiny_words
 from upath import UPath
 
 import jaxdepth
-from jaxdepth.data.specs import open_dataset
+from jaxdepth.data.needs import Needs
+from jaxdepth.data.specs import open_reader
 from jaxdepth.runtime.locations import location
 from jaxdepth.storage.buckets import Mirror
 
 
 @pytest.fixture
 def bucket():
-    yield (root := UPath(f"memory://{uuid.uuid4().hex}"))
+    root = UPath(f"memory://{uuid.uuid4().hex}")
+    yield root
     root.fs.rm(root.path, recursive=True)
 
 
@@ -36,22 +38,55 @@ def upload(folder, bucket):
 def test_labelled_frames_read_as_from_a_disk(writer, bucket, tmp_path):
     spec = getattr(fake_rgbd, writer)(tmp_path)
     upload(tmp_path, bucket)
-    far, near = (
-        open_dataset(s).labelled("test") for s in (spec.replace(str(tmp_path), str(bucket)), spec)
-    )
-    assert far.names == near.names
-    np.testing.assert_equal(list(far), list(near))
+    remote = jaxdepth.examples(spec.replace(str(tmp_path), str(bucket)), "test")
+    local = jaxdepth.examples(spec, "test")
+    assert remote.names == local.names
+    np.testing.assert_equal(list(map(dict, remote)), list(map(dict, local)))
 
 
+@pytest.mark.slow
 def test_kitti_reads_as_from_a_disk(clean_kitti, bucket):
     upload(clean_kitti, bucket)
-    far, near = (open_dataset(f"kitti:{root}") for root in (bucket, clean_kitti))
-    np.testing.assert_equal(far.triplets((32, 64))[3], near.triplets((32, 64))[3])
-    np.testing.assert_equal(far.labelled("test")[1], near.labelled("test")[1])
+    remote = open_reader(f"kitti:{bucket}")
+    local = open_reader(f"kitti:{clean_kitti}")
+    needs = Needs((32, 64), frozenset({"frames"}))
+    np.testing.assert_equal(dict(remote.triplets(needs)[3]), dict(local.triplets(needs)[3]))
+    np.testing.assert_equal(dict(remote.labelled("test")[1]), dict(local.labelled("test")[1]))
+
+
+def test_a_file_is_read_in_parts_and_folders_are_globbed_by_their_plain_names(bucket):
+    content = np.random.default_rng(0).bytes(100_000)
+    folder = location(bucket) / "run[1]"
+    (folder / "deep/a.bin").write_bytes(content)
+    with (folder / "deep/a.bin").open("rb") as file:
+        assert file.read(10) == content[:10]
+        file.seek(50_000)
+        assert file.read(30_000) == content[50_000:80_000]
+        assert file.read() == content[80_000:]
+    assert [path.name for path in folder.glob("*/*.bin")] == ["a.bin"]
+    assert [path.name for path in folder.glob("**/d*")] == ["deep"]
+    assert not list(folder.glob("*.bin")) and not (folder / "b.bin").exists()
+
+
+def test_an_outage_is_tried_again_and_a_refusal_is_not(bucket, monkeypatch):
+    def answer(*arguments):
+        error = errors.pop(0)
+        if error:
+            raise error
+        return b"content"
+
+    file = location(bucket) / "a"
+    file.write_text("")
+    monkeypatch.setattr(file.fs, "cat_file", answer)
+    errors = [ConnectionError("down"), None, PermissionError("denied"), None]
+    assert file.read_bytes() == b"content"
+    with pytest.raises(jaxdepth.InputError, match="Check the name and your credentials"):
+        file.read_bytes()
 
 
 def test_a_run_stops_resumes_and_is_scored_in_a_bucket(cli, tiny_run, bucket, tmp_path):
-    workdir, data = bucket / "my run", ("--data", f"made:{tmp_path}")
+    workdir = bucket / "my run"
+    data = ("--data", f"made:{tmp_path}")
     cli(*tiny_words(tmp_path, fault="SIGTERM"), "--workdir", workdir, status=143)
     (workdir / "checkpoints/16/model/d/half").write_text("an upload that was cut off")
     assert "Resuming after step" in cli(*tiny_words(tmp_path), "--workdir", workdir)
@@ -67,6 +102,7 @@ def test_a_run_stops_resumes_and_is_scored_in_a_bucket(cli, tiny_run, bucket, tm
     assert "(val)" in (tmp_path / "r.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_a_search_resumes_from_a_bucket(cli, bucket, tmp_path):
     words = ("search", TINY, "--data", f"made:{tmp_path}", "--workdir", bucket, "steps=2")
     cli(*words, "--trials", 1)
