@@ -35,8 +35,6 @@ class Model:
 
     Attributes:
         spec: all that describes it, which `save` stores beside the weights.
-        arrays: its weights and its batch statistics, by name.
-        skeleton: its network without those arrays.
 
     Example:
         >>> model = jaxdepth.load("runs/nyu")
@@ -50,8 +48,8 @@ class Model:
         spec: ModelSpec,
         dtype: str = "float32",
     ) -> None:
-        self.skeleton = skeleton
-        self.arrays: Arrays = jax.device_put(arrays)
+        self.skeleton = skeleton  # the network without its arrays
+        self.arrays: Arrays = jax.device_put(arrays)  # the weights and the batch statistics
         self.spec = spec
         self._dtype = dtype
 

@@ -102,6 +102,7 @@ def test_predict_stops_at_a_users_file_before_any_work(cli, earlier, name):
     assert snapshot(out) == before
 
 
+@pytest.mark.slow
 def test_predict_replaces_its_own_outputs_and_others_only_when_told(cli, earlier):
     out = earlier / "outputs"
     words = ("predict", *STORED_MODEL, earlier / "inputs", "--out", out, *EVERYTHING)

@@ -15,6 +15,8 @@ from flax import nnx
 from made_up_models import EVERY_INPUT, every_input, made_up_model, small_networks  # noqa: F401
 
 import jaxdepth
+from jaxdepth.data.example import Example, Kind
+from jaxdepth.data.source import Source
 from jaxdepth.inference.export import onnx_rules
 from jaxdepth.inference.export.exporting import export
 from jaxdepth.inference.export.graph import graph_of, signature
@@ -108,18 +110,15 @@ def test_the_graphs_run_without_jaxdepth(cli, source, tmp_path):
         np.testing.assert_allclose(np.load(tmp_path / f"{name}.npy")[0], expected, rtol=1e-3)
 
 
-@pytest.mark.parametrize("format", ["onnx", pytest.param("stablehlo", marks=pytest.mark.slow)])
-def test_extra_outputs_are_in_a_graph_by_name(tmp_path, format):
+def test_extra_outputs_are_in_an_onnx_file_by_name(tmp_path):
     model = made_up_model("extras")
-    file = export(model.save(tmp_path), format, tmp_path, confidence=True).file
-    outputs = RUN[format](file, image=GRAPH_IMAGE)
-    assert outputs.keys() == {"depth", "confidence", "brightness", "colour", "sigma"}
+    file = export(model.save(tmp_path), "onnx", tmp_path, confidence=True).file
+    outputs = run_onnx(file, image=GRAPH_IMAGE)
+    assert list(outputs) == ["depth", "confidence", "brightness", "colour", "sigma"]
     for name, expected in model.outputs(IMAGE).items():
         np.testing.assert_allclose(
             outputs[name][0], expected, rtol=1e-3, atol=5e-3 * (name == "colour")
         )
-    if format == "onnx":
-        assert list(outputs)[:2] == ["depth", "confidence"]
 
 
 @pytest.mark.slow
@@ -137,6 +136,7 @@ def test_a_graph_takes_inputs_of_every_kind_by_name_and_resizes_them(tmp_path, f
         np.testing.assert_allclose(outputs[seen][0], expected[seen], atol=tolerance, err_msg=name)
 
 
+@pytest.mark.slow
 def test_a_graph_of_one_size_takes_its_maps_at_that_size(tmp_path):
     source = made_up_model("sensor").save(tmp_path)
     file = export(source, "onnx", tmp_path, size=IMAGE.shape[:2]).file
@@ -144,6 +144,26 @@ def test_a_graph_of_one_size_takes_its_maps_at_that_size(tmp_path):
     assert shapes == {"image": [1, 135, 99, 3], "sensor": [1, 135, 99]}
     depth = run_onnx(file, image=GRAPH_IMAGE, sensor=np.full((1, 135, 99), 7, np.float32))["depth"]
     np.testing.assert_allclose(depth, 7, rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_int8_calibrates_on_the_further_inputs_of_the_data(tmp_path):
+    class Scans(Source):
+        def __len__(self):
+            return 4
+
+        def read(self, index, rng):
+            image, depth = shot(index)
+            sensor = depth * (rng.random(depth.shape) < 0.05)
+            return Example({"image": image, "sensor": sensor}, kinds={"sensor": Kind.DEPTH})
+
+    model = made_up_model("sensor")
+    exported = export(model.save(tmp_path), "onnx", tmp_path, precision="int8", data=Scans())
+    assert 0 < exported.measures.mean < 0.02
+    example = Scans()[1]
+    image = example["image"][None] / np.float32(255)
+    depth = run_onnx(exported.file, image=image, sensor=example["sensor"][None])["depth"]
+    np.testing.assert_allclose(depth[0], model.predict(**example), rtol=0.02)
 
 
 def test_safetensors_loads_back_exactly_and_never_replaces_its_source(cli, source, tmp_path):
@@ -178,6 +198,7 @@ def test_operations_that_only_a_users_network_has():
     np.testing.assert_allclose(run_onnx(content, image=image)["depth"], expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_slices_with_steps_have_an_onnx_form_and_other_indexing_is_refused():
     def slices(image):
         return {

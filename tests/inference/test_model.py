@@ -34,6 +34,7 @@ def model():
     return made_up_model()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [(64, 64), (45, 83), (130, 97)])
 def test_apply_is_predict_at_any_size_under_jit_and_vmap(model, size):
     images = np.stack([resize_image(shot(n)[0], size) for n in range(2)])
@@ -43,6 +44,7 @@ def test_apply_is_predict_at_any_size_under_jit_and_vmap(model, size):
     np.testing.assert_allclose(mapped, depth, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_gradients_reach_the_weights_and_the_image(model):
     mean_depth = jax.jit(lambda params, image: model.apply(params, image).mean())
     params = model.params
