@@ -120,10 +120,11 @@ def test_gradients_are_finite(forward, flat):
 
 
 def test_the_rotation_gradient_is_right_at_zero_motion():
-    jacobian = jax.jacobian(lambda v: rigid_transform(v, STILL)[:3, :3])(STILL)
+    jacobian = jax.jit(jax.jacobian(lambda v: rigid_transform(v, STILL)[:3, :3]))(STILL)
     np.testing.assert_allclose(jacobian[..., 2], [[0, -1, 0], [1, 0, 0], [0, 0, 0]])
 
 
+@pytest.mark.slow
 def test_batches_agree_under_jit_vmap_and_pmap():
     motion = rigid_transform(0.1 * noise(2, 3), noise(2, 3))
     arguments = (noise(2, 20, 40, 3), 2 + noise(2, 20, 40), jnp.stack([CAMERA] * 2), motion)

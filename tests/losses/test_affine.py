@@ -41,6 +41,7 @@ def test_gradient_matching():
     assert float(actual) == pytest.approx(expected, rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", [losses.ssi, losses.gradient_matching])
 def test_neither_value_nor_gradient_sees_scale_and_shift_and_no_input_gives_nan(loss):
     def moved(scale, shift, mask):

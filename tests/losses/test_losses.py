@@ -118,6 +118,7 @@ TERMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("term", TERMS.values(), ids=TERMS)
 def test_gradients_are_finite_on_flat_images(term):
     function = jax.jit(jax.value_and_grad(term))
@@ -126,6 +127,7 @@ def test_gradients_are_finite_on_flat_images(term):
         assert np.isfinite(value) and np.isfinite(gradient).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("term", TERMS.values(), ids=TERMS)
 def test_a_batch_gives_one_value_for_each_image(term):
     images = noise(2, 4, 6, 3)

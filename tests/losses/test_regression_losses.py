@@ -97,6 +97,7 @@ def test_every_loss_has_a_formula():
     assert len(TWELVE) == 12 and set(TWELVE) == {name for name, _ in CASES}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TWELVE)
 def test_gradients_are_finite_and_no_masked_pixel_matters(name):
     def total(prediction, target, constants, mask):
@@ -124,6 +125,7 @@ def test_gradients_are_finite_and_no_masked_pixel_matters(name):
         np.testing.assert_array_equal(differentiate(*cleaned, constants, mask)[1], values)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TWELVE)
 def test_a_broken_prediction_is_not_hidden(name):
     prediction, target, mask = images()
@@ -135,7 +137,7 @@ def test_a_broken_prediction_is_not_hidden(name):
 def test_the_threshold_has_no_gradient():
     prediction = jnp.array([[2.0, 5.0]])
     ones = jnp.ones((1, 2))
-    gradient = jax.grad(losses.berhu)(prediction, ones, ones > 0, c=0.5)
+    gradient = jax.jit(jax.grad(losses.berhu))(prediction, ones, ones > 0, c=0.5)
     np.testing.assert_allclose(gradient, [[1 / 2, 4 / 2 / 2]])
 
 

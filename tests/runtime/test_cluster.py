@@ -6,6 +6,8 @@ commands, and the tests look at what those left behind.
 
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -127,35 +129,34 @@ def four_devices(folder, tiny_run):
 
 
 @pytest.fixture(scope="module")
-def two_by_two(folder, tiny_run, four_devices):
-    """Two processes with two devices each. The second is stopped, and at last killed."""
+def two_by_two(folder, tiny_run):
+    """Two processes with two devices each."""
     commands = {
         "step_two": [*one_step(folder, "step_two"), "shard=true"],
         "scores_two": evaluation(folder, "scores_two", tiny_run),
-        "stopped": tiny_words(folder, fault="SIGTERM,process=1,after=16"),
-        "killed": tiny_words(folder, fault="SIGKILL,process=1,after=16"),
     }
-    assert run_commands(folder, commands, processes=2, devices=2) == 137
+    assert run_commands(folder, commands, processes=2, devices=2) == 0
 
 
 @pytest.fixture(scope="module")
-def two_by_one(folder, two_by_two):
-    """Two processes with one device each. Returns the step from which they finished the run."""
+def two_by_one(folder, four_devices):
+    """Two processes with one device each. The second is stopped, and at last killed."""
     run_here(*mixture(folder, "moved", steps=3))
-    for file in folder.glob("reads-*"):
-        file.unlink()
-    step = saved_steps(folder / "run")[-1]
+    shutil.copytree(folder / "run", folder / "copy/run")
     search = ["--data", f"made:{folder / 'mixture'}", "--workdir", folder / "search", "--trials=2"]
     commands = {
-        "finish": tiny_words(folder),
+        "finish": tiny_words(folder / "copy"),
         "search": ["search", TINY, *search, "steps=2"],
         "mixed": mixture(folder, "moved", steps=6),
+        "stopped": tiny_words(folder, fault="SIGTERM,process=1,after=16"),
+        "killed": tiny_words(folder, fault="SIGKILL,process=1,after=16"),
     }
-    assert run_commands(folder, commands, processes=2, devices=1) == 0
-    return step
+    assert run_commands(folder, commands, processes=2, devices=1) == 137
 
 
-def test_one_device_four_and_two_processes_take_the_same_step(folder, two_by_two, monkeypatch):
+def test_one_device_four_and_two_processes_take_the_same_step(
+    folder, four_devices, two_by_two, monkeypatch
+):
     monkeypatch.setenv("JAXDEPTH_KERNELS", "xla")  # the C++ kernels round differently
     run_here(*one_step(folder, "step_one"))
     expected = first_gradient(folder / "step_one")
@@ -165,11 +166,12 @@ def test_one_device_four_and_two_processes_take_the_same_step(folder, two_by_two
         difference = flat(gradient, prefix) - flat(expected, prefix)
         return np.linalg.norm(difference) / np.linalg.norm(flat(expected, prefix))
 
+    # Direct alignment magnifies rounding errors a hundredfold, which sets these tolerances.
     for name in ("step_four", "step_two"):
         assert printed(folder, name).count("4 x cpu") == 1
-        assert logged(folder / name)[0] == pytest.approx(logged(folder / "step_one")[0], rel=1e-4)
+        assert logged(folder / name)[0] == pytest.approx(logged(folder / "step_one")[0], rel=1e-3)
         gradient = first_gradient(folder / name)
-        assert relative_error(gradient) < 1e-4
+        assert relative_error(gradient) < 1e-3
         # The decoder's is a small sum over pixels, of which rounding moves a few across a kink.
         for network in ("depth.encoder", "depth.decoder", "graph", "texture", "illumination"):
             assert relative_error(gradient, network) < 1e-2, (name, network)
@@ -183,7 +185,7 @@ def test_devices_exchange_sums_and_no_images(folder, four_devices):
     assert not any(op in program for op in ("all-gather", "all-to-all", "collective-permute"))
 
 
-def test_each_of_38_frames_is_scored_once(folder, tiny_run, two_by_two):
+def test_each_of_38_frames_is_scored_once(folder, tiny_run, four_devices, two_by_two):
     assert printed(folder, "scores_two").count("on 38 frames") == 1
     even, odd = map(set, reads(folder / "scores_two", "test"))
     assert even == set(range(0, 38, 2)) and odd == set(range(1, 38, 2))
@@ -195,22 +197,32 @@ def test_each_of_38_frames_is_scored_once(folder, tiny_run, two_by_two):
             assert scores[key] == pytest.approx(expected[key], rel=1e-4)
 
 
-def test_a_run_moves_between_clusters_and_survives_a_dead_process(
-    folder, tiny_run, four_devices, two_by_one
-):
-    assert f"Resuming after step {four_devices}" in printed(folder, "stopped", status=143)
-    assert "another process has died" in printed(folder, "killed", status=None)
-    assert f"Resuming after step {two_by_one}" in printed(folder, "finish")
-    assert four_devices < two_by_one < 24
-
-    examples_left = 2 * (24 - two_by_one)  # for each process, which also reads a few ahead
-    for indices in reads(folder, "train"):
-        assert examples_left <= len(indices) <= examples_left + 10
-    lines = logged(folder / "run")
+def assert_same_run(workdir, unbroken):
+    lines = logged(workdir)
     assert [line["step"] for line in lines] == list(range(1, 25))
-    for line, expected in zip(lines, logged(tiny_run), strict=True):
+    for line, expected in zip(lines, logged(unbroken), strict=True):
         assert line["loss"] == pytest.approx(expected["loss"], rel=2e-3)
     assert line["val_rmse"] == pytest.approx(expected["val_rmse"], rel=1e-2)
+
+
+def test_a_run_moves_from_four_devices_to_two_processes(folder, tiny_run, four_devices, two_by_one):
+    assert f"Resuming after step {four_devices}" in printed(folder, "finish")
+    assert_same_run(folder / "copy/run", tiny_run)
+    examples_left = 2 * (24 - four_devices)  # for each process, which also reads a few ahead
+    first, second = map(len, reads(folder / "copy", "train"))
+    assert examples_left <= min(first, second) and max(first, second) <= examples_left + 10
+
+
+def test_a_run_survives_a_stopped_process_and_a_dead_one(
+    folder, tiny_run, four_devices, two_by_one
+):
+    text = printed(folder, "stopped", status=143)
+    step = int(re.search(r"Stopped after step (\d+)", text)[1])
+    assert four_devices < step <= saved_steps(folder / "run")[-1] < 24
+    text = printed(folder, "killed", status=None)
+    assert f"Resuming after step {step}" in text and "another process has died" in text
+    run_here(*tiny_words(folder))
+    assert_same_run(folder / "run", tiny_run)
 
 
 def test_two_processes_search_as_one_worker(folder, two_by_one):
