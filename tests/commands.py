@@ -7,10 +7,6 @@ from pathlib import Path
 
 RANDOM = ("encoder.weights=random", "pose.weights=random", "teacher.weights=random")
 SMALL = (*RANDOM, "height=64", "width=96", "batch_size=2", "log_every=1")
-SUPERVISED = (
-    *("encoder.name=resnet18", "encoder.weights=random"),
-    *("height=64", "width=64", "batch_size=2"),
-)
 ROOT = Path(__file__).parents[1]
 TINY = Path(__file__).with_name("tiny_recipe.py")
 SCHEDULE = ("steps=12", "eval_every=4", "checkpoint_every=3")

@@ -145,7 +145,7 @@ class _Draft:
             if key == schema.DECODER.key:
                 self.statement = self.statement.without(schema.keys_of_all_choices(schema.DECODER))
             values = {**self.statement.values, key: value}
-            self.statement = dataclasses.replace(self.statement, values=values)
+            self.statement = dataclasses.replace(self.statement, given=values)
             self.settings = read_settings(self.statement)
             if schema.known_keys(values)[key].is_used(values):
                 shown = f"{value:.4g}" if isinstance(value, float) else value

@@ -50,7 +50,7 @@ def resume_values(config: ConfigDict, begun: Record) -> ConfigDict:
         if key not in values or now != begun["chosen"].get(key):
             values[key] = now
     values = {key: value for key, value in values.items() if value is not None}
-    return as_recipe(dataclasses.replace(statement, values=values))
+    return as_recipe(dataclasses.replace(statement, given=values))
 
 
 def resume_step(workdir: Path, record: Record) -> int:

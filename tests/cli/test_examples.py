@@ -62,7 +62,7 @@ def test_a_second_output_is_trained_scored_and_exported(script, tmp_path):
     image = frame("test", 0).image
     expected = jaxdepth.load(run).outputs(image)["sigma"]
     session = onnxruntime.InferenceSession(run / "model.onnx")
-    (sigma,) = session.run(["sigma"], {session.get_inputs()[0].name: image[None]})
+    (sigma,) = session.run(["sigma"], {"image": image[None] / np.float32(255)})
     assert expected.std() > 0.05 * expected.mean()
     np.testing.assert_allclose(sigma[0], expected, rtol=1e-3)
 

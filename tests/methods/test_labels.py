@@ -1,17 +1,19 @@
 """Supervised training."""
 
-import json
+import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.stats
-from commands import SUPERVISED, TINY, logged
+from commands import TINY, logged
+from tiny_recipe import frame
 
 import jaxdepth
 from jaxdepth.data.pipeline import batches
 from jaxdepth.methods.terms.labels import add_noise
+from jaxdepth.training.config.recipes import with_values
 from jaxdepth.training.resolve import resolve
 from jaxdepth.training.trainer import Trainer
 
@@ -30,9 +32,15 @@ def test_label_noise_has_the_papers_spread_and_keeps_the_median_and_the_holes(e,
     )
 
 
-def first_loss(*settings, change=lambda batch: batch):
-    settings = ("encoder.frozen=true", "decoder.normalise=false", "batch_size=2", *settings)
-    plan = resolve(jaxdepth.recipe(TINY, settings), "synthetic,count=8")
+@functools.cache
+def small_recipe():
+    """Run the file once, since each run of it defines another encoder."""
+    plain = ["encoder.frozen=true", "decoder.name=scaled", "decoder.width=8", "batch_size=2"]
+    return jaxdepth.recipe(TINY, plain)
+
+
+def first_loss(values=None, change=lambda batch: batch):
+    plan = resolve(with_values(small_recipe(), values or {}), "synthetic,count=8")
     batch = next(batches(plan.sources[0], batch_size=2, seed=0, start=0, threads=1))
     trainer = Trainer(plan, jax.devices("cpu")[:1])
     return float(trainer.advance((change(batch),))[0]["loss"]), trainer
@@ -40,9 +48,9 @@ def first_loss(*settings, change=lambda batch: batch):
 
 @pytest.mark.slow
 def test_constants_and_noise_reach_the_loss_without_a_new_compile():
-    plain, trainer = first_loss("loss.epsilon=0")
-    assert first_loss("loss.epsilon=1")[0] < plain < first_loss("noise.e=1")[0]
-    loss, other = first_loss("loss.relative=100", "learning_rate=1", "steps=5", "seed=1")
+    plain, trainer = first_loss({"loss.epsilon": 0})
+    assert first_loss({"loss.epsilon": 1})[0] < plain < first_loss({"noise.e": 1})[0]
+    loss, other = first_loss({"loss.relative": 100, "learning_rate": 1, "steps": 5, "seed": 1})
     assert loss == 0
     assert other.jitted_step is trainer.jitted_step and other.jitted_step._cache_size() == 1
 
@@ -58,15 +66,12 @@ def test_an_image_without_labels_is_left_out_of_the_mean():
     assert loss == 0 and all(np.isfinite(p).all() for p in trainer.state.params.values())
 
 
-@pytest.mark.slow
-def test_it_learns_metres_and_is_scored_without_alignment(cli, tmp_path):
-    settings = (*SUPERVISED, "steps=60", "learning_rate=3e-3", "decoder.initial_depth=3")
-    cli("train", "regression", "--data", "synthetic", "--workdir", tmp_path, *settings)
-    cli("evaluate", tmp_path, "--data", "synthetic", "--json", tmp_path / "s")
-    scores = json.loads((tmp_path / "s").read_text())
-    assert scores["abs_rel"] < 0.4 and scores["protocol"]["align"] == "none"
-    assert logged(tmp_path)[-1]["osl_l1"] == logged(tmp_path)[-1]["loss"]
-    model = jaxdepth.load(tmp_path)
-    frame = jaxdepth.examples("synthetic", "test")[0]
-    assert model.metric
-    assert np.median(model.predict(frame.image) / frame["depth"]) == pytest.approx(1, abs=0.25)
+def test_it_learns_metres_and_is_scored_without_alignment(tiny_run, tmp_path):
+    jaxdepth.recipe(TINY)
+    model = jaxdepth.load(tiny_run)
+    scores = jaxdepth.evaluate(model, f"made:{tmp_path}")
+    assert model.metric and scores["protocol"]["align"] == "none"
+    assert scores["abs_rel"] < 0.9 * scores["blind"]["abs_rel"]
+    assert logged(tiny_run)[-1]["osl_l1"] == logged(tiny_run)[-1]["loss"]
+    image, depth = frame("test", 0)[:2]
+    assert np.median(model.predict(image) / depth) == pytest.approx(1, abs=0.25)

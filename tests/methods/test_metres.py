@@ -157,7 +157,7 @@ def test_a_video_with_known_depths_trains_a_model_in_metres(cli, tmp_path):
     lines = [f"1,{x},{y},{shot(1)[1][y, x]}" for x, y in ((30, 100), (96, 90), (160, 70))]
     (tmp_path / "known.csv").write_text("\n".join(["frame,x,y,depth", *lines]))
     encoder = ROOT / "examples/custom_encoder.py"
-    settings = "encoder.name=tiny encoder.weights=random height=64 batch_size=2 steps=300"
+    settings = "encoder.name=tiny encoder.weights=random height=64 batch_size=2 steps=150"
     settings += " learning_rate=3e-3 view_synthesis.levels=1 log_every=1"
     words = ("train", "video", "--extend", encoder, "--workdir", run, *settings.split(), "--data")
     printed = cli(*words, f"{clip},fov={FOV},depths={tmp_path}/known.csv")

@@ -14,7 +14,12 @@ import jaxdepth
 from jaxdepth.extend import Term, setting
 from jaxdepth.methods.registry import TERMS
 from jaxdepth.runtime.settings import flatten
-from jaxdepth.training.config.recipes import built_in_recipes, paper_recipes, shown_settings
+from jaxdepth.training.config.recipes import (
+    built_in_recipes,
+    paper_recipes,
+    shown_settings,
+    with_values,
+)
 from jaxdepth.training.config.settings import read_settings
 
 COMMON_KEYS = {"steps", "batch_size", "height", "width", "seed", "learning_rate", "dtype"}
@@ -104,6 +109,27 @@ def test_a_recipe_file_takes_overrides(tmp_path):
     config = jaxdepth.recipe(file, ["seed=2", "remat=True", "optimizer.schedule=cosine"])
     assert (config.steps, config.seed, config.remat) == (7, 2, True)
     assert config.optimizer.schedule == "cosine"
+
+
+@pytest.mark.parametrize(
+    "start", ["jaxdepth.recipe('fast')", "ConfigDict(jaxdepth.recipe('fast').to_dict())"]
+)
+def test_a_key_that_refers_to_another_follows_its_override(tmp_path, start):
+    file = tmp_path / "linked.py"
+    file.write_text(
+        "import jaxdepth\n"
+        "from ml_collections import ConfigDict\n"
+        "def get_config():\n"
+        f"    config = {start}\n"
+        "    config.eval_every = config.get_ref('steps') // 4\n"
+        "    return config\n"
+    )
+    config = jaxdepth.recipe(file, ["steps=80"])
+    assert read_settings(config)["eval_every"] == 20
+    assert with_values(config, {"steps": 8}).steps == 8
+    assert (config.steps, config.eval_every) == (80, 20)
+    config.steps = 40
+    assert read_settings(config)["eval_every"] == 10
 
 
 def test_another_loss_starts_from_its_own_defaults():

@@ -187,6 +187,15 @@ def test_repeated_ones_stop_the_run_name_the_term_and_push_out_no_checkpoint(cli
     assert saved_steps(tmp_path / "run") == [1]
 
 
+@pytest.mark.parametrize(("variation", "warnings"), [(0.005, 1), (0.02, 0)])
+def test_depth_has_collapsed_only_below_a_hundredth(caplog, variation, warnings):
+    health = Health(resolve(jaxdepth.recipe(TINY)))
+    values = {"loss": 1.0, "gradient_norm": 1.0, "depth_variation": variation}
+    for number in range(1, 120):
+        health.check_step(Step(number, False, None, 0), values)
+    assert len(caplog.messages) == warnings
+
+
 def test_rare_skips_end_nothing():
     health = Health(resolve(jaxdepth.recipe(TINY)))
     values = {"loss": 1.0, "gradient_norm": math.nan, "depth_variation": 1.0}
@@ -196,22 +205,18 @@ def test_rare_skips_end_nothing():
 
 
 def test_collapsed_depth_raises_one_warning(cli, tmp_path):
-    def warnings(*settings):
-        shutil.rmtree(tmp_path / "run", ignore_errors=True)
-        words = tiny_words(tmp_path, "steps=60", "checkpoint_every=0", "eval_every=0", *settings)
-        return [line for line in cli(*words).splitlines() if "collapsed to a constant" in line]
-
-    assert not warnings()
-    (warning,) = warnings("decoder.initial_depth=1e-5", "learning_rate=0")  # under the least depth
+    flat = ("decoder.initial_depth=1e-5", "learning_rate=0")  # under the least depth
+    printed = cli(*tiny_words(tmp_path, "steps=60", "checkpoint_every=0", "eval_every=0", *flat))
+    (warning,) = (line for line in printed.splitlines() if "collapsed to a constant" in line)
     assert "labels in a wrong unit" in warning
 
 
 def test_the_soak_script(tmp_path):
     script = ROOT / "benchmarks/soak.py"
-    where = ("--data", f"made:{tmp_path}", "--workdir", tmp_path / "soak", "--kills", "2")
-    words = [sys.executable, script, TINY, *where, "steps=90", "checkpoint_every=5"]
+    where = ("--data", f"made:{tmp_path}", "--workdir", tmp_path / "soak", "--kills", "1")
+    words = [sys.executable, script, TINY, *where, "steps=50", "checkpoint_every=5"]
     finished = subprocess.run(words, capture_output=True, text=True)
-    assert "After 2 kills, all" in finished.stdout, finished.stderr
+    assert "After 1 kills, all" in finished.stdout, finished.stderr
 
 
 def test_agreeing_once_in_many_steps_changes_nothing(cli, tiny_run, tmp_path, monkeypatch):

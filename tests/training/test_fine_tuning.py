@@ -5,7 +5,7 @@ import shutil
 import jax
 import numpy as np
 import pytest
-from commands import TINY, logged
+from commands import RANDOM, TINY, logged
 from fake_video import FOV, walk, write_video
 from scipy.stats import spearmanr
 from stored_runs import ARCHIVES, IMAGE
@@ -14,8 +14,11 @@ import jaxdepth
 from jaxdepth.data.pipeline import batches
 from jaxdepth.data.source import ListedSource
 from jaxdepth.extend import Example
+from jaxdepth.models.arrays import arrays_of
+from jaxdepth.storage.models import find_model, read_all
 from jaxdepth.training.resolve import resolve
 from jaxdepth.training.run_record import describe_run
+from jaxdepth.training.starting import new_networks
 
 pytestmark = pytest.mark.slow
 
@@ -94,6 +97,19 @@ def test_adapters_learn_alone_the_anchor_holds_and_a_resume_needs_no_start(cli, 
     assert "Resuming after step 4" in printed and resumed == held[:8]
 
 
+@pytest.mark.parametrize(("parts", "takes_pose"), [("auto", True), ("depth", False)])
+def test_a_run_gives_its_other_networks_too_unless_only_depth_is_asked_for(
+    trained, parts, takes_pose
+):
+    overrides = [*RANDOM, f"start_from={trained}", f"start_parts={parts}"]
+    plan = resolve(jaxdepth.recipe("monodepth2", overrides))
+    arrays = arrays_of(new_networks(plan.setup, list(plan.settings.terms.values())))
+    stored = read_all(find_model(trained))
+    taken = {name for name in arrays if np.array_equal(arrays[name], stored[name])}
+    assert {name for name in arrays if name.startswith("depth.")} <= taken
+    assert ("pose.head.bias" in taken) == takes_pose
+
+
 def test_a_crop_follows_the_place_in_the_stream_and_takes_its_label_along():
     depth = np.arange(4 * 9, dtype=np.float32).reshape(4, 9)
     source = ListedSource(
@@ -119,9 +135,10 @@ def test_cached_features_give_the_same_steps(tmp_path):
         ]
         config = jaxdepth.recipe(TINY, [*overrides, "data.subset=6"])
         step, state, frozen, stream, constants = jaxdepth.experiment(config, f"made:{tmp_path}")
+        step = jax.jit(step)
         for _ in range(4):
             batch = next(stream)
-            state, scalars, _ = jax.jit(step)(state, frozen, batch, constants)
+            state, scalars, _ = step(state, frozen, batch, constants)
             assert ("features_0" in batch) == cache
             yield float(scalars["loss"])
 

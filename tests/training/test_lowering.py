@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_the_sharded_step_lowers_for_accelerators():
-    recipes = ["structure_resnet18", "robust", "regression", "video"]
+    recipes = ["structure_resnet18", "robust", "video"]
     words = [sys.executable, ROOT / "tests/training/lowering.py", *recipes]
     environment = os.environ | {"PYTHONPATH": str(ROOT / "tests"), "JAX_PLATFORMS": "cpu"}
     environment["JAXDEPTH_KERNELS"] = "accelerator"

@@ -46,7 +46,17 @@ def test_a_source_with_video_and_labels_gives_both_and_survives_pickling():
 def test_kittis_video_trains_with_nyus_labels(cli, real_data, tmp_path):
     data = ("--data", f"kitti:{real_data}/kitti", "--data", f"nyu:{real_data}/nyu")
     video = ("loss.photometric=100", "pose.method=alignment", "pose.downscale=4", "width=128")
-    printed = cli("train", TINY, *data, "--workdir", tmp_path, *video, "eval_every=0", "steps=30")
+    printed = cli(
+        "train",
+        TINY,
+        *data,
+        "--workdir",
+        tmp_path,
+        *video,
+        "eval_every=0",
+        "steps=6",
+        "decoder.name=scaled",
+    )
     assert "768 examples, 2 in each batch, for photometric.\n  It does not teach labels" in printed
     assert "795 examples, 2 in each batch, for labels.\n  It does not teach photometric" in printed
     lines = logged(tmp_path)

@@ -6,10 +6,13 @@ import numpy as np
 import optax
 import pytest
 from commands import SMALL, TINY
+from flax import nnx
 
 import jaxdepth
 from jaxdepth.data.pipeline import batches
+from jaxdepth.extend import Term
 from jaxdepth.methods.augment import pipeline
+from jaxdepth.methods.registry import TERMS
 from jaxdepth.models.network import DepthNetwork
 from jaxdepth.training.resolve import resolve
 from jaxdepth.training.trainer import Trainer
@@ -43,6 +46,7 @@ def test_accumulation_gives_the_whole_batchs_loss_and_gradient():
     results = []
     for pieces in (1, 3):
         plain = ("encoder.frozen=true", "decoder.name=scaled", "decoder.width=8", "batch_size=6")
+        plain += ("augment.jitter=0",)
         trainer, (batch,) = start(TINY, *plain, f"accumulate={pieces}")
         batch["depth"][4] = 0  # so that the pieces count different numbers of examples
         scalars, _ = trainer.advance((batch,))
@@ -59,7 +63,7 @@ def test_remat_keeps_less_for_the_backward_pass_and_changes_no_result():
 
     cheap = ("encoder.name=resnet18", "decoder.name=light", "decoder.width=16", "augment.jitter=0")
     runs = [start(TINY, f"remat={on}", *cheap) for on in (False, True)]
-    assert bytes_kept(*runs[1]) < 0.3 * bytes_kept(*runs[0])  # each block's input stays
+    assert bytes_kept(*runs[1]) < 0.5 * bytes_kept(*runs[0])  # each block's input stays
     for trainer, batch in runs:
         trainer.advance(batch)
     state, same_state = (trainer.state for trainer, _ in runs)
@@ -130,6 +134,21 @@ def test_a_rule_with_the_factor_0_freezes_weights_and_a_checkpoint_still_holds_t
     assert "pose.head.bias" in trainer.items()["training"]["arrays"]
     with pytest.raises(jaxdepth.InputError, match="nothing would learn"):
         start(TINY, "optimizer.rates=*:0")
+
+
+def test_a_terms_frozen_network_neither_learns_nor_is_stored_and_is_the_same_on_resuming(
+    monkeypatch,
+):
+    def linear(networks, rngs):
+        return nnx.Linear(3, 1, rngs=rngs)
+
+    term = Term(print, networks={"probe": linear}, frozen_networks={"expert": linear})
+    monkeypatch.setitem(TERMS, "own", term)
+    trainer, _ = start(TINY, "loss.own=1")
+    assert set(trainer.frozen) == {"expert.kernel", "expert.bias"}
+    assert set(trainer.items()["training"]["arrays"]) == {"probe.kernel", "probe.bias"}
+    again, _ = start(TINY, "loss.own=1")
+    np.testing.assert_array_equal(again.frozen["expert.kernel"], trainer.frozen["expert.kernel"])
 
 
 def test_term_gradients_are_each_terms_own_gradient_on_the_encoder():

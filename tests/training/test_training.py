@@ -3,20 +3,18 @@
 import json
 import math
 import shutil
-import signal
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
-from commands import SMALL, TINY, command, logged, run, tiny_words, train_words
-from fake_kitti import DRIVE, view
+from commands import SMALL, TINY, logged, tiny_words, train_words
+from fake_kitti import DRIVE
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import jaxdepth
-from jaxdepth.storage.checkpoints import saved_steps
+from jaxdepth.storage.checkpoints import read_newest, saved_steps
 
 pytestmark = pytest.mark.slow
 
@@ -55,23 +53,17 @@ def test_the_best_checkpoint_is_kept_and_scores_as_it_did_in_training(
     assert json.loads((tmp_path / "s.json").read_text())["abs_rel"] == best["val_abs_rel"]
 
 
-def test_a_killed_run_resumes_bit_for_bit(trained, clean_kitti, tmp_path):
-    words = train_words(clean_kitti, tmp_path)
-    log = tmp_path / "metrics.jsonl"
-    with subprocess.Popen(command(*words), stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            saved = saved_steps(tmp_path)
-            if saved and log.read_bytes().count(b"\n") > saved[-1]:
-                process.kill()
-            time.sleep(0.01)
-    assert process.returncode == -signal.SIGKILL and saved_steps(tmp_path)[-1] < 12
+def test_a_killed_run_resumes_bit_for_bit(cli, trained, clean_kitti, tmp_path):
+    """It died after step 12 was logged, in the middle of a line, and before that step was saved."""
+    workdir = shutil.copytree(trained, tmp_path / "run")
+    shutil.rmtree(workdir / "checkpoints/12")
+    log = workdir / "metrics.jsonl"
     with log.open("a") as file:
         file.write('{"step": 99, "lo')
-    assert "Resuming after step" in run(*words).stderr
+    assert "Resuming after step 9" in cli(*train_words(clean_kitti, workdir))
     assert log.read_bytes() == (trained / "metrics.jsonl").read_bytes()
-    assert saved_steps(tmp_path) == saved_steps(trained)
-    depths = [jaxdepth.load(workdir).predict(view(0)[0]) for workdir in (tmp_path, trained)]
-    np.testing.assert_array_equal(*depths)
+    assert saved_steps(workdir) == saved_steps(trained)
+    np.testing.assert_equal(read_newest(workdir), read_newest(trained))
 
 
 def test_a_finished_or_conflicting_run_is_left_as_it_is(cli, trained, kitti):
@@ -94,7 +86,7 @@ def test_a_run_can_be_extended_and_profiled(cli, tiny_run, tmp_path):
 
 def test_the_demo_scores_and_draws(cli, tmp_path):
     jaxdepth.recipe(TINY)  # for its encoder
-    cheap = ("encoder.name=tiny", "view_synthesis.levels=1", "steps=2")
+    cheap = ("encoder.name=tiny", "view_synthesis.levels=1", "steps=2", "pose.downscale=4")
     assert "constant guess" in cli("demo", "--workdir", tmp_path, *SMALL, *cheap)
     assert json.loads((tmp_path / "demo.json").read_text())["constant"]["abs_rel"] > 0.2
     assert np.asarray(Image.open(tmp_path / "demo.png")).std() > 20

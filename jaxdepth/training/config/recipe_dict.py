@@ -1,13 +1,13 @@
 """The `ConfigDict` that `recipe` returns."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ml_collections import ConfigDict
+from ml_collections import ConfigDict, FieldReference
 
 from jaxdepth.runtime.errors import InputError
-from jaxdepth.runtime.settings import dotted, flatten
+from jaxdepth.runtime.settings import dotted
 from jaxdepth.training.config.schema import active_keys, known_keys
 
 
@@ -16,24 +16,38 @@ class Statement:
     """What a recipe and its user have set. Every other setting has its default.
 
     Attributes:
-        values: by dotted key.
+        given: the values, by dotted key. Any may be a `FieldReference`, which follows another.
         chosen: the keys that the user has set, and not a built-in recipe. A run that resumes keeps
             its own values of the others, so the built-in recipes are free to improve.
         recipe: the name of the built-in recipe underneath, if there is one.
     """
 
-    values: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    given: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     chosen: frozenset[str] = frozenset()
     recipe: str = ""
 
     @property
+    def values(self) -> dict[str, Any]:
+        """The given values as they are now, with no references."""
+        values = {
+            key: value.get() if isinstance(value, FieldReference) else value
+            for key, value in self.given.items()
+        }
+        return {key: value for key, value in values.items() if value is not None}
+
+    @property
     def choices(self) -> dict[str, Any]:
         """The values that the user has set."""
-        return {key: self.values[key] for key in sorted(self.chosen)}
+        return {key: self.values[key] for key in sorted(self.chosen & self.values.keys())}
 
     def choosing(self, values: Mapping[str, Any]) -> "Statement":
         """Return a copy in which the user has set these values too. None unsets a key."""
-        merged = {**self.values, **values}
+        merged = dict(self.given)
+        for key, value in values.items():
+            if isinstance(merged.get(key), FieldReference) and value is not None:
+                merged[key].set(value)  # so that the keys which refer to it follow
+            else:
+                merged[key] = value
         kept = {key: value for key, value in merged.items() if value is not None}
         return Statement(kept, frozenset({*self.chosen, *values} & kept.keys()), self.recipe)
 
@@ -70,7 +84,8 @@ class Recipe(ConfigDict):
         elif key in self or full_key in known_keys(statement.values):
             typed = ConfigDict({key: self[key]})
             typed[key] = value  # which refuses another type, and makes an integer a float
-            statement = statement.choosing({full_key: typed[key]})
+            is_reference = isinstance(value, FieldReference)
+            statement = statement.choosing({full_key: value if is_reference else typed[key]})
         else:
             super().__setitem__(key, value)  # which refuses a new key while it is locked
             statement = statement.choosing({full_key: self[key]})
@@ -84,13 +99,13 @@ class Recipe(ConfigDict):
         return _copy, (self._root._statement, self._group)
 
     def copy_and_resolve_references(self, visit_map: Any = None) -> ConfigDict:
-        """Return a copy. A recipe holds no references."""
-        return _copy(self._root._statement, self._group)
+        """Return a copy in which each reference has become its value."""
+        return _copy(statement_of(self), self._group)
 
     def _show(self, statement: Statement) -> None:
         """Make this recipe's fields those of a statement."""
         object.__setattr__(self, "_statement", statement)
-        fields = _defaults_to_show(statement.values) | dict(statement.values)
+        fields = _defaults_to_show(statement.values) | dict(statement.given)
         groups = {key.rpartition(".")[0] for key in (*known_keys(statement.values), *fields)}
         with self.unlocked():
             for group in sorted(groups):
@@ -113,11 +128,18 @@ def as_recipe(statement: Statement) -> Recipe:
 
 
 def statement_of(config: ConfigDict | Mapping[str, Any]) -> Statement:
-    """Return what a recipe states. In a `ConfigDict` of the user's own, that is every key."""
+    """Return what a recipe states now. In a `ConfigDict` of the user's own, that is every key."""
+    statement = linked_statement_of(config)
+    values = statement.values
+    return Statement(values, statement.chosen.intersection(values), statement.recipe)
+
+
+def linked_statement_of(config: ConfigDict | Mapping[str, Any]) -> Statement:
+    """Return the same with the recipe's references, through which an override then acts."""
     if isinstance(config, Recipe):
         return config._root._statement
-    nested = config.to_dict() if isinstance(config, ConfigDict) else config
-    return Statement().choosing(flatten(nested))
+    nested = config if isinstance(config, ConfigDict) else ConfigDict(config)
+    return Statement().choosing(dict(_dotted_items(nested, "")))
 
 
 def used_settings(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -129,6 +151,15 @@ def used_settings(values: Mapping[str, Any]) -> dict[str, Any]:
         if not is_off and declaration.is_used(values):
             used[key] = value
     return used
+
+
+def _dotted_items(config: ConfigDict, group: str) -> Iterator[tuple[str, Any]]:
+    """Yield the keys and the values of nested settings. References stay the same objects."""
+    for name, value in config.items(preserve_field_references=True):
+        if isinstance(value, ConfigDict):
+            yield from _dotted_items(value, dotted(group, name))
+        else:
+            yield dotted(group, name), value
 
 
 def _defaults_to_show(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,13 @@ from ml_collections import ConfigDict
 
 from jaxdepth.runtime.errors import InputError, describe, unknown
 from jaxdepth.training.config import schema
-from jaxdepth.training.config.recipe_dict import Statement, as_recipe, statement_of, used_settings
+from jaxdepth.training.config.recipe_dict import (
+    Statement,
+    as_recipe,
+    linked_statement_of,
+    statement_of,
+    used_settings,
+)
 from jaxdepth.training.config.settings import unknown_key
 
 _PACKAGE = Path(__file__).parents[2]
@@ -106,7 +112,7 @@ def _read_recipe(name: str | Path) -> Statement:
         raise InputError(f"{file} must define get_config(), which must return a ConfigDict.")
     if str(name) in built_in:
         return Statement(statement_of(config).values, recipe=str(name))
-    return statement_of(config)
+    return linked_statement_of(config)
 
 
 def _run(file: Path) -> Any:

@@ -45,7 +45,7 @@ def validate(model: Model, plan: Plan, step: int) -> dict[str, float]:
     """Return the scores by their logged names: their mean, and in a mixture each source's."""
     has_several = len(plan.sources) > 1 or len(plan.validation) > 1
     rows = []
-    by_source = {}
+    by_source: dict[str, float] = {}
     for number, name, frames, scoring in plan.validation:
         result = evaluate_model(model, frames, scoring.for_kind(model.kind))
         scores = result.scores | {"blind_abs_rel": result.blind["abs_rel"]}
