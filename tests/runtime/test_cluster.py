@@ -34,7 +34,7 @@ def get_config():
     config.augment.update(adapters_only=False, distort=0.0)
     config.loss = jaxdepth.recipe("structure_resnet18").loss
     config.view_synthesis.levels = 1
-    config.pose.downscale = 1  # on smaller frames, alignment magnifies rounding errors
+    config.pose.update(method="network", network="packnet")  # alignment magnifies rounding errors
     config.eval_every = 0
     return config
 """
@@ -76,7 +76,7 @@ def reads(folder, split):
     return [[int(index) for index in file.read_text().split()] for file in files]
 
 
-def flat(arrays, prefix=""):
+def flat(arrays, prefix):
     names = sorted(name for name in arrays if name.startswith(prefix))
     return np.concatenate([np.ravel(arrays[name]) for name in names])
 
@@ -115,8 +115,10 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def four_devices(folder, tiny_run):
     """One process with four devices. Returns the step at which it left the shared run."""
+    alignment = ["pose.method=alignment", "pose.downscale=4", "augment.degrade=0"]
     commands = {
         "step_four": one_step(folder, "step_four"),
+        "aligned": [*one_step(folder, "aligned"), *alignment],
         "scores_four": evaluation(folder, "scores_four", tiny_run),
         "begin": tiny_words(folder, "shard=true", fault="SIGTERM"),
     }
@@ -162,27 +164,29 @@ def test_one_device_four_and_two_processes_take_the_same_step(
     expected = first_gradient(folder / "step_one")
     variance = read_item(folder / "step_one/checkpoints/1", "model")["encoder.norm.var"]
 
-    def relative_error(gradient, prefix=""):
+    def relative_error(gradient, prefix):
         difference = flat(gradient, prefix) - flat(expected, prefix)
         return np.linalg.norm(difference) / np.linalg.norm(flat(expected, prefix))
 
-    # Direct alignment magnifies rounding errors a hundredfold, which sets these tolerances.
     for name in ("step_four", "step_two"):
         assert printed(folder, name).count("4 x cpu") == 1
-        assert logged(folder / name)[0] == pytest.approx(logged(folder / "step_one")[0], rel=1e-3)
+        assert logged(folder / name)[0] == pytest.approx(logged(folder / "step_one")[0], rel=1e-4)
         gradient = first_gradient(folder / name)
-        assert relative_error(gradient) < 1e-3
-        # The decoder's is a small sum over pixels, of which rounding moves a few across a kink.
-        for network in ("depth.encoder", "depth.decoder", "graph", "texture", "illumination"):
+        for network in ("depth.encoder", "graph", "texture", "illumination", "reflectance"):
+            assert relative_error(gradient, network) < 1e-4, (name, network)
+        # These two learn from the warp, in which rounding moves a few pixels across a kink.
+        for network in ("depth.decoder", "pose"):
             assert relative_error(gradient, network) < 1e-2, (name, network)
         model = read_item(folder / name / "checkpoints/1", "model")
         np.testing.assert_allclose(model["encoder.norm.var"], variance, rtol=1e-5)
 
 
 def test_devices_exchange_sums_and_no_images(folder, four_devices):
-    program = min(folder.glob("hlo/*cpu_after_optimizations.txt")).read_text()  # the first step's
-    assert " all-reduce(" in program
-    assert not any(op in program for op in ("all-gather", "all-to-all", "collective-permute"))
+    printed(folder, "aligned")
+    with_pose_network, with_alignment, _ = sorted(folder.glob("hlo/*cpu_after_optimizations.txt"))
+    for program in (with_pose_network.read_text(), with_alignment.read_text()):
+        assert " all-reduce(" in program
+        assert not any(op in program for op in ("all-gather", "all-to-all", "collective-permute"))
 
 
 def test_each_of_38_frames_is_scored_once(folder, tiny_run, four_devices, two_by_two):
