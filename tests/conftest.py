@@ -2,9 +2,11 @@
 
 import contextlib
 import fcntl
+import gc
 import os
 import shutil
 import signal
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -16,6 +18,11 @@ from jaxdepth.runtime.logs import get_logger
 
 # Test programs are small and run briefly, so LLVM's optimisations cost far more than they save.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+# XLA's older code generator is a fifth faster. XLA aborts on a flag that it no longer knows.
+if metadata.version("jaxlib").startswith("0.10."):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+# There is a worker on each core already, so the libraries' own threads would only spin.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 # The many processes then share even the small programs.
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 
@@ -134,6 +141,12 @@ def interruptible():
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, before)
+
+
+def pytest_collection_finish():
+    """Tracing makes many objects, and each collection would go through all imported modules."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_collection_modifyitems(items):

@@ -210,7 +210,7 @@ def test_depth_waits_for_the_pose_for_the_neighbouring_frames_too():
     """Or they would chase the target's depth, which cannot answer, until all are a constant."""
     jaxdepth.recipe(TINY)  # for its encoder
     small = ["encoder.name=tiny", "decoder.name=light", "decoder.width=8", "augment.zoom=0"]
-    pose = ["pose.network=monodepth2", "pose.downscale=2", "view_synthesis.pose_only_steps=1"]
+    pose = ["pose.network=packnet", "view_synthesis.pose_only_steps=1"]
     camera = jnp.array([[[60, 0, 47.5], [0, 60, 31.5], [0, 0, 1]]] * 2, "f4")
     part = video(2) | {"frames": noise(2, 3, 64, 96, 3), "camera": camera}
     gradients = gradient_function("sc_depth", [*small, *pose], part)

@@ -123,7 +123,8 @@ def four_devices(folder, tiny_run):
         "begin": tiny_words(folder, "shard=true", fault="SIGTERM"),
     }
     dump = f"--xla_dump_to={folder}/hlo --xla_dump_hlo_module_re=train_step --xla_dump_hlo_as_text"
-    variables = {"XLA_FLAGS": dump, "JAX_ENABLE_COMPILATION_CACHE": "false"}
+    flags = f"{os.environ.get('XLA_FLAGS', '')} {dump}"
+    variables = {"XLA_FLAGS": flags, "JAX_ENABLE_COMPILATION_CACHE": "false"}
     assert run_commands(folder, commands, processes=1, devices=4, **variables) == 0
     printed(folder, "begin", status=143)
     (step,) = saved_steps(folder / "run")

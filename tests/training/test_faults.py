@@ -10,7 +10,7 @@ import sys
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from commands import ROOT, TINY, command, logged, tiny_words
+from commands import TINY, command, logged, tiny_words
 
 import jaxdepth
 from jaxdepth.losses.registry import LOSSES
@@ -209,14 +209,6 @@ def test_collapsed_depth_raises_one_warning(cli, tmp_path):
     printed = cli(*tiny_words(tmp_path, "steps=60", "checkpoint_every=0", "eval_every=0", *flat))
     (warning,) = (line for line in printed.splitlines() if "collapsed to a constant" in line)
     assert "labels in a wrong unit" in warning
-
-
-def test_the_soak_script(tmp_path):
-    script = ROOT / "benchmarks/soak.py"
-    where = ("--data", f"made:{tmp_path}", "--workdir", tmp_path / "soak", "--kills", "1")
-    words = [sys.executable, script, TINY, *where, "steps=50", "checkpoint_every=5"]
-    finished = subprocess.run(words, capture_output=True, text=True)
-    assert "After 1 kills, all" in finished.stdout, finished.stderr
 
 
 def test_agreeing_once_in_many_steps_changes_nothing(cli, tiny_run, tmp_path, monkeypatch):

@@ -11,6 +11,7 @@ from flax import nnx
 import jaxdepth
 from jaxdepth.data.pipeline import batches
 from jaxdepth.extend import Term
+from jaxdepth.kernels.blocks import recomputing, run_block
 from jaxdepth.methods.augment import pipeline
 from jaxdepth.methods.registry import TERMS
 from jaxdepth.models.network import DepthNetwork
@@ -54,21 +55,53 @@ def test_accumulation_gives_the_whole_batchs_loss_and_gradient():
     np.testing.assert_allclose(*results, rtol=1e-4)
 
 
-def test_remat_keeps_less_for_the_backward_pass_and_changes_no_result():
+def test_remat_keeps_less_for_the_backward_pass():
     def bytes_kept(trainer, batch):
         loss = loss_function(trainer, jax.device_put(batch))
         params = trainer.state.params
         kept = jax.eval_shape(lambda params: jax.vjp(loss, params, has_aux=True)[1], params)
         return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(kept) if x.shape[:1] == (2,))
 
-    cheap = ("encoder.name=resnet18", "decoder.name=light", "decoder.width=16", "augment.jitter=0")
-    runs = [start(TINY, f"remat={on}", *cheap) for on in (False, True)]
-    assert bytes_kept(*runs[1]) < 0.5 * bytes_kept(*runs[0])  # each block's input stays
-    for trainer, batch in runs:
+    cheap = ("decoder.name=light", "decoder.width=16", "augment.jitter=0")
+    kept, recomputed = (
+        bytes_kept(*start(TINY, "encoder.name=resnet18", f"remat={on}", *cheap))
+        for on in (False, True)
+    )
+    assert recomputed < 0.5 * kept  # each block's input stays
+
+
+def test_remat_changes_no_gradient_and_no_statistics():
+    def after_one_step(remat):
+        trainer, batch = start(
+            TINY, "augment.jitter=0", "decoder.name=scaled", "decoder.width=8", f"remat={remat}"
+        )
         trainer.advance(batch)
-    state, same_state = (trainer.state for trainer, _ in runs)
-    for part, same in ((state.mu, same_state.mu), (state.stats, same_state.stats)):
-        assert optax.tree.norm(optax.tree.sub(part, same)) < 1e-3 * optax.tree.norm(part)
+        return trainer.state
+
+    plain = after_one_step(False)
+    recomputed = after_one_step(True)
+    for arrays, same in ((plain.mu, recomputed.mu), (plain.stats, recomputed.stats)):
+        assert optax.tree.norm(optax.tree.sub(arrays, same)) < 1e-3 * optax.tree.norm(arrays)
+
+
+def test_a_recomputed_block_has_the_same_gradient_and_statistics():
+    class Block(nnx.Module):
+        def __init__(self):
+            self.norm = nnx.BatchNorm(3, momentum=0.5, rngs=nnx.Rngs(0))
+
+        def __call__(self, x, train):
+            return jnp.sin(self.norm(x, use_running_average=not train))
+
+    def gradient_and_state(remat):
+        block = Block()
+        with recomputing(remat):
+            gradient_of = nnx.grad(lambda block, x: run_block(block, x, True)[0].sum())
+            gradient = nnx.jit(gradient_of)(block, np.arange(12.0).reshape(4, 3) ** 2)
+        return np.array(jax.tree.leaves((gradient, nnx.state(block, nnx.BatchStat))))
+
+    plain = gradient_and_state(False)
+    assert plain.all()
+    np.testing.assert_allclose(gradient_and_state(True), plain, rtol=1e-5)
 
 
 def moving(trainer):
@@ -77,9 +110,13 @@ def moving(trainer):
 
 def test_the_pose_network_trains_alone_at_first():
     trainer, batch = start(
-        "fast", *CHEAP, "pose.method=network", "view_synthesis.pose_only_steps=1"
+        "fast",
+        *CHEAP,
+        "pose.method=network",
+        "pose.network=packnet",
+        "view_synthesis.pose_only_steps=1",
     )
-    donated = trainer.state.params["pose.head.bias"]
+    donated = next(iter(trainer.state.params.values()))
     trainer.advance(batch)
     assert moving(trainer) == {"pose"} and donated.is_deleted()
     trainer.advance(batch)
