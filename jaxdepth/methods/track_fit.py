@@ -31,8 +31,8 @@ def fit_tracks(
     size: tuple[int, ...],
 ) -> TrackFit:
     """Solve the motion to each neighbour that best carries the target's points onto its own."""
-    found = ~jnp.isnan(tracks[..., 0])
-    seen = found[:, ::2] & found[:, 1:2]
+    is_tracked = ~jnp.isnan(tracks[..., 0])
+    seen = is_tracked[:, ::2] & is_tracked[:, 1:2]
     pixels = jnp.nan_to_num(tracks)
     at_points = sample_at(inverse_depth, pixels[:, 1], size)
     rays = jax.vmap(rays_of)(pixels, camera)

@@ -249,11 +249,10 @@ def _choose_validation(draft: _Draft, validators: Sequence[Input]) -> list[Valid
     most_frames = draft.settings.data.val_frames
     if not (draft.settings.run.eval_every and most_frames):
         return []
-    given_names = {data.name for data in validators}
+    given_names = {data.name for data in validators if data.is_spec}
     chosen = []
     for number, (data, source) in enumerate(zip(draft.inputs, draft.sources, strict=True), 1):
-        is_replaced = data.name in given_names and data.reader.has_labels("val")
-        if is_replaced or (validators and len(draft.sources) == 1):
+        if data.name in given_names or (validators and len(draft.sources) == 1):
             continue
         frames = validation_frames(data) if source.held_out is None else source.held_out
         if frames is not None:

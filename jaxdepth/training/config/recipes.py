@@ -82,11 +82,6 @@ def with_values(config: ConfigDict, values: Mapping[str, Any]) -> ConfigDict:
     return as_recipe(statement_of(config).choosing(values))
 
 
-def is_stated(config: ConfigDict, key: str) -> bool:
-    """Return whether the recipe or its user has set a key, even to its default."""
-    return key in statement_of(config).values
-
-
 def shown_settings(config: ConfigDict) -> dict[str, Any]:
     """Return the settings that a recipe uses, by dotted key, with those of the whole run first."""
     used = used_settings(statement_of(config).values)
