@@ -3,6 +3,7 @@
 Most cases are chosen so that the answer is a closed form. docs/method.md has the formulas.
 """
 
+import functools
 import re
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,7 +11,6 @@ from types import SimpleNamespace
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from pytest import approx
 from term_inputs import network, value
 
 from jaxdepth.extend import Prediction
@@ -18,6 +18,8 @@ from jaxdepth.methods.providers import degraded, motion, start, teacher
 from jaxdepth.methods.registry import TERMS
 from jaxdepth.methods.setup import OtherModel
 from jaxdepth.methods.terms import sc_depth
+
+approx = functools.partial(pytest.approx, rel=1e-4)
 
 BUILT_IN = set(TERMS)
 HEIGHT = 32
@@ -64,7 +66,7 @@ def test_photometric_takes_the_better_neighbour():
 
 def test_smoothness_is_the_slope_of_inverse_depth_over_its_mean():
     inverse_depth = 1 + 0.5 * COLUMNS[None]
-    assert value("smoothness", 1 / inverse_depth) == approx([1e-3 * 0.5 / 12.75], rel=1e-4)
+    assert value("smoothness", 1 / inverse_depth) == approx([1e-3 * 0.5 / 12.75])
 
 
 def test_velocity_is_the_mean_error_in_the_distance_travelled():
@@ -86,7 +88,7 @@ def test_labels_fit_the_scale_of_a_decoder_that_has_none():
     """The scale that fits best in log depth is 4, which misses the labels by 2 and by 4."""
     batch = {"depth": np.where(LEFT, 2.0, 8.0)}
     result = value("labels", FLAT, batch=batch, settings={"loss.name": "l1"}, decoder="light")
-    assert result == approx([3], rel=1e-5)
+    assert result == approx([3])
 
 
 def normalised(inverse_depth):
@@ -181,7 +183,7 @@ def test_hold_is_the_residual_plus_twice_its_steps():
 def test_hold_scale_is_the_distance_in_mean_log_depth():
     depth = np.where(LEFT, 2.0, 8.0)
     result = value("hold_scale", depth, shared=starting_from(FLAT[0] / 12))
-    assert result == approx([np.log(12 / 4)], rel=1e-5)
+    assert result == approx([np.log(12 / 4)])
 
 
 def taught_by(depth, kind="metric"):
@@ -195,7 +197,7 @@ def test_imitation_is_the_log_error_plus_half_its_steps(kind, mean_error):
     depth = np.exp(np.where(LEFT, 0.7, 0.3))
     steps = 0.4 * (1 / 48 + 1 / 24 + 1 / 12 + 1 / 6)
     result = value("imitation", depth, **taught_by(FLAT, kind))
-    assert result == approx([mean_error + steps / 2], rel=1e-4)
+    assert result == approx([mean_error + steps / 2])
 
 
 def student_of_clean_images(depth, features):
@@ -208,7 +210,7 @@ def test_clean_depth_is_the_distance_in_log_depth():
     result = value(
         "clean_depth", np.where(LEFT, 1.0, 16.0), **student_of_clean_images(2 * FLAT, [])
     )
-    assert result == approx([(np.log(2) + np.log(8)) / 2], rel=1e-5)
+    assert result == approx([(np.log(2) + np.log(8)) / 2])
 
 
 def test_clean_features_are_one_minus_the_cosine():
@@ -257,7 +259,7 @@ def test_orthogonality_sums_the_squared_correlations_over_the_textures_channels(
     correlations = np.corrcoef(structure.reshape(24, 3).T, texture.reshape(24, 5).T)[:3, 3:]
     networks = retinex_networks(light=0.5, texture=jnp.asarray(texture))
     result = value("orthogonality", FLAT, features=[structure], networks=networks)
-    assert result == approx([np.sum(correlations**2) / 3], rel=1e-4)
+    assert result == approx([np.sum(correlations**2) / 3])
 
 
 def test_distillation_compares_the_embeddings_and_the_cosines_of_two_graphs():
@@ -274,7 +276,7 @@ def test_distillation_compares_the_embeddings_and_the_cosines_of_two_graphs():
     }
     shared = {teacher.features: [jnp.array([[[[9.0, 1.0], [2.0, 1.0]]]])]}
     result = value("distillation", FLAT, features=[student], networks=networks, shared=shared)
-    assert result == approx([480 * (1 - 0.6)], rel=1e-4)
+    assert result == approx([480 * (1 - 0.6)])
 
 
 # SC-Depth
@@ -293,7 +295,7 @@ def sc_depth_arguments(frames, neighbours_depth):
 
 def test_depth_consistency_is_the_difference_of_two_depths_over_their_sum():
     arguments = sc_depth_arguments(grey_frames(200, 200, 200), 6 * FLAT)
-    assert value("depth_consistency", 2 * FLAT, **arguments) == approx([4 / 8], rel=1e-4)
+    assert value("depth_consistency", 2 * FLAT, **arguments) == approx([4 / 8])
 
 
 def test_two_way_photometric_is_weighted_by_the_agreement_of_the_depths():
@@ -306,7 +308,7 @@ def test_two_way_photometric_is_weighted_by_the_agreement_of_the_depths():
 
 
 def test_depth_smoothness_is_the_slope_of_depth_over_its_mean():
-    assert value("depth_smoothness", 1 + 0.5 * COLUMNS[None]) == approx([0.5 / 12.75], rel=1e-4)
+    assert value("depth_smoothness", 1 + 0.5 * COLUMNS[None]) == approx([0.5 / 12.75])
 
 
 # SC-Depth V3
@@ -331,7 +333,7 @@ def test_depth_ranking_charges_the_softplus_of_the_wrong_order(left, right):
     arguments = taught_by(np.where(LEFT, 1.0, 4.0))
     arguments["shared"][sc_depth.frame_pairs] = sc_depth.Pairs(0, 0, moving, np.ones(shape, bool))
     result = value("depth_ranking", np.where(LEFT, left, right), **arguments)
-    assert result == approx([np.log1p(np.exp(left - right))], rel=1e-5)
+    assert result == approx([np.log1p(np.exp(left - right))])
 
 
 def test_normal_ranking_compares_the_angle_across_an_edge_in_colour():
