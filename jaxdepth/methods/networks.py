@@ -23,7 +23,9 @@ class Networks(nnx.Module):
 
     def __init__(self, setup: Setup, terms: Sequence[Term], seed: int) -> None:
         weights = "random" if "depth" in setup.restored else setup.encoder.weights
-        self.depth = DepthNetwork(setup.network, _random_stream(seed, "depth"), weights)
+        self.depth: DepthNetwork = DepthNetwork(
+            setup.network, _random_stream(seed, "depth"), weights
+        )
         self.names: tuple[str, ...] = ("depth",)
         self.frozen: tuple[str, ...] = ()
         self.rebuilt: tuple[str, ...] = ()

@@ -51,7 +51,7 @@ def depth_kind(setup: Setup, lessons: Sequence[tuple[Term, Collection[str]]]) ->
     for term, fields in lessons:
         if can_learn_from(term, fields):
             kinds |= kinds_taught(term, setup, fields)
-    best = next((kind for kind in _KINDS_BEST_FIRST if kind in kinds), "scale")
+    best: DepthKind = next((kind for kind in _KINDS_BEST_FIRST if kind in kinds), "scale")
     return "scale" if best == "metric" and not setup.network.has_scale else best
 
 
