@@ -22,7 +22,9 @@ def ssi(prediction: Depth, target: Depth, mask: Mask, *, fraction: ArrayLike = 0
     """
     valid = jnp.asarray(mask, bool)
     size = jnp.abs(affine_residual(prediction, target, valid))
-    kept = valid & ~(size > _quantile(size, valid, 1 - jnp.asarray(fraction)))
+    largest_kept = _quantile(size, valid, 1 - jnp.asarray(fraction))
+    # XLA may compute `size` twice and round it differently, which must not drop that residual.
+    kept = valid & ~(size > largest_kept * (1 + 1e-5) + 1e-6)
     return _mean(size, kept)[..., 0, 0]
 
 
