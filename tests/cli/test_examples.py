@@ -125,7 +125,7 @@ def test_muon_gives_the_same_weights_in_both_forms_and_resumes_exactly(
         array = unbroken["model"][name]
         difference = np.linalg.norm(in_other_form["model"][name] - array)
         assert difference <= 0.03 * np.linalg.norm(halfway["model"][name] - array) + 1e-6, name
-    assert 0 < distance(unbroken["model"], in_other_form["model"])
+    assert distance(unbroken["model"], in_other_form["model"]) > 0
 
     live = unbroken["training"]["arrays"]
     averages = {f"depth.{name}": array for name, array in unbroken["model"].items()}
