@@ -97,7 +97,7 @@ def test_two_workers_finish_a_killed_search(cli, tmp_path):
         killed.kill()
     with subprocess.Popen(command(*words), stderr=subprocess.PIPE, text=True) as other:
         messages = cli(*words) + other.stderr.read()
-    assert other.returncode == 0
+    assert other.returncode == 0, messages
     assert "Validating on its last 1 frames" in messages
     assert [messages.count(f"Trial {number}:") for number in range(4)] == [1, 1, 1, 0]
     assert messages.count("Resuming after step") == 1
